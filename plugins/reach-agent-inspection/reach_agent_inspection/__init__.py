@@ -1,0 +1,1 @@
+"""Agents that check tickets before they enter a knowledge base."""

@@ -1,0 +1,1 @@
+"""Agents that turn meeting minutes into a daily report."""

@@ -1,0 +1,1 @@
+"""Agents that plan, research and assemble a report."""

@@ -1,0 +1,1 @@
+"""An Agent-Reach model adapter for Anthropic."""

@@ -1,0 +1,1 @@
+"""A web console and JSON API for Agent-Reach."""

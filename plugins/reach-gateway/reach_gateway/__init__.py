@@ -1,0 +1,1 @@
+"""Turn existing functions and commands into Agent-Reach agents."""

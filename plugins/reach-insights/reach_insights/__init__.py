@@ -1,0 +1,1 @@
+"""Statistics, version comparison and health checks for Agent-Reach."""

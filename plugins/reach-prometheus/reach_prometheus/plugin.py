@@ -1,0 +1,1 @@
+"""The hooks this package implements."""

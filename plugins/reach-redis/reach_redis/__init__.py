@@ -1,0 +1,1 @@
+"""A Redis Streams store for Agent-Reach."""

@@ -1,0 +1,1 @@
+"""Generate Agent-Reach plugin packages."""

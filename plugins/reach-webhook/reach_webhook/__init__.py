@@ -1,0 +1,1 @@
+"""Send Agent-Reach notices to webhooks and chat services."""

@@ -1,0 +1,1 @@
+"""Defining agents, and finding them by name."""

@@ -1,0 +1,211 @@
+"""`reach.toml` and the environment, checked at start-up. Durations are seconds."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+
+from reach_core.errors import ConfigError
+
+Lane = Literal["high", "normal", "low"]
+LANES: tuple[Lane, ...] = get_args(Lane)
+
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    """The base of a table in `reach.toml`: frozen, and a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+class AgentOptions(Settings):
+    """What `@agent(...)`, `[defaults]`, `[lanes.X]`, `[tags.X]` and `[agents.X]` can set."""
+
+    priority: Lane | None = None
+    tags: tuple[str, ...] = ()
+    version: str | None = None
+    concurrency: Count = 100
+    timeout: Positive = 300
+    retries: Annotated[int, Field(ge=0)] = 4
+    backoff: Annotated[float, Field(ge=0)] = 2
+    on_exhausted: Literal["review", "fail"] = "review"
+    ttl_seconds: Positive | None = None
+    on_expiry: Literal["review", "drop"] = "review"
+    stalled_after: Positive = 300
+    model: str = "default"
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.2
+    model_timeout: Positive = 90
+    max_output_tokens: Count = 8192
+    max_tokens_per_task: Count | None = None
+    max_cost_per_task: Positive | None = None
+
+
+class Prices(Settings):
+    """Per million tokens, in any one currency. Cached input costs as much as other input unless `cached` is set."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+    cached: Annotated[float, Field(ge=0)] | None = None
+
+
+class ModelSettings(Settings):
+    """`[models.X]`. An adapter subclasses this to add keys of its own."""
+
+    adapter: str
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    max_output_tokens: Count = 8192
+    """The engine replaces this with the agent's option of the same name, where that is set."""
+    requests_per_minute: Positive | None = None
+    max_concurrent: Count | None = None
+    prices: Prices | None = None
+
+
+class WorkerSettings(Settings):
+    lease: Positive = 10
+    drain: Annotated[float, Field(ge=0)] = 20
+    max_waiting: Annotated[int, Field(ge=0)] = 1000
+    unload_after: Annotated[float, Field(ge=0)] = 30
+    processes: dict[Lane, Annotated[int, Field(ge=0)]] = {}
+
+
+class Limits(Settings):
+    payload_bytes: Count = 16 * 1024 * 1024
+    payload_depth: Annotated[int, Field(ge=1, le=190)] = 100
+    tree_depth: Count = 100
+    tree_calls: Count = 100_000
+
+
+class PluginSettings(Settings):
+    disabled: tuple[str, ...] = ()
+
+
+class SQLiteSettings(Settings):
+    fsync: Literal["everysec", "always"] = "everysec"
+
+
+class Config(Settings):
+    """The whole configuration. A table that the core does not know belongs to the plugin of that name."""
+
+    model_config = ConfigDict(extra="allow")
+
+    storage: str = Field("sqlite:///.reach/", repr=False)
+    namespace: str = Field("reach", pattern=r"^[A-Za-z0-9][\w.-]*$")
+    apps: tuple[str, ...] = ()
+    retention: Positive = 30 * 86_400
+    max_finished_tasks: Count | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    defaults: AgentOptions = Field(default_factory=AgentOptions)
+    lanes: dict[Lane, AgentOptions] = {}
+    tags: dict[str, AgentOptions] = {}
+    agents: dict[str, AgentOptions] = {}
+    models: dict[str, dict[str, Any]] = Field({}, repr=False)
+    pipelines: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+    escalation: dict[str, dict[str, Any]] = Field({}, repr=False)
+    worker: WorkerSettings = Field(default_factory=WorkerSettings)
+    limits: Limits = Field(default_factory=Limits)
+    plugins: PluginSettings = Field(default_factory=PluginSettings)
+    sqlite: SQLiteSettings = Field(default_factory=SQLiteSettings)
+
+    _root: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @classmethod
+    def load(cls, path: str | Path | None = None, **overrides: Any) -> Config:
+        """Read `path`, else `$REACH_CONFIG`, else the nearest `reach.toml` at or above the working directory.
+
+        `REACH_*` variables override the file, and `overrides` override both.
+        """
+        here = Path.cwd()
+        nearest = (file for folder in (here, *here.parents) if (file := folder / "reach.toml").is_file())
+        path = path or os.environ.get("REACH_CONFIG") or next(nearest, None)
+        try:
+            values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"cannot read {path}: {error}") from error
+        config = check(cls, _merge(_merge(values, _environment()), overrides), "")
+        config._root = Path(path).resolve().parent if path else here
+        return config
+
+    @property
+    def root(self) -> Path:
+        """The folder that relative paths start from: that of `reach.toml`, else the working directory."""
+        return self._root
+
+    @property
+    def sections(self) -> Mapping[str, Any]:
+        """The tables that belong to plugins, unchecked."""
+        return self.model_extra or {}
+
+    def section(self, name: str, model: type[_Model]) -> _Model:
+        """Return a plugin's table, checked by the plugin's model. An absent table is an empty one."""
+        return check(model, self.sections.get(name, {}), name)
+
+    def options(self, name: str, own: AgentOptions, lane: Lane | None) -> AgentOptions:
+        """Resolve the options of an agent's calls in a lane. `own` holds those from its decorator."""
+        named = self.agents.get(name)
+        tags = _overlay([self.defaults, own, named]).tags
+        return _overlay([self.defaults, self.lanes.get(lane) if lane else None, own, *map(self.tags.get, tags), named])
+
+
+def check(model: type[_Model], values: object, table: str) -> _Model:
+    """Validate a table, or raise a `ConfigError` that names the key and never shows the value."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        known = {*model.model_fields, *(key for kind in Settings.__subclasses__() for key in kind.model_fields)}
+        problems = []
+        for detail in error.errors():
+            key = ".".join(map(str, filter(None, (table, *detail["loc"]))))
+            if detail["type"] == "extra_forbidden":
+                problems.append(f"unknown key {key}{suggest(str(detail['loc'][-1]), known)}")
+            else:
+                problems.append(f"{key}: {detail['msg'].removeprefix('Value error, ')}")
+        raise ConfigError("configuration: " + "; ".join(problems)) from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error message that offers the closest known word, if one is close."""
+    close = get_close_matches(word, sorted(set(known) - {word}), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def _overlay(layers: Iterable[AgentOptions | None]) -> AgentOptions:
+    values = {key: getattr(layer, key) for layer in layers if layer for key in layer.model_fields_set}
+    return AgentOptions(**values)
+
+
+def _merge(base: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in over.items()
+    }
+
+
+def _environment() -> dict[str, Any]:
+    """`REACH_STORAGE`, `REACH_WORKER__LEASE`, `REACH_REDIS__ALLOW_DATA_LOSS` and their like."""
+    names = [name.removeprefix("REACH_").lower() for name in os.environ if name.startswith("REACH_")]
+    tables = {name.partition("__")[0] for name in names if "__" in name or name in Config.model_fields}
+    if not tables:
+        return {}  # spares most commands the slowest import of their start
+    from pydantic import create_model
+    from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+    fields: dict[str, Any] = {
+        table: (Config.model_fields[table].annotation if table in Config.model_fields else dict[str, Any], None)
+        for table in tables
+    }
+    wanted = create_model("Environment", __base__=BaseSettings, **fields)
+    try:
+        return EnvSettingsSource(wanted, env_prefix="REACH_", env_nested_delimiter="__", env_ignore_empty=True)()
+    except SettingsError as error:
+        raise ConfigError(f"a REACH_* variable should hold JSON: {error}") from None

@@ -1,0 +1,1 @@
+"""Running calls: the worker, the journal and the commits that move a call."""

@@ -1,0 +1,1 @@
+"""Asking models: adapters, shared limits, retries and structured output."""

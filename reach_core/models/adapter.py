@@ -1,0 +1,50 @@
+"""The interface between the engine and one model provider."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from reach_core.config import ModelSettings
+from reach_core.protocol.usage import Usage
+
+FinishReason = Literal["stop", "length", "refusal", "other"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelResponse:
+    """One reply. Only a `finish_reason` of "stop" can become an answer."""
+
+    text: str
+    finish_reason: FinishReason
+    model: str
+    usage: Usage = field(default_factory=Usage.unknown)
+    sent: dict[str, Any] = field(default_factory=dict)
+    """The request's settings as they were finally sent, for the trace. No prompts and no key."""
+
+
+class ModelAdapter(ABC):
+    """Sends one request and reports what happened. Deadlines, retries, limits and parsing are the engine's."""
+
+    name: ClassVar[str]
+    """What `adapter = "..."` in `[models.X]` selects."""
+    Settings: ClassVar[type[ModelSettings]] = ModelSettings
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    async def complete(
+        self,
+        system_prompt: str,
+        user_prompt: str,
+        response_format: dict[str, Any] | None = None,
+        temperature: float = 0.2,
+    ) -> ModelResponse:
+        """Return the model's reply, or raise a `ModelError`.
+
+        `response_format` is a JSON Schema with an object at its root, to ask for natively where the server can.
+        The system prompt already states it, so an adapter may leave it out.
+        """
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections."""

@@ -1,0 +1,1 @@
+"""What is sent and stored: ids, envelopes, states, records and their keys."""

@@ -1,0 +1,86 @@
+"""The interface of a store. `reach_core.testing.StoreContract` holds the tests that every store passes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+
+from reach_core.storage.changes import Batch, QueueStatus, Reply
+
+FORMAT = 1
+"""The version of what the core writes. A store keeps it and refuses to open data of a newer one."""
+
+EVERYTHING = "*"
+"""The hint that others may have been missed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """What a store says of itself, for people. `location` holds no password."""
+
+    kind: str
+    location: str
+    durability: str
+    used_bytes: int
+    limit_bytes: int | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Store(ABC):
+    """Queues and records in one place, since they commit together. One instance serves one owner.
+
+    Any method may raise `StoreUnavailable`, and then can be called again. None retries on its own for long.
+    """
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect. Raise `ConfigError` if the data has a newer format, or the store is set up to lose it."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Disconnect and forget the owner, unless it still holds keys. Never raises `StoreUnavailable`."""
+
+    @abstractmethod
+    async def exchange(self, batch: Batch) -> Reply:
+        """Make due keys ready, apply the changes and hand out claims, as one atomic step.
+
+        If the owner's last batch had this number, apply nothing and give that batch's refusals again, with those of
+        its claims that still stand: a lost reply costs nothing. A batch with a lower number applies nothing.
+        """
+
+    @abstractmethod
+    async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
+        """Return the named fields (with none named, all) that each record has. Each record is read atomically."""
+
+    @abstractmethod
+    async def scan(
+        self, index: str, *, after: str = "", before: str = "~", limit: int, reverse: bool = False
+    ) -> list[str]:
+        """Return up to `limit` members strictly between `after` and `before`, from the lowest or in `reverse`."""
+
+    @abstractmethod
+    async def queues(self) -> list[QueueStatus]:
+        """Return the queues that have ready or held keys."""
+
+    @abstractmethod
+    async def abandoned(self, limit: int) -> dict[str, bytes]:
+        """Return up to `limit` keys held by owners whose lease has ended, each with its token.
+
+        They stay held until a change moves them. Such an owner is forgotten once it holds nothing.
+        """
+
+    @abstractmethod
+    def hints(self) -> AsyncGenerator[list[str], None]:
+        """Yield `[EVERYTHING]` once listening, then the topics and filled queues of other instances' batches."""
+
+    @abstractmethod
+    def renew(self, owner: str, lease: float) -> None:
+        """Make the owner's lease end `lease` seconds from now. Blocks; works from any thread, without the loop."""
+
+    @abstractmethod
+    def peek(self, key: str, field: str) -> bytes | None:
+        """Return one field. Blocks; works from any thread, without the loop."""
+
+    @abstractmethod
+    async def health(self) -> Health:
+        """Describe the store's durability, size and load."""
