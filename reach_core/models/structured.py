@@ -1,0 +1,202 @@
+"""Turning a model's reply into a value of the type that was asked for.
+
+A repair may change punctuation and drop what surrounds the answer. It never adds, drops or alters a key or a value.
+The same text always gives the same outcome, since the journal stores the text and parses it again on replay.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Generic, TypeVar, cast
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from reach_core.errors import InvalidPayload
+
+T = TypeVar("T")
+
+_WRAPPER = "value"
+_MAX_REPAIRED_CHARACTERS = 100_000  # json-repair is slower than linear on some texts
+_MAX_ERRORS = 8
+
+_TAG = r"(?:think|thinking|thought|reasoning)"
+_LEADING_REASONING = re.compile(rf"\s*<({_TAG})>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
+_ANY_TAG = re.compile(rf"<(/?){_TAG}>", re.IGNORECASE)
+_UNOPENED_END = re.compile(r"(?<![ `'\"])</think>|</think>(?=\n)")  # and not a sentence that mentions the tag
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+# Where JSON starts in prose. A "{name}" or a citation such as "[1]" in mid-sentence does not count.
+_START = re.compile(
+    r"""\{(?=\s*+(?:["'}/]|\w++\s*+:|\Z)) | \[(?=\s*+["{]) | (?:^|:)[ \t]*+\[(?=\s*+(?:[-\d'\[\]]|true|false|\Z))""",
+    re.MULTILINE | re.VERBOSE,
+)
+_TOKEN = re.compile(
+    r""" "(?:[^"\\]++|\\.)*+"? | '(?:[^'\\]++|\\.)*+'? | //[^\n]*+ | /\*.*?(?:\*/|\Z) | [][{}:]
+       | [^][{}:,"\s]++ """,
+    re.DOTALL | re.VERBOSE,
+)
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+
+
+class Unusable(ValueError):
+    """The reply holds no answer. The message is sent back to the model and stored, so it quotes no values."""
+
+
+class OutputFormat(Generic[T]):
+    """How to ask for one type, and how to read it from a reply."""
+
+    def __init__(self, output_type: Any) -> None:
+        self.schema: dict[str, Any] | None = None
+        """A JSON Schema with an object at its root, or `None` for plain text."""
+        self.instruction = ""
+        """What to append to the system prompt."""
+        if output_type is str:
+            return
+        try:
+            self._adapter: TypeAdapter[T] = TypeAdapter(output_type)
+            schema = self._adapter.json_schema()
+        except PydanticUserError as error:
+            raise InvalidPayload(f"output={output_type!r} has no JSON form: {error.message}") from error
+        definitions = schema.pop("$defs", {})
+        if "$ref" in schema:  # a recursive type
+            schema = definitions[schema["$ref"].rpartition("/")[2]]
+        self._wrapped = schema.get("type") != "object"
+        self._fields = set() if schema.get("additionalProperties") else set(schema.get("properties", ()))
+        if self._wrapped:
+            schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER]}
+        self.schema = schema | ({"$defs": definitions} if definitions else {})
+        self.instruction = (
+            "\n\nReply with one JSON object and nothing else. It must be valid under this JSON Schema:\n"
+            + json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
+        )
+
+    def parse(self, text: str) -> tuple[T, bool]:
+        """Return the value and whether the reply had to be repaired, or raise `Unusable`."""
+        answer = _after_reasoning(text)
+        if self.schema is None and (end := _UNOPENED_END.search(answer)) and "<think>" not in answer[: end.start()]:
+            answer = answer[end.end() :]
+        if not answer.strip():
+            raise Unusable("the reply holds no answer")
+        if self.schema is None:
+            return cast(T, text if answer == text else answer.lstrip()), answer != text
+        fenced = _FENCE.fullmatch(answer.strip())
+        whole = fenced[1] if fenced else answer
+        if _is_json(whole):
+            return self._validate(whole), whole != text
+        return self._choose(_candidates(answer)), True
+
+    def _choose(self, candidates: list[str]) -> T:
+        values: list[T] = []
+        problem = Unusable("the reply holds no JSON object")
+        allowance = _MAX_REPAIRED_CHARACTERS
+        for candidate in sorted(dict.fromkeys(candidates), key=len):  # so that the longest one's problem is reported
+            broken = not _is_json(candidate)
+            allowance -= len(candidate) * broken
+            if allowance < 0:
+                raise Unusable("the reply is not valid JSON, and is too long to repair")
+            try:
+                values.append(self._validate(_repair(candidate) if broken else candidate))
+            except Unusable as error:
+                problem = error
+            if len(values) > 1 and values[0] != values.pop():
+                raise Unusable("the reply holds several different answers; give exactly one")
+        if not values:
+            raise problem
+        return values[0]
+
+    def _validate(self, document: str) -> T:
+        data = json.loads(document, object_pairs_hook=_without_conflicts)
+        if isinstance(data, dict):
+            # Either of these would pass for a type whose fields have defaults, or are called "title".
+            if data.get("type") == "object" and "properties" in data and self._fields and "type" not in self._fields:
+                raise Unusable("the reply repeats the schema; give an object that follows it")
+            if data and self._fields and self._fields.isdisjoint(data):
+                raise Unusable(f"the object has none of the expected keys: {', '.join(sorted(self._fields))}")
+            if self._wrapped and data.keys() == {_WRAPPER}:
+                document = json.dumps(data[_WRAPPER])
+        try:
+            return self._adapter.validate_json(document)
+        except ValidationError as error:
+            raise Unusable(self._describe(error)) from None
+
+    def _describe(self, error: ValidationError) -> str:
+        root = (_WRAPPER,) if self._wrapped else ()
+        problems = [
+            f"{'.'.join(map(str, root + detail['loc']))[:100] or 'the object'}: {detail['msg'][:300]}"
+            for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS]
+        ]
+        more = error.error_count() - len(problems)
+        return "the JSON does not follow the schema: " + "; ".join(problems) + (f"; and {more} more" if more else "")
+
+
+def _after_reasoning(text: str) -> str:
+    start = 0
+    while block := _LEADING_REASONING.match(text, start):
+        start = block.end()
+    return text[start:]
+
+
+def _candidates(text: str) -> list[str]:
+    """The outermost objects and arrays that follow the last piece of reasoning."""
+    spans = list(_spans(text))
+    prose = zip([0, *(end for _, end in spans)], [*(start for start, _ in spans), len(text)], strict=True)
+    tags = [tag for start, end in prose for tag in _ANY_TAG.finditer(text, start, end)]
+    if tags and not tags[-1][1]:
+        raise Unusable("the reply ends inside its reasoning")
+    if spans and spans[-1][1] > len(text):  # a draft in the reasoning may be left open; the answer may not
+        tags = [tag for tag in _ANY_TAG.finditer(text, spans[-1][0]) if tag[1]]
+        rest = text[tags[-1].end() :] if tags else ""
+        if not rest.lstrip().startswith(("{", "```")):
+            raise Unusable("the JSON is cut off, or a quote or bracket is not closed")
+        return _candidates(rest)
+    return [text[start:end] for start, end in spans if not tags or start >= tags[-1].end()]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each outermost value starts and ends. One that never closes ends past the text."""
+    end = 0
+    while end < len(text) and (opening := _START.search(text, end)):
+        start, end, depth = opening.end() - 1, len(text) + 1, 0
+        for token in _TOKEN.finditer(text, start):
+            depth += (token[0] in "{[") - (token[0] in "]}")
+            if depth == 0:
+                end = token.end()
+                break
+        yield start, end
+
+
+def _repair(candidate: str) -> str:
+    from json_repair import repair_json
+
+    with suppress(ValueError, RecursionError):
+        repaired = repair_json(candidate, skip_json_loads=True, ensure_ascii=False)
+        if _is_json(repaired) and _content(repaired) == _content(candidate):
+            return repaired
+    raise Unusable("the reply is not valid JSON; check its quotes, commas and brackets")
+
+
+def _content(document: str) -> list[object]:
+    """What a repair has to keep: every bracket, key and value, however it is quoted."""
+    content: list[object] = []
+    for token in _TOKEN.findall(document):
+        if token[0] == "'":
+            token = '"' + re.sub(r"\\.|\"", lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), token[1:-1]) + '"'
+        if not token.startswith(("//", "/*")):
+            token = _PYTHON_WORDS.get(token, token)
+            content.append(json.loads(token, strict=False) if token[0] == '"' or _is_json(token) else token)
+    return content
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_constant=int)  # int() refuses NaN and Infinity, which JSON does not have
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data = dict(pairs)
+    if len(data) < len(pairs) and any(data[key] != value for key, value in pairs):
+        raise Unusable("an object gives one key twice, with different values")
+    return data
