@@ -1,0 +1,1 @@
+"""The built-in store: one SQLite file, shared by the processes of one machine."""
