@@ -1,0 +1,129 @@
+-- Make due keys ready, apply a batch's changes and hand out claims.
+-- In:  the batch as MessagePack; the hint channel; the sender's name on it.
+-- Out: {now, {change, guard, ...}, {{queue, key, {field, value, ...}}, ...}, drained, filled, next due or nil}.
+--      Positions count from 0.
+-- Also leaves the owner's receipt, which answers the same batch if it comes again, and publishes at most one hint.
+
+local batch, channel, sender = cmsgpack.unpack(ARGV[1]), ARGV[2], ARGV[3]
+local owner, number, lease, changes, wants = unpack(batch)
+local token = owner .. ':' .. text(number)
+local now, now_text = clock()
+local MOST_PROMOTED = 1000
+
+local function next_due()
+  return call('ZRANGE', DELAYED, '0', '0', 'WITHSCORES')[2] or false
+end
+
+local function extend_lease()
+  call('ZADD', LEASES, 'GT', now + lease, owner)
+end
+
+local function promote()
+  local keys = call('ZRANGEBYSCORE', DELAYED, '-inf', now, 'LIMIT', '0', MOST_PROMOTED)
+  for position, queue in ipairs(get_fields(PLACES, keys)) do
+    if queue then operations.Enqueue(queue, keys[position], 0) end
+  end
+end
+
+-- Returns the refusals, and the topics of the other changes as a set.
+local function draft_changes()
+  local refused, topics = {}, {}
+  for position = 1, #changes do
+    local change = changes[position]
+    local broken = first_broken(change[1])
+    if broken then
+      refused[#refused + 1], refused[#refused + 2] = position - 1, broken - 1
+    else
+      apply(change[2])
+      for _, topic in ipairs(change[3]) do topics[topic] = true end
+    end
+  end
+  return refused, topics
+end
+
+-- Give a key its token, and return its record as `write_edits` will leave it.
+local function hold(key)
+  local edit, record, count = edit_of(key), {}, 0
+  edit[LEASE] = token
+  local stored = call('HGETALL', PREFIX .. key)
+  for position = 1, #stored, 2 do
+    if edit[stored[position]] == nil then
+      record[count + 1], record[count + 2], count = stored[position], stored[position + 1], count + 2
+    end
+  end
+  for field, value in pairs(edit) do
+    if value then record[count + 1], record[count + 2], count = field, text(value), count + 2 end
+  end
+  return record
+end
+
+-- Returns the claims, and the drained queues as a set.
+local function claim(ready)
+  local claims, drained, is_consumer = {}, {}, false
+  for _, want in ipairs(wants) do
+    local room = want[2]
+    for _, queue in ipairs(want[1]) do
+      if room <= 0 then break end
+      if not drained[queue] and (ready[queue] or call('EXISTS', STREAM .. queue) == 1) then
+        local read = call_group('XREADGROUP', 'GROUP', GROUP, owner, 'COUNT', room, 'STREAMS', STREAM .. queue, '>')
+        for _, entry in ipairs(read and read[1][2] or {}) do
+          claims[#claims + 1], room = {queue, entry[2][2], hold(entry[2][2])}, room - 1
+        end
+        is_consumer = true
+      end
+      if room > 0 then drained[queue] = true end
+    end
+  end
+  if #claims > 0 then
+    extend_lease()
+  elseif is_consumer then
+    call('ZADD', LEASES, 'NX', now + lease, owner) -- even an empty read leaves a consumer to forget
+  end
+  return claims, drained
+end
+
+local function names(set, except)
+  local list = {}
+  for name in pairs(set) do
+    if not (except and except[name]) then list[#list + 1] = name end
+  end
+  return list
+end
+
+local function publish(topics, filled)
+  for _, queue in ipairs(filled) do topics[queue] = true end
+  if next(topics) then call('PUBLISH', channel, sender .. ' ' .. table.concat(names(topics), ' ')) end
+end
+
+local function answer_again(refused, claimed, filled)
+  local claims = {}
+  for position = 1, #claimed, 2 do
+    local queue, key = claimed[position], claimed[position + 1]
+    if get(key, LEASE) == token then claims[#claims + 1] = {queue, key, call('HGETALL', PREFIX .. key)} end
+  end
+  if #claims > 0 then extend_lease() end
+  return {now_text, refused, claims, {}, filled, next_due()}
+end
+
+local receipt = call('HGET', RECEIPTS, owner)
+if receipt then
+  local _, last = cmsgpack.unpack_one(receipt)
+  if number < last then return {now_text, {}, {}, {}, {}, next_due()} end
+  if number == last then return answer_again(select(3, cmsgpack.unpack(receipt))) end
+end
+
+local due = next_due()
+if due and tonumber(due) <= now then promote() end
+local refused, topics = draft_changes()
+
+begin_writing()
+write_removals()
+local ready = write_moves(now)
+local claims, drained = claim(ready)
+write_edits()
+
+local claimed, filled = {}, names(ready, drained)
+for position, held in ipairs(claims) do claimed[2 * position - 1], claimed[2 * position] = held[1], held[2] end
+call('HSET', RECEIPTS, owner, cmsgpack.pack(number, now, refused, claimed, filled))
+publish(topics, filled)
+return {now_text, refused, claims, names(drained), filled, next_due()}

@@ -1,0 +1,43 @@
+-- One step of giving back to keys the entries that someone deleted.
+-- In:  where the last step stopped (0 at first); the hint channel; then the damaged queues.
+-- Out: where this step stopped (0 when done).
+-- A ready key goes to the back of its queue. A held one stays with its owner: an entry added to its queue would be
+-- read by others, so its copy goes to a stream beside it, which the owner reads at once and nobody else ever does.
+
+local cursor, channel = ARGV[1], ARGV[2]
+local damaged, filled = {}, {}
+
+local function restore(key, queue, id)
+  call('XACK', STREAM .. queue, GROUP, id)
+  local token = call('HGET', PREFIX .. key, LEASE)
+  if not token then
+    call('HSET', PLACES, key, add_entry(queue, key))
+    filled[queue] = true
+    return
+  end
+  local owner, beside = string.match(token, '^(.*):'), base_name(queue) .. RESTORED
+  resize(beside, 1)
+  resize(queue, -1)
+  call('HSET', PLACES, key, add_entry(beside, key))
+  call_group('XREADGROUP', 'GROUP', GROUP, owner, 'STREAMS', STREAM .. beside, '>')
+  call('ZADD', LEASES, 'NX', '0', owner)
+end
+
+begin_writing()
+for position = 3, #ARGV do
+  local queue = ARGV[position]
+  damaged[queue] = true
+  -- Only the group knew which entries were held, so without it every entry is made anew.
+  if not has_group(queue) then call('UNLINK', STREAM .. queue) end
+end
+
+local page = call('HSCAN', PLACES, cursor, 'COUNT', '500')
+local lost = {}
+for position = 1, #page[2], 2 do
+  local key = page[2][position]
+  local queue, id = parse_place(page[2][position + 1])
+  if id and damaged[queue] and entry_key(queue, id) ~= key then lost[#lost + 1] = {key, queue, id} end
+end
+for _, entry in ipairs(lost) do restore(unpack(entry)) end
+for queue in pairs(filled) do call('PUBLISH', channel, 'repair ' .. queue) end
+return page[1]

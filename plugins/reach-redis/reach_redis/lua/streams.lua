@@ -1,0 +1,69 @@
+-- Queues as streams. Between scripts, unless someone else has deleted something:
+-- * `places` maps each queued key to "<queue> <entry id>", or to "<queue>" while the key waits in `delayed`.
+-- * `sizes` counts the entries of each queue. A queue without any has no stream, and so no group and no consumers.
+-- * A key is held while its entry is pending. The consumer is its owner, and is listed in `leases`.
+
+local PLACES, SIZES = PREFIX .. layout.places, PREFIX .. layout.sizes
+local DELAYED, LEASES, RECEIPTS = PREFIX .. layout.delayed, PREFIX .. layout.leases, PREFIX .. layout.receipts
+local STREAM, GROUP = PREFIX .. layout.queue, 'workers'
+local RESTORED = '\tcopy' -- ends the name of a stream that holds only copies of deleted pending entries
+
+local function parse_place(place)
+  local space = string.find(place, ' ', 1, true)
+  if not space then return place end
+  return string.sub(place, 1, space - 1), string.sub(place, space + 1)
+end
+
+-- A command that needs a stream's group. Gives nil if the stream or the group is gone.
+local function call_group(...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if not string.find(reply.err, 'NOGROUP', 1, true) then error(reply) end
+end
+
+local function has_group(queue)
+  return call_group('XPENDING', STREAM .. queue, GROUP, '-', '+', '1') ~= nil
+end
+
+-- Add an entry and return its place. The caller counts it with `resize`.
+local function add_entry(queue, key)
+  local stream = STREAM .. queue
+  local id = call('XADD', stream, 'NOMKSTREAM', '*', 'key', key)
+  if not id then
+    call('XGROUP', 'CREATE', stream, GROUP, '0', 'MKSTREAM')
+    id = call('XADD', stream, '*', 'key', key)
+  end
+  return queue .. ' ' .. id
+end
+
+-- Count entries in or out. Returns false if that left none, in which case the stream is gone.
+local function resize(queue, difference)
+  if difference == 0 or call('HINCRBY', SIZES, queue, difference) > 0 then return true end
+  call('HDEL', SIZES, queue)
+  call('DEL', STREAM .. queue)
+  return false
+end
+
+local function remove_entries(queue, ids)
+  for first = 1, #ids, SLICE do
+    call('XACK', STREAM .. queue, GROUP, unpack(ids, first, math.min(first + SLICE - 1, #ids)))
+  end
+  call_each('XDEL', STREAM .. queue, ids)
+end
+
+-- The key of an entry, or nil if the entry was deleted.
+local function entry_key(queue, id)
+  local entry = call('XRANGE', STREAM .. queue, id, id)[1]
+  return entry and entry[2][2]
+end
+
+-- Up to `count` of an owner's pending entries in a queue. If it has none, its consumer is deleted.
+local function pending_or_forget(queue, owner, count)
+  local pending = call_group('XPENDING', STREAM .. queue, GROUP, '-', '+', count, owner)
+  if pending and #pending == 0 then call('XGROUP', 'DELCONSUMER', STREAM .. queue, GROUP, owner) end
+  return pending or {}
+end
+
+local function base_name(queue)
+  return (string.gsub(queue, RESTORED .. '$', ''))
+end
