@@ -36,6 +36,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_REQUOTED = {"\\'": "'", '"': '\\"'}
 
 
 class Unusable(ValueError):
@@ -144,9 +145,8 @@ def _candidates(text: str) -> list[str]:
     if tags and not tags[-1][1]:
         raise Unusable("the reply ends inside its reasoning")
     if spans and spans[-1][1] > len(text):  # a draft in the reasoning may be left open; the answer may not
-        tags = [tag for tag in _ANY_TAG.finditer(text, spans[-1][0]) if tag[1]]
-        rest = text[tags[-1].end() :] if tags else ""
-        if not rest.lstrip().startswith(("{", "```")):
+        _, closed, rest = text[spans[-1][0] :].rpartition("</think>\n")
+        if not closed:
             raise Unusable("the JSON is cut off, or a quote or bracket is not closed")
         return _candidates(rest)
     return [text[start:end] for start, end in spans if not tags or start >= tags[-1].end()]
@@ -166,25 +166,29 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _repair(candidate: str) -> str:
+    """Let json-repair see the punctuation only, and accept its work if every bracket, key and value is still there."""
     from json_repair import repair_json
 
-    with suppress(ValueError, RecursionError):
-        repaired = repair_json(candidate, skip_json_loads=True, ensure_ascii=False)
-        if _is_json(repaired) and _content(repaired) == _content(candidate):
-            return repaired
-    raise Unusable("the reply is not valid JSON; check its quotes, commas and brackets")
+    strings: list[str] = []
 
-
-def _content(document: str) -> list[object]:
-    """What a repair has to keep: every bracket, key and value, however it is quoted."""
-    content: list[object] = []
-    for token in _TOKEN.findall(document):
+    def mask(match: re.Match[str]) -> str:
+        token = match[0]
         if token[0] == "'":
-            token = '"' + re.sub(r"\\.|\"", lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), token[1:-1]) + '"'
-        if not token.startswith(("//", "/*")):
-            token = _PYTHON_WORDS.get(token, token)
-            content.append(json.loads(token, strict=False) if token[0] == '"' or _is_json(token) else token)
-    return content
+            token = '"' + re.sub(r'\\.|"', lambda m: _REQUOTED.get(m[0], m[0]), token[1:-1]) + '"'
+        if token[0] != '"':
+            return "" if token.startswith(("//", "/*")) else _PYTHON_WORDS.get(token, token)
+        strings.append(json.dumps(json.loads(token, strict=False)))
+        return f'"s {len(strings) - 1}"'
+
+    def content(document: str) -> list[object]:
+        return [json.loads(token) if _is_json(token) else token for token in _TOKEN.findall(document)]
+
+    with suppress(ValueError, RecursionError):
+        masked = _TOKEN.sub(mask, candidate)
+        repaired = repair_json(masked, skip_json_loads=True)
+        if _is_json(repaired) and content(repaired) == content(masked) and not re.search(r"NaN|Infinity", masked):
+            return re.sub(r'"s (\d+)"', lambda match: strings[int(match[1])], repaired)
+    raise Unusable("the reply is not valid JSON; check its quotes, commas and brackets")
 
 
 def _is_json(text: str) -> bool:
