@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import redis
+
 TOOLS = Path(__file__).parents[2] / ".tools"
 
 
@@ -31,8 +33,11 @@ def from_conda_forge(package):
 
 
 def find_server():
-    """Return `$REDIS_SERVER`, else the `redis-server` on the path, else a newly installed one."""
-    if found := os.environ.get("REDIS_SERVER") or shutil.which("redis-server"):
+    """Return `$REDIS_SERVER` (a binary, or `conda-forge:PACKAGE`), else the one on the path, else a new one."""
+    chosen = os.environ.get("REDIS_SERVER", "")
+    if chosen.startswith("conda-forge:"):
+        return from_conda_forge(chosen.removeprefix("conda-forge:"))
+    if found := chosen or shutil.which("redis-server"):
         return found
     if shutil.which("micromamba"):
         return from_conda_forge("redis-server")
@@ -87,6 +92,10 @@ class RedisServer:
         """End the process as a crash would."""
         self.process.kill()
         self.process.wait()
+
+    def admin(self, **login):
+        """A plain client, for looking behind the store's back. Use it as a context manager."""
+        return redis.Redis.from_url(self.url, decode_responses=True, protocol=2, **login)
 
     def _answers(self):
         try:

@@ -30,7 +30,7 @@ class Script:
         return sha1(self.source, usedforsecurity=False).hexdigest()
 
 
-EXCHANGE = Script("streams", "draft", "commit", "exchange")
+EXCHANGE = Script("streams", "draft", "commit", "claim", "exchange")
 READ = Script("read")
 RENEW = Script("renew")
 QUEUES = Script("streams", "queues")

@@ -41,47 +41,6 @@ local function draft_changes()
   return refused, topics
 end
 
--- Give a key its token, and return its record as `write_edits` will leave it.
-local function hold(key)
-  local edit, record, count = edit_of(key), {}, 0
-  edit[LEASE] = token
-  local stored = call('HGETALL', PREFIX .. key)
-  for position = 1, #stored, 2 do
-    if edit[stored[position]] == nil then
-      record[count + 1], record[count + 2], count = stored[position], stored[position + 1], count + 2
-    end
-  end
-  for field, value in pairs(edit) do
-    if value then record[count + 1], record[count + 2], count = field, text(value), count + 2 end
-  end
-  return record
-end
-
--- Returns the claims, and the drained queues as a set.
-local function claim(ready)
-  local claims, drained, is_consumer = {}, {}, false
-  for _, want in ipairs(wants) do
-    local room = want[2]
-    for _, queue in ipairs(want[1]) do
-      if room <= 0 then break end
-      if not drained[queue] and (ready[queue] or call('EXISTS', STREAM .. queue) == 1) then
-        local read = call_group('XREADGROUP', 'GROUP', GROUP, owner, 'COUNT', room, 'STREAMS', STREAM .. queue, '>')
-        for _, entry in ipairs(read and read[1][2] or {}) do
-          claims[#claims + 1], room = {queue, entry[2][2], hold(entry[2][2])}, room - 1
-        end
-        is_consumer = true
-      end
-      if room > 0 then drained[queue] = true end
-    end
-  end
-  if #claims > 0 then
-    extend_lease()
-  elseif is_consumer then
-    call('ZADD', LEASES, 'NX', now + lease, owner) -- even an empty read leaves a consumer to forget
-  end
-  return claims, drained
-end
-
 local function names(set, except)
   local list = {}
   for name in pairs(set) do
@@ -119,8 +78,13 @@ local refused, topics = draft_changes()
 begin_writing()
 write_removals()
 local ready = write_moves(now)
-local claims, drained = claim(ready)
+local claims, drained, is_consumer = claim(wants, ready, owner, token)
 write_edits()
+if #claims > 0 then
+  extend_lease()
+elseif is_consumer then
+  call('ZADD', LEASES, 'NX', now + lease, owner) -- even an empty read leaves a consumer to forget
+end
 
 local claimed, filled = {}, names(ready, drained)
 for position, held in ipairs(claims) do claimed[2 * position - 1], claimed[2 * position] = held[1], held[2] end

@@ -8,7 +8,7 @@ local cursor, channel = ARGV[1], ARGV[2]
 local damaged, filled = {}, {}
 
 local function restore(key, queue, id)
-  call('XACK', STREAM .. queue, GROUP, id)
+  if not entry_key(queue, id) then call('XACK', STREAM .. queue, GROUP, id) end -- a new stream can reuse an id
   local token = call('HGET', PREFIX .. key, LEASE)
   if not token then
     call('HSET', PLACES, key, add_entry(queue, key))
