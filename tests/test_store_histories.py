@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from reach_redis.store import RedisStore
 
 from reach_core import Config
 from reach_core.sqlite.store import SQLiteStore
@@ -29,7 +30,6 @@ from reach_core.storage import (
     Want,
     When,
 )
-from reach_redis.store import RedisStore
 from tests.support.redis_server import RedisServer
 
 KEYS, QUEUES, INDEXES, OWNERS = ["a", "b", "c", "键"], ["q", "r"], ["i", "j"], ["ann", "bob"]

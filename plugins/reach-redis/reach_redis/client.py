@@ -68,13 +68,13 @@ class Client:
     def run_blocking(self, script: Script, *arguments: Argument) -> Any:
         return self.call_blocking("EVAL", script.source, 1, self._prefix, *arguments)
 
-    async def listen(self, channel: str) -> AsyncGenerator[bytes | None, None]:
+    async def listen(self, *channels: str) -> AsyncGenerator[bytes | None, None]:
         """Yield `None` once subscribed, then each message. A silent connection is pinged, and has to answer."""
         connection = None
         try:
             async with asyncio.timeout(self._timeout):
                 connection = await self._connect()
-                await connection.send_command("SUBSCRIBE", channel)
+                await connection.send_command("SUBSCRIBE", *channels)
                 await connection.read_response()
             yield None
             pinged = False

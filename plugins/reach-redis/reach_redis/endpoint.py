@@ -1,9 +1,10 @@
 """Where Redis is and how to log in: from the URL, the settings and, if there are any, the Sentinels."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import redis
 import redis.asyncio
@@ -16,30 +17,19 @@ from reach_redis.settings import RedisSettings
 
 _CLASSES = {"redis": "Connection", "rediss": "SSLConnection", "unix": "UnixDomainSocketConnection"}
 _LOGIN = {"host", "port", "path", "db", "username", "password", "client_name"}
+_TLS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"}
 
 
 class Endpoint:
     """Makes connections, not yet connected, that never retry. `location` is the URL without its secrets."""
 
     def __init__(self, url: str, settings: RedisSettings, root: Path) -> None:
-        try:
-            parts, options = urlsplit(url), dict[str, Any](parse_url(url))  # type: ignore[no-untyped-call]
-            if "@" in parts.path + parts.query + parts.fragment and parts.scheme != "unix" and not parts.username:
-                raise ValueError
-        except ValueError:  # its text may quote a piece of the password
-            raise ConfigError(
-                "the Redis URL should look like redis://user:password@host:6379/0, with any of /?#@[] in the "
-                "password percent-encoded"
-            ) from None
-        options.pop("connection_class", None)
-        secure = parts.scheme == "rediss"
-        if unknown := [name for name in options if name not in _LOGIN and not (secure and name.startswith("ssl_"))]:
-            raise ConfigError(f"the Redis URL cannot set {unknown[0]}; see the [redis] settings of reach-redis")
+        parts, options = _parse(url)
         if settings.password_env:
             options["password"] = _secret(settings.password_env)
 
         tls = _tls_files(settings, root)
-        if tls and not secure:
+        if tls and parts.scheme != "rediss":
             raise ConfigError("[redis] names TLS files, so the URL should begin with rediss://")
         self._class = _CLASSES[parts.scheme]
         self._options = {"protocol": 2, "driver_info": None, "socket_connect_timeout": settings.timeout} | tls | options
@@ -71,7 +61,8 @@ class Endpoint:
     def _master(self) -> dict[str, Any]:
         if not self._sentinels:
             return {}
-        options = {name: value for name, value in self._options.items() if name not in _LOGIN} | {
+        options: dict[str, Any] = {name: value for name, value in self._options.items() if name not in _LOGIN}
+        options |= {
             "ssl": self._class == "SSLConnection",
             "username": self._settings.sentinel_username,
             "password": self._sentinel_password,
@@ -91,6 +82,25 @@ class Endpoint:
                 return {"host": found[0].decode(), "port": int(found[1])}
             problem = f"{host}:{port} watches no master named {self._service}"
         raise redis.ConnectionError(f"no Sentinel names the master: {problem}")
+
+
+def _parse(url: str) -> tuple[SplitResult, dict[str, Any]]:
+    """No message quotes the URL: where a password is not percent-encoded, any part may hold a piece of it."""
+    try:
+        parts, options = urlsplit(url), dict[str, Any](parse_url(url))  # type: ignore[no-untyped-call]
+        sound = parts.scheme == "unix" or (re.fullmatch(r"/?\d*/?", parts.path) and "@" not in parts.query)
+    except ValueError:
+        sound = False
+    if not sound or parts.fragment:
+        raise ConfigError(
+            "the Redis URL should look like redis://user:password@host:6379/0, with any of /?#@[] in the password "
+            "percent-encoded"
+        )
+    options.pop("connection_class", None)
+    for name in options:
+        if name not in _LOGIN and not (parts.scheme == "rediss" and name in _TLS):
+            raise ConfigError(f"the Redis URL cannot set {name}; see the [redis] settings of reach-redis")
+    return parts, options
 
 
 def _secret(variable: str) -> str:

@@ -30,7 +30,7 @@ class RedisStore(Store):
         self._location = endpoint.location
         self._layout = Layout(config.namespace, endpoint.database)
         self._client = Client(endpoint, self._layout.prefix, self._settings.timeout)
-        self._name = secrets.token_hex(8).encode()
+        self._name = secrets.token_hex(8)
         self._owner: str | None = None
         self._next_upkeep = 0.0
         self._receipt_cursor = b"0"
@@ -96,11 +96,12 @@ class RedisStore(Store):
         return _by_name(await self._client.run(scripts.ABANDONED, limit))
 
     async def hints(self) -> AsyncGenerator[list[str], None]:
-        async with aclosing(self._client.listen(self._layout.channel)) as messages:
+        channel, own = self._layout.channel, self._name.encode()
+        async with aclosing(self._client.listen(channel, f"{channel}:{self._name}")) as messages:
             async for message in messages:
                 if message is None:
                     yield [EVERYTHING]
-                elif not message.startswith(self._name):
+                elif not message.startswith(own):
                     yield message.decode().split(" ")[1:]
 
     def renew(self, owner: str, lease: float) -> None:

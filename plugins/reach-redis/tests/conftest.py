@@ -1,10 +1,12 @@
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
+import trustme
+from reach_redis.store import RedisStore
 
 from reach_core import Config
 from reach_core.testing.store_contract import Owner
-from reach_redis.store import RedisStore
 from tests.support.redis_server import RedisServer
 
 
@@ -42,3 +44,18 @@ async def ann(server, connect):
 @pytest.fixture
 async def bob(server, connect):
     return await connect(server.url, "bob")
+
+
+@pytest.fixture
+def certificates(tmp_path):
+    """A certificate for 127.0.0.1 and its authority, as a server's arguments and as `[redis]` settings."""
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1")
+    ca, cert, key = (tmp_path / name for name in ("ca.pem", "cert.pem", "key.pem"))
+    authority.cert_pem.write_to_path(ca)
+    issued.cert_chain_pems[0].write_to_path(cert)
+    issued.private_key_pem.write_to_path(key)
+    return SimpleNamespace(
+        server_args=["--tls-ca-cert-file", ca, "--tls-cert-file", cert, "--tls-key-file", key],
+        settings={"ca_file": ca, "cert_file": cert, "key_file": key},
+    )

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+from reach_redis.store import RedisStore
 
 from reach_core import Config
 from reach_core.testing.store_contract import StoreContract
-from reach_redis.store import RedisStore
 
 
 class TestRedisStore(StoreContract):

@@ -4,11 +4,11 @@ import asyncio
 from contextlib import aclosing
 
 import pytest
+from reach_redis import store
 
 from reach_core import StoreUnavailable
 from reach_core.storage import FORMAT, LEASE, Add, Dequeue, Enqueue, Equals, Index, Put, Want
 from reach_core.testing.store_contract import change
-from reach_redis import store
 
 STREAM = "{reach}::queue:q"
 FORMAT_ONLY = ["{reach}::format"]
@@ -43,7 +43,7 @@ async def test_finished_work_leaves_only_its_records(ann, bob, admin):
     await bob.apply(Dequeue("b"), Dequeue("c"))
     await ann.store.close()
     await bob.store.close()
-    assert {key: admin.ttl(key) for key in admin.keys()} == {"{reach}:task:1:result:a": -1, "{reach}::format": -1}
+    assert {key: admin.ttl(key) for key in admin.scan_iter()} == {"{reach}:task:1:result:a": -1, "{reach}::format": -1}
 
 
 async def test_wanting_an_unknown_queue_creates_nothing(ann, admin):

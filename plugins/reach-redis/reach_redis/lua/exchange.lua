@@ -51,7 +51,10 @@ end
 
 local function publish(topics, filled)
   for _, queue in ipairs(filled) do topics[queue] = true end
-  if next(topics) then call('PUBLISH', channel, sender .. ' ' .. table.concat(names(topics), ' ')) end
+  if not next(topics) then return end
+  -- Each listener also subscribes to a channel of its own, so a sender that is alone is not woken by its own hints.
+  local listeners = call('PUBSUB', 'NUMSUB', channel, channel .. ':' .. sender)
+  if listeners[2] > listeners[4] then call('PUBLISH', channel, sender .. ' ' .. table.concat(names(topics), ' ')) end
 end
 
 local function answer_again(refused, claimed, filled)
