@@ -8,9 +8,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import redis
 import redis.asyncio
-from redis.backoff import NoBackoff
 from redis.connection import parse_url
-from redis.retry import Retry
 
 from reach_core import ConfigError
 from reach_redis.settings import RedisSettings
@@ -61,23 +59,24 @@ class Endpoint:
     def _master(self) -> dict[str, Any]:
         if not self._sentinels:
             return {}
-        options: dict[str, Any] = {name: value for name, value in self._options.items() if name not in _LOGIN}
-        options |= {
-            "ssl": self._class == "SSLConnection",
+        patience = self._settings.timeout / (len(self._sentinels) + 1)
+        options = {name: value for name, value in self._options.items() if name not in _LOGIN} | {
             "username": self._settings.sentinel_username,
             "password": self._sentinel_password,
-            "socket_timeout": self._settings.timeout / (len(self._sentinels) + 1),
-            "socket_connect_timeout": self._settings.timeout / (len(self._sentinels) + 1),
-            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": patience,
+            "socket_connect_timeout": patience,
         }
         problem = ""
         for host, port in self._sentinels:
+            sentinel = getattr(redis, self._class)(host=host, port=port, **options)
             try:
-                with redis.Redis(host, port, **options) as sentinel:
-                    found = sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
+                sentinel.send_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
+                found = sentinel.read_response()
             except redis.RedisError as error:
                 problem = str(error)
                 continue
+            finally:
+                sentinel.disconnect()
             if found:
                 return {"host": found[0].decode(), "port": int(found[1])}
             problem = f"{host}:{port} watches no master named {self._service}"

@@ -61,7 +61,9 @@ async def test_durability_is_checked_where_config_is_denied(tmp_path, connect):
     assert health.durability == "no AOF, replicas: 0"
 
 
-async def test_health_has_cpu_memory_and_latency_events(ann, admin):
+async def test_health_has_cpu_memory_and_latency_events(server, admin, connect):
+    admin.execute_command("ACL SETUSER doctor on >secret ~* +info +get +config|get +latency|latest")
+    ann = await connect(server.url.replace("//", "//doctor:secret@"))
     admin.config_set("maxmemory", 2**30)
     admin.config_set("latency-monitor-threshold", 1)
     admin.eval("for _ = 1, 5e6 do end", 0)
