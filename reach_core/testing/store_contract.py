@@ -105,6 +105,14 @@ class _Records:
         ]
         assert await ann.store.read([]) == []
 
+    async def test_pick_gives_one_field_of_each_record_in_order(self, ann: Owner) -> None:
+        await ann.apply(Put("a", {"x": b"1", "y": b""}), Put("键", {"值": b"\xff"}))
+        pairs = [("none", "x"), ("键", "值"), ("a", "none"), ("a", "y"), ("a", "x")]
+        values = [None, b"\xff", None, b"", b"1"]
+        assert await ann.store.pick(pairs * 2000) == values * 2000
+        assert [await ann.store.pick([pair]) for pair in pairs] == [[value] for value in values]
+        assert await ann.store.pick([]) == []
+
     async def test_delete_removes_fields_or_the_record(self, ann: Owner) -> None:
         await ann.apply(*(Put(key, {"x": b"1", "y": b"2"}) for key in "abc"))
         await ann.apply(Delete("a", ["x", "none"]), Delete("b"), Delete("c"), Put("c", {"z": b"3"}), Delete("none"))

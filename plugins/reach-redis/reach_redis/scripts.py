@@ -32,6 +32,7 @@ class Script:
 
 EXCHANGE = Script("streams", "draft", "commit", "claim", "exchange")
 READ = Script("read")
+PICK = Script("pick")
 RENEW = Script("renew")
 QUEUES = Script("streams", "queues")
 ABANDONED = Script("streams", "abandoned")

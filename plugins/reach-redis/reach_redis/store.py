@@ -76,6 +76,14 @@ class RedisStore(Store):
             return [_by_name(row) for row in rows]
         return [{field: value for field, value in zip(fields, row, strict=True) if value is not None} for row in rows]
 
+    async def pick(self, pairs: Sequence[tuple[str, str]]) -> list[bytes | None]:
+        if len(pairs) == 1:  # a lone result, perhaps large: Lua would copy it twice more
+            return [await self._client.call("HGET", self._layout.record(pairs[0][0]), pairs[0][1])]
+        values = []
+        for start in range(0, len(pairs), _KEYS_PER_READ):
+            values += await self._client.run(scripts.PICK, scripts.pack(pairs[start : start + _KEYS_PER_READ]))
+        return values
+
     async def scan(
         self, index: str, *, after: str = "", before: str = "~", limit: int, reverse: bool = False
     ) -> list[str]:

@@ -1,0 +1,9 @@
+-- Read one field from each of many records.
+-- In:  {{key, field}, ...} as MessagePack.
+-- Out: the values, with nil for an absent one.
+
+local values = {}
+for position, pair in ipairs(cmsgpack.unpack(ARGV[1])) do
+  values[position] = call('HGET', PREFIX .. pair[1], pair[2])
+end
+return values
