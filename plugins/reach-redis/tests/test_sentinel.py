@@ -1,0 +1,99 @@
+"""A master, its replica and a Sentinel, all real."""
+
+import asyncio
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from reach_core import Config, Context, Reach, StoreUnavailable, agent
+from reach_core.storage import Enqueue
+from tests.support.redis_server import RedisServer, free_port
+
+
+class Sentinel(RedisServer):
+    def __init__(self, directory, master_port, *, args=(), lines=()):
+        super().__init__(directory)
+        self.args = list(map(str, args))
+        watch = [f"sentinel monitor Main 127.0.0.1 {master_port} 1", "sentinel down-after-milliseconds Main 1000"]
+        self.directory.mkdir()
+        (self.directory / "sentinel.conf").write_text("\n".join([*watch, *lines, ""]))
+
+    def command(self):
+        binary, *options = super().command()
+        return [binary, "sentinel.conf", "--sentinel", *options]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def replicated(folder):
+    """Neither server has AOF: a replica is enough."""
+    args = ["--appendonly", "no", "--repl-diskless-sync-delay", 0]
+    with (
+        RedisServer(folder / "master", args=args) as master,
+        RedisServer(folder / "replica", args=[*args, "--replicaof", "127.0.0.1", master.port]) as replica,
+    ):
+        with master.admin() as admin:
+            wait_until(lambda: admin.info().get("slave0", {}).get("state") == "online")
+        with Sentinel(folder / "sentinel", master.port) as sentinel, sentinel.admin() as watcher:
+            wait_until(lambda: [one["master-link-status"] for one in watcher.sentinel_slaves("Main")] == ["ok"])
+            yield master, replica, sentinel
+
+
+async def test_tasks_run_on_through_a_failover(tmp_path):
+    begun, halfway, resume = [], asyncio.Event(), asyncio.Event()
+
+    @agent
+    async def double(number: int) -> int:
+        begun.append(number)
+        if len(begun) == 40:
+            halfway.set()
+        await resume.wait()
+        return 2 * number
+
+    @agent
+    async def total(ctx: Context, number: int) -> int:
+        return sum(await ctx.gather(ctx.call(double, number), ctx.call(double, number + 100)))
+
+    with replicated(tmp_path) as (master, replica, sentinel):
+        sentinels = [f"127.0.0.1:{free_port()}", f"127.0.0.1:{sentinel.port}"]  # the first one is down
+        config = Config(storage="redis://Main/0", redis={"sentinels": sentinels}, worker={"lease": 60})
+        async with Reach(agents=[double, total], config=config) as reach:
+            tasks = [await reach.submit(total, number) for number in range(20)]
+            await halfway.wait()
+            with master.admin() as admin:
+                admin.set("marker", 1)
+                assert admin.wait(1, 30_000) == 1
+            master.kill()
+            resume.set()
+            with replica.admin() as admin:
+                await asyncio.to_thread(wait_until, lambda: admin.info()["role"] == "master")
+            assert [await task.result(timeout=60) for task in tasks] == [4 * number + 200 for number in range(20)]
+            assert len(begun) == 40
+            assert await reach.run(total, 50) == 400
+
+
+async def test_a_sentinel_can_demand_tls_and_a_password_of_its_own(tmp_path, connect, certificates, monkeypatch):
+    monkeypatch.setenv("WATCHER", "two")
+    master_port, sentinel_port = free_port(), free_port()
+    tls = [*certificates.server_args, "--tls-replication", "yes", "--tls-port"]
+    lines = ["sentinel auth-pass Main one", "user watcher on >two +@all", "user default off"]
+    settings = certificates.settings | {"sentinels": [f"127.0.0.1:{sentinel_port}"]}
+    login = {"sentinel_username": "watcher", "sentinel_password_env": "WATCHER"}
+    with (
+        RedisServer(tmp_path / "master", args=[*tls, master_port, "--requirepass", "one"]),
+        Sentinel(tmp_path / "sentinel", master_port, args=[*tls, sentinel_port], lines=lines),
+    ):
+        ann = await connect("rediss://:one@Main/1", **settings | login)
+        await ann.apply(Enqueue("q", "k"))
+        assert (await ann.claim(), ann.store.peek("k", "lease")) == (["k"], b"ann:2")
+        with pytest.raises(StoreUnavailable, match="Authentication required"):
+            await connect("rediss://:one@Main", **settings)
+        with pytest.raises(StoreUnavailable, match="no master named other"):
+            await connect("rediss://:one@other", **settings | login)
