@@ -1,0 +1,56 @@
+"""What the checks receive and what they answer."""
+
+import unicodedata
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Part = Literal["title", "body"]
+PARTS: tuple[Part, ...] = ("title", "body")
+
+
+def _tidy(text: str) -> str:
+    """Remove what differs between programs that save the same text. Spans rely on a second pass changing nothing."""
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
+
+
+def _with_zone(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Text = Annotated[str, AfterValidator(_tidy)]
+
+
+class Ticket(BaseModel):
+    """A ticket without an `id` is known by its place in the list: `#1`, `#2` and so on."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True)
+
+    id: Text = ""
+    title: Text
+    body: Text = ""
+    created: Annotated[datetime, AfterValidator(_with_zone)] | None = None
+
+
+def _absent(value: object) -> bool:
+    return value is None
+
+
+class Finding(BaseModel):
+    """One reason to hold a ticket back. `message` never holds a secret."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    rule: str
+    message: str
+    part: Part | None = Field(default=None, exclude_if=_absent)
+    spans: list[tuple[int, int]] | None = Field(default=None, exclude_if=_absent)
+    """Where secrets start and end in that part, in characters."""
+    similar_to: str | None = Field(default=None, exclude_if=_absent)
+    score: float | None = Field(default=None, exclude_if=_absent)
+
+
+def labels(tickets: list[Ticket]) -> list[str]:
+    """The name that a report gives each ticket."""
+    return [ticket.id or f"#{number}" for number, ticket in enumerate(tickets, 1)]
