@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from reach_core.agents.agent import Agent, Handoff, agent, pipeline
     from reach_core.agents.directory import Profile
     from reach_core.agents.loading import import_source
+    from reach_core.client.overview import Backlog, Overview
     from reach_core.client.reach import Reach
     from reach_core.client.review import Review, ReviewItem
-    from reach_core.client.task import Task, TaskStatus
+    from reach_core.client.status import TaskStatus
+    from reach_core.client.task import Task
     from reach_core.client.trace import CallDetail, Trace
     from reach_core.config import LANES, AgentOptions, Config, Lane, ModelSettings, Settings
     from reach_core.engine.context import Context, current_context
-    from reach_core.engine.counters import Counters
+    from reach_core.engine.counters import Counters, Period, Series
     from reach_core.engine.observers import CallEvent, Event, ModelEvent, Observer
     from reach_core.engine.presence import WorkerStatus
     from reach_core.errors import (
@@ -42,20 +44,25 @@ if TYPE_CHECKING:
     from reach_core.escalation.notice import Escalator, Notice
     from reach_core.hookspecs import Command, Storage, hookimpl
     from reach_core.models.adapter import ModelAdapter, ModelResponse
+    from reach_core.models.http import Complaint, HTTPAdapter, HTTPSettings
+    from reach_core.plugins import PluginStatus
     from reach_core.protocol.envelope import Envelope
-    from reach_core.protocol.records import Call, ModelAttempt, Move
+    from reach_core.protocol.records import Action, Call, ModelAttempt, Move
     from reach_core.protocol.states import State
     from reach_core.protocol.usage import Usage
 
 __all__ = [
     "LANES",
+    "Action",
     "Agent",
     "AgentOptions",
+    "Backlog",
     "Call",
     "CallDetail",
     "CallEvent",
     "CallFailed",
     "Command",
+    "Complaint",
     "Config",
     "ConfigError",
     "Conflict",
@@ -65,6 +72,8 @@ __all__ = [
     "Escalator",
     "Event",
     "Failure",
+    "HTTPAdapter",
+    "HTTPSettings",
     "Handoff",
     "IllegalMove",
     "InvalidPayload",
@@ -85,11 +94,15 @@ __all__ = [
     "NotFound",
     "Notice",
     "Observer",
+    "Overview",
+    "Period",
+    "PluginStatus",
     "Profile",
     "Reach",
     "ReachError",
     "Review",
     "ReviewItem",
+    "Series",
     "Settings",
     "State",
     "Storage",
@@ -114,18 +127,22 @@ _HOMES = {
     "agents.loading": "import_source",
     "client.reach": "Reach",
     "client.review": "Review ReviewItem",
-    "client.task": "Task TaskStatus",
+    "client.task": "Task",
+    "client.status": "TaskStatus",
+    "client.overview": "Backlog Overview",
+    "plugins": "PluginStatus",
     "client.trace": "CallDetail Trace",
     "config": "LANES AgentOptions Config Lane ModelSettings Settings",
     "engine.context": "Context current_context",
-    "engine.counters": "Counters",
+    "engine.counters": "Counters Period Series",
     "engine.observers": "CallEvent Event ModelEvent Observer",
     "engine.presence": "WorkerStatus",
     "escalation.notice": "Escalator Notice",
     "hookspecs": "Command Storage hookimpl",
     "models.adapter": "ModelAdapter ModelResponse",
+    "models.http": "Complaint HTTPAdapter HTTPSettings",
     "protocol.envelope": "Envelope",
-    "protocol.records": "Call ModelAttempt Move",
+    "protocol.records": "Action Call ModelAttempt Move",
     "protocol.states": "State",
     "protocol.usage": "Usage",
 }

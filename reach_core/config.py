@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
-from reach_core.errors import ConfigError
+from reach_core.errors import ConfigError, UsageError
 
 Lane = Literal["high", "normal", "low"]
 LANES: tuple[Lane, ...] = get_args(Lane)
@@ -171,6 +171,12 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
             else:
                 problems.append(f"{key}: {detail['msg'].removeprefix('Value error, ')}")
         raise ConfigError("configuration: " + "; ".join(problems)) from None
+
+
+def check_lane(priority: Lane | None) -> Lane | None:
+    if priority is not None and priority not in LANES:
+        raise UsageError(f"priority {priority!r} is not one of {', '.join(LANES)}")
+    return priority
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ from reach_core.storage import EVERYTHING, FORMAT, LEASE, Batch, Claim, Health, 
 
 _T = TypeVar("_T")
 _LOCK_PATIENCE = 5
-_EACH = "(SELECT value FROM json_each(?))"
+_CLAIM_BYTES = 32_000_000
 
 
 def from_url(url: str, config: Config) -> "SQLiteStore":
@@ -95,7 +95,9 @@ class SQLiteStore(Store):
         return Reply(reply.now, reply.refused, claims, reply.drained, reply.filled, reply.next_due)
 
     async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
-        query = "SELECT each.key, field, records.value FROM json_each(:keys) each JOIN records ON records.key = each.value"
+        query = (
+            "SELECT each.key, field, records.value FROM json_each(:keys) each JOIN records ON records.key = each.value"
+        )
         if fields:
             query += " AND field IN (SELECT value FROM json_each(:fields))"
         if not fields or LEASE in fields:
@@ -106,6 +108,13 @@ class SQLiteStore(Store):
         for position, field, value in await self._query(query, {"keys": _json(keys), "fields": _json(fields)}):
             records[position][field] = value
         return records
+
+    async def pick(self, pairs: Sequence[tuple[str, str]]) -> list[bytes | None]:
+        query = """SELECT (
+            SELECT value FROM records
+            WHERE key = json_extract(each.value, '$[0]') AND field = json_extract(each.value, '$[1]')
+        ) FROM json_each(?) each"""
+        return [value for (value,) in await self._query(query, (_json(pairs),))]
 
     async def scan(
         self, index: str, *, after: str = "", before: str = "~", limit: int, reverse: bool = False
@@ -213,19 +222,26 @@ class SQLiteStore(Store):
 
     def _claim(self, batch: Batch, reply: Reply) -> None:
         database = self._database
-        first = "SELECT json_group_array(key) FROM (SELECT key FROM items WHERE place = ? ORDER BY at, rowid LIMIT ?)"
+        first = """
+            SELECT json_group_array(json_array(key, (SELECT total(length(value)) FROM records WHERE key = head.key)))
+            FROM (SELECT key FROM items WHERE place = ? ORDER BY at, rowid LIMIT ?) head"""
+        size = 0
         for want in batch.wants:
             room = want.count
             for queue in want.queues:
-                if room <= 0:
+                if room <= 0 or size > _CLAIM_BYTES:
                     break
-                keys = database.execute(first, (queue, room)).fetchone()[0]
-                if claims := [Claim(queue, key, {}) for key in json.loads(keys)]:
-                    hold = f"UPDATE items SET place = ?, token = ? WHERE key IN {_EACH}"
-                    database.execute(hold, (f" {batch.owner}", _token(batch), keys))
-                    reply.claims += claims
-                room -= len(claims)
-                if room:
+                found, keys = json.loads(database.execute(first, (queue, room)).fetchone()[0]), []
+                for key, length in found:
+                    if size <= _CLAIM_BYTES:
+                        keys.append(key)
+                        size += length
+                if keys:
+                    hold = "UPDATE items SET place = ?, token = ? WHERE key IN (SELECT value FROM json_each(?))"
+                    database.execute(hold, (f" {batch.owner}", _token(batch), _json(keys)))
+                    reply.claims += [Claim(queue, key, {}) for key in keys]
+                room -= len(keys)
+                if room and len(keys) == len(found):
                     reply.drained.append(queue)
         if reply.claims:
             extend = "INSERT INTO owners VALUES (?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until)"
@@ -280,5 +296,5 @@ def _token(batch: Batch) -> bytes:
     return f"{batch.owner}:{batch.number}".encode()
 
 
-def _json(values: Sequence[str]) -> str:
+def _json(values: Sequence[object]) -> str:
     return json.dumps(list(values), ensure_ascii=False)

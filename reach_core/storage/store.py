@@ -53,6 +53,10 @@ class Store(ABC):
         """Return the named fields (with none named, all) that each record has. Each record is read atomically."""
 
     @abstractmethod
+    async def pick(self, pairs: Sequence[tuple[str, str]]) -> list[bytes | None]:
+        """Return one field, never `LEASE`, for each key and field name."""
+
+    @abstractmethod
     async def scan(
         self, index: str, *, after: str = "", before: str = "~", limit: int, reverse: bool = False
     ) -> list[str]:

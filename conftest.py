@@ -1,0 +1,39 @@
+"""Fixtures for the tests of the core and of every plugin."""
+
+import os
+import uuid
+
+import pytest
+
+from tests.support.project import Project
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test sees the developer's `reach.toml` or `REACH_*` variables."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("REACH_") and "LIVE" not in name]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """Shared, so a test must keep to its own namespace, and start a `RedisServer` of its own to break one."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), appendfsync="no") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def project(request, tmp_path):
+    """An empty project in the working directory, once on each store."""
+    storage = request.getfixturevalue("redis_server").url if request.param == "redis" else "sqlite:///.reach/"
+    with Project(tmp_path, storage=storage, namespace=f"test-{uuid.uuid4().hex[:12]}") as project:
+        yield project
+
+
+@pytest.fixture
+def sqlite_project(tmp_path):
+    """For behaviour that has nothing to do with the store."""
+    with Project(tmp_path) as project:
+        yield project

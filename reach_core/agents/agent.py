@@ -1,0 +1,180 @@
+"""An agent is a typed function with a name and options."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+
+from reach_core.config import AgentOptions, Lane, check
+from reach_core.errors import UsageError
+from reach_core.protocol.codec import ANY, UNTYPED, Codec
+
+if TYPE_CHECKING:
+    from reach_core.engine.context import Context
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+_Result = TypeVar("_Result", covariant=True)
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Handoff(Generic[_Result]):
+    """What `ctx.handoff` gives. Annotate it as `Handoff[T]` for the caller to get the final result as a `T`."""
+
+    agent: Agent[Any, Any] | str
+    payload: Any
+    priority: Lane | None = None
+
+
+class Agent(Generic[In, Out]):
+    """What `@agent` and `pipeline` make. The plain function stays at `function`.
+
+    A plugin that wraps other code passes that code's `input` and `output` types, and its `source` for the version.
+    `reader` turns the file of `reach run --file` into a payload, raising `ValueError` if it cannot.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        input: Any = UNTYPED,
+        output: Any = UNTYPED,
+        source: str | None = None,
+        reader: Callable[[Path], In] | None = None,
+        stages: tuple[Agent[Any, Any] | str, ...] = (),
+        **options: Any,
+    ) -> None:
+        self.name: str = name or getattr(function, "__name__", "")
+        if not _NAME.fullmatch(self.name):
+            raise UsageError(f"{self.name!r} cannot name an agent: pass name=, with letters, digits, '_', '.' or '-'")
+        self.function = function
+        self.description = description or (function and inspect.getdoc(function)) or ""
+        self.reader = reader
+        self.stages = stages
+        self.options = check(AgentOptions, options, f"@agent {self.name}")
+        self._types, self._source = (input, output), source
+
+        parameters = list(inspect.signature(function).parameters.values()) if function else []
+        self.takes_context = bool(parameters) and _is_context(parameters[0])
+        rest = parameters[self.takes_context :]
+        if any(extra.default is extra.empty for extra in rest[1:]):
+            raise UsageError(f"agent {self.name} can take a context and one payload: gather the rest in a model")
+        self.parameter = rest[0] if rest else None
+        self.is_async = inspect.iscoroutinefunction(function)
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    @cached_property
+    def source(self) -> str:
+        """The code that the agent's version is a fingerprint of."""
+        if self._source is not None or self.function is None:
+            return self._source or ""
+        try:
+            return inspect.getsource(self.function)
+        except (OSError, TypeError):  # typed at a prompt
+            code = getattr(self.function, "__code__", None)
+            return f"{code.co_code.hex()} {[c for c in code.co_consts if not inspect.iscode(c)]}" if code else ""
+
+    @cached_property
+    def input(self) -> Codec:
+        if self.stages:
+            return ANY if isinstance(self.stages[0], str) else self.stages[0].input
+        declared = self._declared(0, self.parameter.name if self.parameter else "")
+        return ANY if declared is UNTYPED else Codec(declared)
+
+    @cached_property
+    def output(self) -> Codec:
+        """The type of the results that the agent returns itself."""
+        own = [member for member in self._returns if Handoff not in (member, get_origin(member))]
+        return Codec(Union[tuple(own)] if len(own) > 1 else own[0]) if own else ANY  # noqa: UP007
+
+    def result_from(self, answerer: str) -> Codec:
+        """The type of the result a caller gets, when the last agent to hold the work was `answerer`."""
+        if self.stages:
+            return ANY if isinstance(self.stages[-1], str) else self.stages[-1].result_from(answerer)
+        return self.output if answerer == self.name else self._handed
+
+    @cached_property
+    def _handed(self) -> Codec:
+        return next((Codec(get_args(member)[0]) for member in self._returns if get_origin(member) is Handoff), ANY)
+
+    @cached_property
+    def _returns(self) -> tuple[Any, ...]:
+        declared = self._declared(1, "return")
+        return get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+
+    def _declared(self, position: int, name: str) -> Any:
+        given = self._types[position]
+        return annotation_of(self.function, name) if given is UNTYPED else given
+
+
+def annotation_of(function: Any, name: str) -> Any:
+    """Resolve one annotation, so that another that only a type checker can see does no harm."""
+    function = inspect.unwrap(function)
+    if name not in getattr(function, "__annotations__", {}):
+        return UNTYPED
+    only = type("Only", (), {"__annotations__": {name: function.__annotations__[name]}})
+    try:
+        return get_type_hints(only, {}, getattr(function, "__globals__", {}), include_extras=True)[name]
+    except NameError as error:
+        raise UsageError(f"the annotations of {function.__name__} need types at module level: {error}") from error
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+    return parameter.name == "ctx" or annotation in ("Context", "reach_core.Context")
+
+
+_Async = Coroutine[Any, Any, Out | Handoff[Out]]
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Context, In], _Async[Out]], /) -> Agent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[Context, In], Out | Handoff[Out]], /) -> Agent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[Context], _Async[Out]], /) -> Agent[Any, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[In], _Async[Out]], /) -> Agent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[In], Out], /) -> Agent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[], _Async[Out]], /) -> Agent[None, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[], Out], /) -> Agent[None, Out]: ...
+    @overload
+    def __call__(self, /, *, name: str | None = None, **options: Any) -> _Decorator: ...
+
+
+def _agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make an agent of a function, as `@agent` or `@agent(**options)`.
+
+    The function takes an optional `Context` and then its payload. A plain `def` runs in a thread.
+    """
+    if function is None:
+        return lambda function: Agent(function, **options)
+    if not callable(function):
+        raise UsageError(f"@agent takes its options by name, as in @agent(name={function!r})")
+    return Agent(function, **options)
+
+
+agent: _Decorator = _agent
+
+
+def pipeline(name: str, *stages: Agent[Any, Any] | str, **options: Any) -> Agent[Any, Any]:
+    """Chain agents, so that each result is the next one's payload. A hop costs one commit, and nothing waits."""
+    if not stages:
+        raise UsageError(f"pipeline {name} needs at least one agent")
+    description = " → ".join(stage if isinstance(stage, str) else stage.name for stage in stages)
+    return Agent(None, name=name, stages=stages, **{"description": description, **options})

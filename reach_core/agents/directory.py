@@ -1,0 +1,139 @@
+"""Turns an agent or a name into what a sender needs: where the work goes first, in which lane, and its types."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct, json
+
+from reach_core.agents.agent import Agent
+from reach_core.agents.loading import installed_agents
+from reach_core.config import LANES, Config, Lane, suggest
+from reach_core.errors import UnknownAgent, UsageError
+from reach_core.plugins import Plugins
+from reach_core.protocol import keys
+from reach_core.protocol.codec import ANY, Codec
+
+AgentRef = Agent[Any, Any] | str
+_PUBLISHED_FOR = 5
+"""How long a published profile is trusted before it is read again."""
+
+
+class Profile(Struct, kw_only=True):
+    """What workers publish about an agent. `stages` is empty unless it is a pipeline."""
+
+    name: str
+    description: str
+    origin: str
+    stages: tuple[str, ...]
+    priority: Lane | None
+    options: dict[Lane, dict[str, Any]]
+    input_schema: dict[str, Any] = {}
+    output_schema: dict[str, Any] = {}
+
+
+read_profile = json.Decoder(Profile).decode
+
+
+class Target(Struct, gc=False):
+    """A name with its pipelines unfolded: the agent that is called first, and the route after it."""
+
+    named: Profile
+    first: Profile
+    route: tuple[str, ...]
+    priority: Lane | None
+    input: Codec
+
+
+class Directory:
+    """Looks among the agents it was given, then those that workers have published, then the installed ones."""
+
+    def __init__(
+        self, config: Config, plugins: Plugins, read: Callable[[Sequence[str]], Awaitable[list[dict[str, bytes]]]]
+    ) -> None:
+        self._config = config
+        self._plugins = plugins
+        self._read = read
+        self.local: dict[str, Agent[Any, Any]] = {}
+        self._targets: dict[AgentRef, tuple[float, Target]] = {}
+
+    @cached_property
+    def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
+        """The agents of `apps`, `[pipelines]` and plugins, with their origins. Imports them on first use."""
+        return installed_agents(self._config, self._plugins)
+
+    def add(self, wanted: Iterable[AgentRef]) -> list[Agent[Any, Any]]:
+        """Make these agents local and return them, with a pipeline's stages and a named agent's inner ones."""
+        added: dict[str, Agent[Any, Any]] = {}
+        pending = list(wanted)
+        for item in pending:
+            if isinstance(item, str):
+                if item not in self.installed:
+                    raise UnknownAgent(f"no agent {item!r} is installed or in `apps`{suggest(item, self.installed)}")
+                pending += [a for name, (_, a) in self.installed.items() if f"{name}.".startswith(f"{item}.")]
+            elif not isinstance(item, Agent):
+                raise UsageError(f"{item!r} is not an agent: decorate it with @agent")
+            elif item.name not in added:
+                added[item.name] = item
+                configured = item.name in self._config.pipelines
+                pending += [s for s in item.stages if not isinstance(s, str) or (configured and s in self.installed)]
+            elif added[item.name] is not item:
+                raise UsageError(f"two agents are named {item.name!r}: rename one")
+        self.local |= added
+        return list(added.values())
+
+    def cached(self, wanted: AgentRef) -> Target | None:
+        until, target = self._targets.get(wanted) or (0, None)
+        return target if time.monotonic() < until else None
+
+    async def resolve(self, wanted: AgentRef, within: tuple[str, ...] = ()) -> Target:
+        """Raises `UnknownAgent` if the agent, or any stage of the pipeline, is unknown."""
+        if target := self.cached(wanted):
+            return target
+        profile, agent = await self.find(wanted)
+        if profile.name in within:
+            raise UsageError(f"pipeline {profile.name} contains itself")
+        if profile.stages:
+            stages = agent.stages if agent else profile.stages
+            first, *rest = [await self.resolve(stage, (*within, profile.name)) for stage in stages]
+            route = first.route + tuple(name for stage in rest for name in (stage.first.name, *stage.route))
+            target = Target(profile, first.first, route, first.priority or profile.priority, first.input)
+        else:
+            target = Target(profile, profile, (), profile.priority, agent.input if agent else ANY)
+        self._targets[wanted] = time.monotonic() + _PUBLISHED_FOR, target
+        return target
+
+    async def find(self, wanted: AgentRef) -> tuple[Profile, Agent[Any, Any] | None]:
+        """Return an agent's profile, and the agent itself if its code is at hand."""
+        if isinstance(wanted, Agent):
+            return self.profile(wanted), wanted
+        if not isinstance(wanted, str):
+            raise UsageError(f"{wanted!r} is not an agent: decorate it with @agent, or pass an agent's name")
+        if wanted in self.local:
+            return await self.find(self.local[wanted])
+        [published] = await self._read([keys.AGENTS])
+        if wanted in published and wanted not in self._config.pipelines:
+            return read_profile(published[wanted]), None
+        if wanted in self.installed:
+            return await self.find(self.installed[wanted][1])
+        hint = suggest(wanted, [*self.local, *published, *self.installed])
+        raise UnknownAgent(f"unknown agent {wanted!r}{hint or ': add its file to `apps`, or start its worker'}")
+
+    def profile(self, agent: Agent[Any, Any], *, schemas: bool = False) -> Profile:
+        origin, holder = vars(self).get("installed", {}).get(agent.name, ("", None))
+        profile = Profile(
+            name=agent.name,
+            description=agent.description,
+            origin=origin if holder is agent else getattr(agent.function, "__module__", None) or "code",
+            stages=tuple(stage if isinstance(stage, str) else stage.name for stage in agent.stages),
+            priority=self._config.options(agent.name, agent.options, None).priority,
+            options={lane: self._config.options(agent.name, agent.options, lane).model_dump() for lane in LANES},
+        )
+        if schemas:
+            last = agent.stages[-1] if agent.stages else agent
+            profile.input_schema = agent.input.schema()
+            profile.output_schema = {} if isinstance(last, str) else agent.result_from(last.name).schema()
+        return profile

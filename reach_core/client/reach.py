@@ -1,0 +1,284 @@
+"""The entry point: submit work, serve agents, and look at what happened."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from reach_core.agents.agent import Agent, In, Out
+from reach_core.agents.directory import AgentRef
+from reach_core.client.overview import Overview
+from reach_core.client.review import Review
+from reach_core.client.status import TaskStatus, list_tasks
+from reach_core.client.task import Task
+from reach_core.client.trace import CallDetail, read_detail
+from reach_core.config import LANES, Config, Lane, check_lane
+from reach_core.engine.commit import Commit
+from reach_core.engine.runtime import Runtime
+from reach_core.engine.stored import load
+from reach_core.errors import StoreUnavailable, UsageError
+from reach_core.escalation.links import Links
+from reach_core.protocol import keys
+from reach_core.protocol.codec import fingerprint
+from reach_core.protocol.ids import first_id_at
+from reach_core.protocol.records import Call
+from reach_core.protocol.states import State
+from reach_core.storage import Equals, Put
+
+if TYPE_CHECKING:
+    from reach_core.engine.worker import Worker
+
+
+class Reach:
+    """Open it with `async with`. It serves `agents` while it is open; with none, it only submits and looks.
+
+    `storage` overrides the configuration, which is `Config.load()` unless `config` is given. `plugins` are modules or
+    objects with hooks, used beside the installed ones.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[AgentRef] = (),
+        *,
+        storage: str | None = None,
+        config: Config | None = None,
+        plugins: Iterable[object] = (),
+    ) -> None:
+        config = config or Config.load()
+        self.config = config.model_copy(update={"storage": storage}) if storage else config
+        self._agents = list(agents)
+        self._plugins = list(plugins)
+        self._opened: Runtime | None = None
+        self._worker: Worker | None = None
+        self._upkeep: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise UsageError("this Reach is already open")
+        runtime = Runtime(self.config, self._plugins)
+        await runtime.session.open()
+        self._opened = runtime
+        try:
+            if self._agents:
+                await self.serve(self._agents)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        runtime = self._runtime
+        try:
+            await self.stop_serving()
+        finally:
+            self._opened = None
+            await runtime.close()
+
+    @property
+    def review(self) -> Review:
+        return Review(self._runtime)
+
+    @property
+    def overview(self) -> Overview:
+        return Overview(self._runtime)
+
+    @property
+    def links(self) -> Links:
+        return Links(self._runtime.session, self.config)
+
+    @property
+    def installed(self) -> dict[str, Agent[Any, Any]]:
+        """The agents of `apps`, `[pipelines]` and the installed plugins, by name."""
+        return {name: agent for name, (_, agent) in self._runtime.directory.installed.items()}
+
+    async def serve(
+        self,
+        agents: Iterable[AgentRef],
+        *,
+        lanes: Collection[Lane] = LANES,
+        concurrency: int | None = None,
+        new_tasks: Collection[str] | None = None,
+    ) -> None:
+        """Start serving, as `Reach(agents)` does. A name also brings its inner agents, such as `inspect.title`.
+
+        `concurrency` overrides every agent's. With `new_tasks`, only those agents start queued tasks; the others
+        serve only children and calls that resume.
+        """
+        from reach_core.engine.worker import Worker
+
+        runtime = self._runtime
+        if self._worker and self._worker.services:
+            raise UsageError("this Reach is already serving")
+        await self.stop_serving()
+        served = runtime.directory.add(agents)
+        await runtime.session.set_clock()
+        worker = Worker(runtime, served, lanes=lanes, concurrency=concurrency, new_tasks=new_tasks)
+        await worker.start()
+        self._worker = worker
+
+    async def stop_serving(self, drain: float | None = None) -> None:
+        """Let running calls finish for up to `drain` (else `[worker] drain`), then hand the rest back unharmed."""
+        if self._upkeep and self._upkeep is not asyncio.current_task():
+            self._upkeep.cancel()
+            self._upkeep = None
+        if worker := self._worker:
+            self._worker = None
+            await worker.stop(self.config.worker.drain if drain is None else drain)
+
+    @overload
+    async def submit(
+        self, agent: Agent[In, Out], payload: In = ..., *, priority: Lane | None = None, key: str | None = None
+    ) -> Task[Out]: ...
+    @overload
+    async def submit(
+        self, agent: str, payload: Any = ..., *, priority: Lane | None = None, key: str | None = None
+    ) -> Task[Any]: ...
+    async def submit(
+        self, agent: AgentRef, payload: Any = None, *, priority: Lane | None = None, key: str | None = None
+    ) -> Task[Any]:
+        """Store a task. The same agent and `key` give the same task; with another payload they are an error."""
+        commit, call, signature = await self._prepare(agent, payload, priority, key)
+        return self.task(await self._send(commit, call, signature), agent)
+
+    @overload
+    async def run(
+        self,
+        agent: Agent[In, Out],
+        payload: In = ...,
+        *,
+        priority: Lane | None = None,
+        key: str | None = None,
+        timeout: float | None = None,
+        wait_for_review: bool = False,
+    ) -> Out: ...
+    @overload
+    async def run(
+        self,
+        agent: str,
+        payload: Any = ...,
+        *,
+        priority: Lane | None = None,
+        key: str | None = None,
+        timeout: float | None = None,
+        wait_for_review: bool = False,
+    ) -> Any: ...
+    async def run(
+        self,
+        agent: AgentRef,
+        payload: Any = None,
+        *,
+        priority: Lane | None = None,
+        key: str | None = None,
+        timeout: float | None = None,
+        wait_for_review: bool = False,
+    ) -> Any:
+        """Submit a task and return its result. Past `timeout` the task is cancelled, and this raises `TimeoutError`."""
+        commit, call, signature = await self._prepare(agent, payload, priority, key)
+        outcomes, id = self._runtime.outcomes, call.task_id
+        watch = outcomes.watch(id, id, review=not wait_for_review)
+        try:
+            task = self.task(await self._send(commit, call, signature), agent)
+            del commit
+            return await task._await(timeout, wait_for_review, watch if task.id == id else None)
+        except TimeoutError:
+            if await task.cancel(by=f"its caller, after {timeout:g} s"):
+                raise TimeoutError(f"task {task.id} had no result after {timeout:g} s, and is cancelled") from None
+            return await task.result()
+        finally:
+            outcomes.forget(id, watch)
+
+    @overload
+    def task(self, id: str, agent: Agent[Any, Out]) -> Task[Out]: ...
+    @overload
+    def task(self, id: str, agent: AgentRef = "") -> Task[Any]: ...
+    def task(self, id: str, agent: AgentRef = "") -> Task[Any]:
+        """A handle on a task. With its agent, the result has that agent's type; else it is plain JSON."""
+        return Task(self._runtime, id, agent, self._keep_up)
+
+    async def tasks(
+        self,
+        *,
+        state: State | str | None = None,
+        agent: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[TaskStatus]:
+        """List tasks, newest first. For the next page, pass the last one's id as `before`."""
+        after, until_id = _bounds(since, until)
+        wanted = State(state) if state else None
+        return await list_tasks(self._runtime.session, wanted, agent, after, min(until_id, before or "~"), limit)
+
+    async def messages(
+        self, *, since: datetime | None = None, until: datetime | None = None, limit: int = 50
+    ) -> list[Call]:
+        """List calls in the order of their dispatch: the first ones after `since`, or without it the latest."""
+        after, before = _bounds(since, until)
+        ids = await self._runtime.store.scan(keys.MESSAGES, after=after, before=before, limit=limit, reverse=not since)
+        return [stored.call for stored in await load(self._runtime.session, sorted(ids))]
+
+    async def call(self, message_id: str) -> CallDetail:
+        """Open one call: its messages, prompts, answers and exceptions, and what operators did to it."""
+        return await read_detail(self._runtime.session, message_id)
+
+    async def find(self, agent: str, key: str) -> Task[Any] | None:
+        """The task that was submitted to this agent with this key."""
+        [id] = await self._runtime.store.pick([(keys.submission(agent, key), "task")])
+        return self.task(id.decode()) if id else None
+
+    @property
+    def _runtime(self) -> Runtime:
+        if not self._opened:
+            raise UsageError("this Reach is not open: use it as `async with Reach(...) as reach`")
+        return self._opened
+
+    async def _prepare(
+        self, agent: AgentRef, payload: Any, priority: Lane | None, key: str | None
+    ) -> tuple[Commit, Call, bytes]:
+        runtime = self._runtime
+        await runtime.session.set_clock()
+        target = await runtime.directory.resolve(agent)
+        what = f"the input of {target.named.name}"
+        data = target.input.encode(payload, what, self.config.limits)
+        commit = Commit(runtime, check_lane(priority) or target.priority or "normal", patient=False)
+        call, signature = commit.new_call(target, priority, None), b""
+        if key is not None:
+            call.key, record = key, keys.submission(call.called, key)
+            signature = fingerprint(target.input.decode(data, what), data).encode()
+            commit.change.guards.append(Equals(record, "task", None))
+            commit.operations.append(Put(record, {"task": call.task_id.encode(), "payload": signature}))
+        commit.create(call, data, None)
+        commit.dispatch(call)
+        return commit, call, signature
+
+    async def _send(self, commit: Commit, call: Call, signature: bytes) -> str:
+        try:
+            while not await commit.apply():
+                [earlier] = await self._runtime.store.read([keys.submission(call.called, call.key or "")])
+                if earlier and earlier["payload"] != signature:
+                    id = earlier["task"].decode()
+                    raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload")
+                if earlier:
+                    return earlier["task"].decode()
+        except StoreUnavailable as error:
+            raise StoreUnavailable(
+                f"{error}; the task was not accepted (with a key, it is safe to submit again)"
+            ) from error
+        return call.task_id
+
+    def _keep_up(self) -> None:
+        """A task must expire, and leave a dead worker, even if this waiting client is the only process left."""
+
+        async def later() -> None:
+            await asyncio.sleep(1)
+            await self._runtime.session.patiently(lambda: self.serve([]))
+
+        if not self._worker and not self._upkeep:
+            self._upkeep = self._runtime.session.spawn(later())
+
+
+def _bounds(since: datetime | None, until: datetime | None) -> tuple[str, str]:
+    return first_id_at(since.timestamp()) if since else "", first_id_at(until.timestamp()) if until else "~"

@@ -1,0 +1,321 @@
+"""What an operator can do to a call. The CLI and the console do it through here.
+
+Each action is one commit, guarded by everything it read, and records who acted, when, and what changed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import getpass
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import UNSET, Struct
+
+from reach_core.config import Lane
+from reach_core.engine.commit import Commit
+from reach_core.engine.session import Session
+from reach_core.engine.stored import Stored, load, load_one, load_task
+from reach_core.errors import Conflict, InvalidPayload, UnknownAgent, UsageError
+from reach_core.protocol import keys
+from reach_core.protocol.codec import ANY
+from reach_core.protocol.envelope import payload_of, read_envelope
+from reach_core.protocol.records import PERSON, Action, Call
+from reach_core.protocol.states import ENDED, State
+from reach_core.storage import Delete
+from reach_core.upkeep.cancel import cancel, sweep_tree
+
+if TYPE_CHECKING:
+    from reach_core.engine.runtime import Runtime
+
+_ANSWERS_STAND = ("budget", "late", "model_access")
+"""Reasons for review that cast no doubt on what the model has answered so far."""
+_PAGE = 200
+
+
+class ReviewItem(Struct, kw_only=True):
+    """A call that waits for a person. For a question, `agent` is the asker and `reason` is the question."""
+
+    message_id: str
+    task_id: str
+    agent: str
+    code: str
+    reason: str
+    lane: Lane
+    since: float
+    edition: int
+    """Pass this to an action to have it refused if someone else has retried the call meanwhile."""
+
+
+class Review:
+    """`reach.review`. An action raises `Conflict` if the call's state does not allow it, or someone else was first."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._session = runtime.session
+
+    async def list(
+        self, *, agent: str | None = None, reason: str | None = None, after: str = "", limit: int | None = None
+    ) -> builtins.list[ReviewItem]:
+        """Oldest first, after the message id `after`. `reason` is a code, or a part of the reason in any case."""
+        found: builtins.list[ReviewItem] = []
+        while (limit is None or len(found) < limit) and (
+            ids := await self._runtime.store.scan(keys.REVIEW, after=after, limit=_PAGE)
+        ):
+            for item in await read_items(self._session, await load(self._session, ids)):
+                if agent in (None, item.agent) and (reason in (None, item.code) or _mentions(item.reason, reason)):
+                    found.append(item)
+            after = ids[-1]
+        return found[:limit]
+
+    async def retry(
+        self,
+        message_id: str,
+        *,
+        payload: Any = UNSET,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        by: str | None = None,
+        edition: int | None = None,
+    ) -> None:
+        """Run a call in review, or a failed one, again. Finished children and steps stay; the model is asked afresh.
+
+        `max_tokens` and `max_cost` replace the task's caps, and also resume its other calls that the caps stopped.
+        """
+        caps = {keys.MAX_TOKENS: max_tokens, keys.MAX_COST: max_cost}
+        raised = {field: str(cap).encode() for field, cap in caps.items() if cap is not None}
+
+        async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            _require(stored.call, "retry", State.MANUAL_REVIEW, State.FAILED)
+            await self._run_again(commit, stored, action, payload)
+            action.after |= {field: caps[field] for field in raised}
+            for field, cap in raised.items():
+                commit.put(keys.call(stored.call.task_id), field, cap)
+
+        task_id = await self._act("retry", message_id, by, edition, build)
+        if raised:
+            calls = [stored.call for stored in await load_task(self._session, task_id)]
+            stopped = [call.message_id for call in calls if call.history[-1].code == "budget"]
+            await _each(stopped, lambda id: self.retry(id, by=by))
+
+    async def complete(
+        self, message_id: str, result: Any, *, by: str | None = None, edition: int | None = None
+    ) -> None:
+        """Give a call in review, or a failed one, this result. That is also how a question is answered."""
+
+        async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            _require(stored.call, "complete", State.MANUAL_REVIEW, State.FAILED)
+            data = await self._encode(stored.call, result, "result")
+            action.after["result"] = ANY.decode(data, "the result")
+            await self._reopen_callers(commit, stored, action)
+            call = commit.take(stored)
+            if call.route:
+                target = await self._runtime.directory.resolve(call.route[0])
+                commit.hand_off(call, data, target, call.route[1:], None, action.by)
+            else:
+                commit.complete(call, data, action.by)
+            if call.attempts:
+                commit.cancel_children(call)
+
+        await self._act("complete", message_id, by, edition, build)
+        await sweep_tree(self._runtime, message_id)
+
+    async def discard(self, message_id: str, *, by: str | None = None, edition: int | None = None) -> None:
+        """Cancel a call in review. Its parent gets `CallFailed`, with the code "discarded"."""
+
+        async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            _require(stored.call, "discard", State.MANUAL_REVIEW)
+            cancel(commit, stored, "discarded", f"discarded by {action.by}", action.by)
+
+        await self._act("discard", message_id, by, edition, build)
+        await sweep_tree(self._runtime, message_id)
+
+    async def rollback(
+        self, message_id: str, *, payload: Any = UNSET, by: str | None = None, edition: int | None = None
+    ) -> None:
+        """Run a finished call and its ancestors again. Any other call runs again only if its input changes."""
+
+        async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            _require(stored.call, "roll back", State.COMPLETED, State.FAILED)
+            await self._run_again(commit, stored, action, payload)
+
+        await self._act("rollback", message_id, by, edition, build)
+
+    async def retry_all(
+        self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
+    ) -> builtins.list[ReviewItem]:
+        """Retry what `list` gives, questions aside, and return those that nobody else got to first."""
+        items = [item for item in await self.list(agent=agent, reason=reason) if item.code != "question"]
+        return await _each(items, lambda item: self.retry(item.message_id, by=by, edition=item.edition))
+
+    async def discard_all(
+        self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
+    ) -> builtins.list[ReviewItem]:
+        """Discard what `list` gives, and return those that nobody else got to first."""
+        items = await self.list(agent=agent, reason=reason)
+        return await _each(items, lambda item: self.discard(item.message_id, by=by, edition=item.edition))
+
+    async def _act(
+        self,
+        name: str,
+        message_id: str,
+        by: str | None,
+        edition: int | None,
+        build: Callable[[Commit, Stored, Action], Awaitable[None]],
+    ) -> str:
+        await self._session.set_clock()
+        while True:
+            stored = await load_one(self._session, message_id)
+            call, commit = stored.call, Commit(self._runtime, patient=False)
+            if edition not in (None, call.edition):
+                raise Conflict(f"cannot {name} call {message_id}: {_last_action(call) or 'it has changed'}")
+            edition = call.edition  # should the commit be refused, act on nothing but what was seen here
+            action = Action(action=name, by=operator_name(by), at=commit.now, before={"state": call.state}, after={})
+            await build(commit, stored, action)
+            action.after["state"] = call.state
+            commit.note(call, action)
+            if await commit.apply():
+                return call.task_id
+
+    async def _run_again(self, commit: Commit, stored: Stored, action: Action, payload: Any) -> None:
+        call, edited = stored.call, False
+        if call.agent == PERSON:
+            raise UsageError(f"{call.message_id} is a question: answer it with `complete`, or discard it")
+        if payload is not UNSET:
+            [raw] = await self._runtime.store.pick([(keys.call(call.message_id), keys.REQUEST)])
+            request, data = read_envelope(raw or b""), await self._encode(call, payload, "payload")
+            before, after = ANY.decode(bytes(request.payload), "the payload"), ANY.decode(data, "the payload")
+            if edited := before != after:
+                action.before["payload"], action.after["payload"] = before, after
+                commit.put_request(call, data, request.from_agent)
+        await self._reopen_callers(commit, stored, action)
+        code = commit.take(stored).history[-1].code
+        _begin_edition(call, changed=edited or action.action == "rollback")
+        call.edits += edited
+        if edited or code not in _ANSWERS_STAND:
+            call.retried_in = call.edition
+        if code == "model_access":  # should it happen again, that is news
+            [alarms] = await self._runtime.store.read([keys.ALARMS])
+            if ringing := [alarm for alarm in alarms if alarm.startswith("model:")]:
+                commit.operations.append(Delete(keys.ALARMS, ringing))
+        commit.operations.append(Delete(keys.ALARMS, [f"budget:{call.task_id}"]))
+        commit.dispatch(call, action.action, by=action.by)
+
+    async def _reopen_callers(self, commit: Commit, stored: Stored, action: Action) -> None:
+        """If the call has ended, take its outcome back, and restart every ancestor that may have seen it."""
+        rollback, call, ended = action.action == "rollback", stored.call, stored.call.state in ENDED
+        while ended:
+            origin = await self._origin(call)
+            if not (outcome := origin.outcome):
+                raise Conflict(f"call {call.message_id} handed off to work that has not ended: wait, or cancel it")
+            commit.withdraw(origin, outcome)
+            if not call.parent_message_id:
+                return
+            call = commit.take(await load_one(self._session, call.parent_message_id))
+            ended = call.state in ENDED
+            if call.state is State.CANCELLED or (call.state is State.COMPLETED and not rollback):
+                hint = "" if call.state is State.CANCELLED else ": use rollback"
+                raise Conflict(f"its ancestor {call.agent} ({call.message_id}) is {call.state}{hint}")
+            _begin_edition(call, changed=rollback)
+            reason = f"{action.action} of {stored.call.agent} ({stored.call.message_id})"
+            if ended:
+                commit.dispatch(call, "reopened", reason, action.by)
+            elif call.state is State.MANUAL_REVIEW:
+                commit.save(call)
+            elif call.state is State.DISPATCHED:
+                commit.requeue(call)
+            else:
+                commit.suspend(call, "reopened", reason, until=0)
+
+    async def _origin(self, call: Call) -> Stored:
+        stored = await load_one(self._session, call.message_id)
+        while stored.call.predecessor:
+            id, stored = stored.call.message_id, await load_one(self._session, stored.call.predecessor)
+            if stored.call.successor != id:
+                raise Conflict(f"call {call.message_id} was replaced when {stored.call.message_id} was rolled back")
+        return stored
+
+    async def _encode(self, call: Call, value: Any, part: str) -> bytes:
+        """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
+        directory, limits = self._runtime.directory, self._runtime.config.limits
+        what, schema = f"the {part} for {call.agent}", call.answer_schema or {}
+        data = ANY.encode(value, what, limits)
+        if agent := directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]:
+            codec = agent.input if part == "payload" else agent.output
+            return codec.encode(codec.decode(data, what), what, limits)
+        if call.agent != PERSON:
+            try:
+                profile, _ = await directory.find(call.agent)
+                schema = profile.input_schema if part == "payload" else profile.output_schema
+            except UnknownAgent:
+                pass  # no worker has ever served it, and the first that does will check
+        from jsonschema import Draft202012Validator, exceptions
+
+        if error := exceptions.best_match(Draft202012Validator(schema).iter_errors(ANY.decode(data, what))):
+            raise InvalidPayload(f"{what} is invalid at {error.json_path}: {error.message[:200]}")
+        return data
+
+
+async def read_items(session: Session, calls: Sequence[Stored]) -> list[ReviewItem]:
+    parked = [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]
+    asked = [call.message_id for call in parked if call.agent == PERSON]
+    requests = dict(zip(asked, await session.store.pick([(keys.call(id), keys.REQUEST) for id in asked]), strict=True))
+    return [
+        ReviewItem(
+            message_id=call.message_id,
+            task_id=call.task_id,
+            agent=(read_envelope(request).from_agent or "") if request else call.agent,
+            code=call.history[-1].code,
+            reason=ANY.decode(payload_of(request), "the question") if request else call.history[-1].reason,
+            lane=call.lane,
+            since=call.history[-1].at,
+            edition=call.edition,
+        )
+        for call in parked
+        for request in [requests.get(call.message_id)]
+    ]
+
+
+def operator_name(by: str | None) -> str:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # a container whose user has no name
+        return "unknown"
+
+
+def _begin_edition(call: Call, *, changed: bool) -> None:
+    call.edition += 1
+    call.changed_in = call.edition if changed else call.changed_in
+    call.failures = call.deaths = 0
+    call.ttl_seconds = None
+
+
+def _require(call: Call, verb: str, *states: State) -> None:
+    if call.state not in states:
+        hint = "; only rollback reopens it" if call.state is State.COMPLETED and verb == "retry" else ""
+        after = f" ({last})" if (last := _last_action(call)) else ""
+        raise Conflict(f"cannot {verb} call {call.message_id}: it is {call.state}{after}{hint}")
+
+
+def _last_action(call: Call) -> str | None:
+    return next((f"{move.by} has moved it to {move.state}" for move in reversed(call.history) if move.by), None)
+
+
+def _mentions(text: str, part: str | None) -> bool:
+    return (part or "").casefold() in text.casefold()
+
+
+async def _each(items: Sequence[Any], action: Callable[[Any], Awaitable[None]]) -> list[Any]:
+    async def attempt(item: Any) -> bool:
+        try:
+            await action(item)
+        except Conflict:
+            return False
+        return True
+
+    done = []
+    for start in range(0, len(items), _PAGE):
+        page = items[start : start + _PAGE]
+        done += [item for item, won in zip(page, await asyncio.gather(*map(attempt, page)), strict=True) if won]
+    return done

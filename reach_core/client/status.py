@@ -1,0 +1,91 @@
+"""The state of tasks, one at a time or as a list."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import islice
+
+from msgspec import Struct
+
+from reach_core.config import Lane
+from reach_core.engine.presence import live_workers
+from reach_core.engine.session import Session
+from reach_core.engine.stored import Stored, follow_handoffs, load, load_one, load_task
+from reach_core.protocol import keys
+from reach_core.protocol.states import ENDED, State
+
+
+class TaskStatus(Struct, kw_only=True):
+    """`agent` is what the task was submitted to, and `reason` says why it failed or what it waits for."""
+
+    task_id: str
+    state: State
+    agent: str
+    lane: Lane
+    key: str | None
+    calls: int
+    created_at: float
+    ended_at: float | None
+    reason: str
+
+
+async def summarise(session: Session, firsts: Sequence[Stored]) -> list[TaskStatus]:
+    """The status of each task, as far as its first call and that call's successors tell it."""
+    current = iter(await follow_handoffs(session, [first for first in firsts if keys.OUTCOME not in first.record]))
+    statuses = []
+    for first in firsts:
+        outcome = first.outcome
+        last = outcome or next(current).call.history[-1]
+        in_review = not outcome and int(first.record.get(keys.IN_REVIEW, 0))
+        status = TaskStatus(
+            task_id=first.call.task_id,
+            state=State.MANUAL_REVIEW if in_review else last.state,
+            agent=first.call.called,
+            lane=first.call.lane,
+            key=first.call.key,
+            calls=1 + int(first.record.get(keys.CALLS, 0)),
+            created_at=first.call.created_at,
+            ended_at=outcome.at if outcome else None,
+            reason=last.reason,
+        )
+        statuses.append(status)
+    return statuses
+
+
+async def read_status(session: Session, task_id: str) -> TaskStatus:
+    """The status of one task, with a reason that looks at the whole tree."""
+    [status] = await summarise(session, [await load_one(session, task_id, "task")])
+    if status.state in ENDED:
+        return status
+    await session.set_clock()
+    calls = [stored for stored in await load_task(session, task_id) if stored.call.state not in ENDED]
+    workers = await live_workers(session)
+    served = {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
+    if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
+        status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
+    elif unserved := {f"{s.call.agent} ({s.call.lane})" for s in calls if (s.call.agent, s.call.lane) not in served}:
+        status.reason = f"no live worker serves {', '.join(sorted(unserved))}: start one with `reach worker`"
+    return status
+
+
+async def list_tasks(
+    session: Session, state: State | None, agent: str | None, after: str, before: str, limit: int
+) -> list[TaskStatus]:
+    """Newest first. The narrowest index is read, and the other filter applied to what it gives."""
+    if state is State.MANUAL_REVIEW or (state in ENDED and not (agent and state is State.COMPLETED)):
+        indexes = [keys.tasks_in(state or "")]
+    elif agent and (not state or state in ENDED):
+        indexes = [keys.tasks_of(agent)]
+    else:
+        indexes = [keys.OPEN_TASKS, *([] if state else map(keys.tasks_in, ENDED))]
+    found: list[TaskStatus] = []
+    size = min(limit, 2000)
+    while len(found) < limit:
+        pages = [
+            await session.store.scan(name, after=after, before=before, limit=size, reverse=True) for name in indexes
+        ]
+        if not (ids := list(dict.fromkeys(islice(heapq.merge(*pages, reverse=True), size)))):
+            break
+        statuses = await summarise(session, await load(session, ids))
+        found += [status for status in statuses if state in (None, status.state) and agent in (None, status.agent)]
+        before, size = ids[-1], min(size * 4, 2000)
+    return found[:limit]

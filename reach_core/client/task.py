@@ -1,0 +1,136 @@
+"""A handle on one task."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from reach_core.agents.agent import Agent, Out
+from reach_core.agents.directory import AgentRef
+from reach_core.client.review import operator_name, read_items
+from reach_core.client.status import TaskStatus, read_status, summarise
+from reach_core.client.trace import Trace
+from reach_core.engine.commit import Commit
+from reach_core.engine.observers import CallEvent, snapshot
+from reach_core.engine.outcomes import Ending, InReview
+from reach_core.engine.results import read_results, result_of
+from reach_core.engine.stored import follow_handoffs, load, load_one, load_task
+from reach_core.errors import NeedsReview
+from reach_core.protocol import keys
+from reach_core.protocol.states import ENDED, State
+from reach_core.protocol.usage import NO_USAGE
+from reach_core.upkeep.cancel import cancel, sweep_tree
+
+if TYPE_CHECKING:
+    from reach_core.engine.runtime import Runtime
+
+_T = TypeVar("_T")
+
+
+class Task(Generic[Out]):
+    """Its methods raise `NotFound` if the store has no such task."""
+
+    def __init__(self, runtime: Runtime, id: str, agent: AgentRef, on_wait: Callable[[], None]) -> None:
+        self.id = id
+        self._runtime = runtime
+        self._session = runtime.session
+        self._agent = agent
+        self._on_wait = on_wait
+
+    def __repr__(self) -> str:
+        return f"<task {self.id}>"
+
+    async def result(self, timeout: float | None = None, *, wait_for_review: bool = False) -> Out:
+        """Wait for the result. Raises `CallFailed`, `NeedsReview`, or `TimeoutError`, which leaves the task running."""
+        return await self._await(timeout, wait_for_review, None)
+
+    async def status(self) -> TaskStatus:
+        return await read_status(self._session, self.id)
+
+    async def trace(self) -> Trace:
+        stored = await load_task(self._session, self.id)
+        [status] = await summarise(self._session, stored[:1])
+        calls = [each.call for each in stored]
+        return Trace(task_id=self.id, state=status.state, usage=sum((c.usage for c in calls), NO_USAGE), calls=calls)
+
+    @overload
+    async def results(self, agent: Agent[Any, _T]) -> list[_T]: ...
+    @overload
+    async def results(self, agent: str) -> list[Any]: ...
+    async def results(self, agent: AgentRef) -> list[Any]:
+        """Return that agent's results so far in this task, oldest call first."""
+        await load_one(self._session, self.id, "task")
+        return list((await read_results(self._runtime.store, self.id, agent)).values())
+
+    async def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
+        """Yield every move of every call, from the start, until the task has ended. It looks `every` so often."""
+        seen: dict[str, int] = {}
+        done: set[str] = set()
+        while True:
+            first = await load_one(self._session, self.id, "task")
+            ids = [id for id in await self._session.members(keys.calls_of(self.id)) if id not in done]
+            events = []
+            for call in [first.call, *(stored.call for stored in await load(self._session, ids))]:
+                history = call.history
+                # A wait in memory is not kept in the history, which can therefore be shorter than at the last look.
+                start = min(
+                    seen.get(call.message_id, 0), len(history) - (call.state in ENDED and call.message_id not in done)
+                )
+                for length in range(start + 1, len(history) + 1):
+                    events.append(CallEvent(then := snapshot(call)))
+                    then.history, then.state = history[:length], history[length - 1].state
+                seen[call.message_id] = len(history)
+                done |= {call.message_id} if call.state in ENDED else set()
+            for event in sorted(events, key=lambda event: event.call.history[-1].at):
+                yield event
+            if first.outcome:
+                return
+            await asyncio.sleep(every)
+
+    async def cancel(self, *, by: str | None = None) -> bool:
+        """Cancel the whole tree. Returns `False`, and changes nothing, if the task has already ended."""
+        await self._session.set_clock()
+        by = operator_name(by)
+        while not (first := await load_one(self._session, self.id, "task")).outcome:
+            [current] = await follow_handoffs(self._session, [first])
+            if current.call.state in ENDED:
+                continue
+            commit = Commit(self._runtime, "high", patient=False)
+            cancel(commit, current, "cancelled", f"cancelled by {by}", by)
+            if await commit.apply():
+                await sweep_tree(self._runtime, current.call.message_id)
+                return True
+        return False
+
+    async def _await(self, timeout: float | None, wait_for_review: bool, watch: asyncio.Future[Ending] | None) -> Out:
+        """`watch` was set up before the task was submitted, so it cannot have missed anything."""
+        outcomes, ending = self._runtime.outcomes, None
+        self._on_wait()
+        try:
+            async with asyncio.timeout(timeout):
+                while not ending:
+                    if not watch:
+                        watch = outcomes.watch(self.id, self.id, review=not wait_for_review)
+                        outcomes.check([self.id])
+                    ending, watch = await self._ending(watch), None
+        except TimeoutError:
+            await load_one(self._session, self.id, "task")
+            # The time may have been too short for even one look at the store.
+            if not (ending := (await outcomes.load({self.id: self.id}))[0].get(self.id)):
+                raise TimeoutError(f"task {self.id} has no result after {timeout:g} s") from None
+        result: Out = result_of(self._agent, ending)
+        return result
+
+    async def _ending(self, future: asyncio.Future[Ending]) -> Ending | None:
+        """Await a watch. `None` means that the task was in review, and has already left it."""
+        try:
+            return await future
+        except InReview:
+            stored = await load_task(self._session, self.id)
+            parked = [each for each in stored if each.call.state is State.MANUAL_REVIEW]
+            for item in await read_items(self._session, parked[:1]):
+                raise NeedsReview(item.reason, task_id=self.id, agent=item.agent, message_id=item.message_id) from None
+            return None
+        finally:
+            self._runtime.outcomes.forget(self.id, future)

@@ -1,0 +1,31 @@
+"""Which exceptions are worth another attempt, and how long to wait before it."""
+
+from tenacity import RetryCallState, Retrying, wait_exponential, wait_random
+
+from reach_core.config import AgentOptions
+from reach_core.errors import UsageError
+
+_BUGS = (
+    AttributeError,
+    ImportError,
+    NameError,
+    NotImplementedError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    UsageError,
+)
+_LONGEST = 3600
+
+
+def is_bug(error: BaseException) -> bool:
+    return isinstance(error, _BUGS)
+
+
+def backoff(options: AgentOptions, failures: int) -> float:
+    """Tenacity supplies the policy but not the loop: the wait is stored, and may end in another process."""
+    policy = wait_exponential(multiplier=options.backoff, max=max(_LONGEST, options.backoff))
+    jitter = wait_random(0, min(0.8, 0.4 * options.backoff))
+    state = RetryCallState(Retrying(), None, (), {})
+    state.attempt_number = failures
+    return float((policy + jitter)(state))

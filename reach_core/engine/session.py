@@ -1,0 +1,266 @@
+"""One process's conversation with the store: its clock, its outbox and the hints it hears.
+
+- One batch is in flight at a time, and is sent again under the same number until the store answers.
+- Changes of one lane are applied in the order they were handed in.
+- Everything that is ready shares the round trip, which also claims the next work.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import aclosing
+from contextvars import Context
+from typing import Any, Protocol, TypeVar
+
+from reach_core.errors import StoreUnavailable
+from reach_core.protocol.ids import Ids
+from reach_core.storage import EVERYTHING, Batch, Change, Reply, Store, Want
+
+_T = TypeVar("_T")
+_log = logging.getLogger("reach")
+
+_BATCH_CHANGES = 64  # small enough that the next batch fills while the store works on this one
+_BATCH_BYTES = 4_000_000
+_PATIENCE = 3
+_RETRY_EVERY = 0.25
+_RECHECK_EVERY = 5
+
+
+class Outgoing(Protocol):
+    """A change on its way. An impatient one is given up when the store stays away, so that its sender can say so."""
+
+    change: Change
+    size: int
+    urgent: bool
+    patient: bool
+
+    def settle(self, outcome: int | Exception | None) -> None:
+        """`None` if the change was applied, else the position of the guard that refused it, or the error."""
+
+
+class Claimer(Protocol):
+    def wants(self, changes: Sequence[Change]) -> list[Want] | None:
+        """What to claim after these changes. `None` if that alone is no reason to send a batch."""
+
+    def receive(self, reply: Reply) -> None: ...
+
+
+class Session:
+    def __init__(self, store: Store, lease: float) -> None:
+        self.store = store
+        self.lease = lease
+        self.claimer: Claimer | None = None
+        self.is_stalled = False
+        """Whether the store has stopped answering."""
+        self._ids = Ids()
+        self._offset = time.time() - time.monotonic()
+        self._clock_is_set = False
+        self.owner = self.new_id()
+        self._number = 0
+        self._urgent: deque[Outgoing] = deque()
+        self._ordinary: deque[Outgoing] = deque()
+        self._listeners: list[Callable[[Sequence[str]], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._due = asyncio.Event()
+
+    async def open(self) -> None:
+        await self.store.open()
+        self.spawn(self._pump())
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.store.close()
+
+    def now(self) -> float:
+        """The store's clock, so that machines need not agree on the time."""
+        return time.monotonic() + self._offset
+
+    async def set_clock(self) -> None:
+        """Make sure `now` is the store's, at the price of one round trip the first time."""
+        if not self._clock_is_set:
+            await self.send_now(Change([], [], []))
+
+    def new_id(self) -> str:
+        return self._ids.new(time.monotonic() + self._offset)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run background work, which belongs to no call, until the session closes."""
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def send(self, outgoing: Outgoing) -> None:
+        (self._urgent if outgoing.urgent else self._ordinary).append(outgoing)
+        self._due.set()
+
+    def send_now(self, change: Change, *, patient: bool = False, urgent: bool = True) -> asyncio.Future[int | None]:
+        """Send a change that moves no call. The future gives `None`, or the position of the guard that refused it."""
+        plain = _Plain(change, patient=patient, urgent=urgent)
+        self.send(plain)
+        return plain.future
+
+    def poke(self) -> None:
+        """Have a batch sent even if no change is waiting, since there may be something to claim."""
+        self._due.set()
+
+    async def flush(self) -> None:
+        """Wait until every change handed in so far has been answered."""
+        barriers = [_Plain(Change([], [], []), patient=True, urgent=urgent) for urgent in (True, False)]
+        for barrier in barriers:
+            self.send(barrier)
+        await asyncio.gather(*(barrier.future for barrier in barriers))
+
+    async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
+        """Read records, waiting out an outage of any length."""
+        return await self.patiently(lambda: self.store.read(keys, fields))
+
+    async def patiently(self, request: Callable[[], Awaitable[_T]]) -> _T:
+        while True:
+            try:
+                return await request()
+            except StoreUnavailable:
+                await asyncio.sleep(_RETRY_EVERY)
+
+    async def members(self, index: str, *, after: str = "", before: str = "~") -> list[str]:
+        """Return a whole range of an index, a page at a time."""
+        found: list[str] = []
+        while True:
+            found += (
+                page := await self.store.scan(index, after=found[-1] if found else after, before=before, limit=5000)
+            )
+            if len(page) < 5000:
+                return found
+
+    def listen(self, listener: Callable[[Sequence[str]], None]) -> None:
+        """Pass on the topics of every applied change. Hints can be lost, so `EVERYTHING` comes every few seconds."""
+        if not self._listeners:
+            self.spawn(self._hear())
+            self.spawn(self._recheck())
+        self._listeners.append(listener)
+
+    def _tell(self, topics: Sequence[str]) -> None:
+        for listener in self._listeners:
+            listener(topics)
+
+    async def _hear(self) -> None:
+        async def until_lost() -> None:
+            async with aclosing(self.store.hints()) as hints:
+                async for topics in hints:
+                    self._tell(topics)
+
+        await self.patiently(until_lost)
+
+    async def _recheck(self) -> None:
+        while True:
+            await asyncio.sleep(_RECHECK_EVERY)
+            self._tell([EVERYTHING])
+
+    async def _pump(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            sending = self._take()
+            changes = [outgoing.change for outgoing in sending]
+            claimer = self.claimer
+            wants = claimer.wants(changes) if claimer else None
+            if wants is None and not changes:
+                continue
+            self._number += 1
+            batch = Batch(self.owner, self._number, self.lease, changes, wants or ())
+            try:
+                reply = await self._exchange(batch, sending)
+            except Exception as error:
+                _log.exception("the store failed on a batch")
+                for outgoing in sending:
+                    outgoing.settle(error)
+            else:
+                self._deliver(reply, sending, claimer)
+            if self._urgent or self._ordinary:
+                self._due.set()
+
+    def _take(self) -> list[Outgoing]:
+        taken: list[Outgoing] = []
+        size = 0
+        for outbox, room in ((self._urgent, _BATCH_CHANGES - 8), (self._ordinary, _BATCH_CHANGES)):
+            while outbox and len(taken) < room and size < _BATCH_BYTES:
+                taken.append(outbox.popleft())
+                size += taken[-1].size
+        return taken
+
+    async def _exchange(self, batch: Batch, sending: list[Outgoing]) -> Reply:
+        started, failures = time.monotonic(), 0
+        while True:
+            try:
+                reply = await self.store.exchange(batch)
+            except StoreUnavailable as error:
+                self.is_stalled = True
+                if (failures := failures + 1) == 2 and self.claimer:
+                    _log.warning("%s; holding finished work until the store is back", error)
+                if time.monotonic() - started > _PATIENCE:
+                    self._give_up(error, sending)
+                    batch.changes = [outgoing.change for outgoing in sending]
+                await asyncio.sleep(_RETRY_EVERY if failures > 1 else 0)
+            else:
+                self.is_stalled = False
+                if failures > 1 and self.claimer:
+                    _log.warning("the store is back after %.0f s", time.monotonic() - started)
+                return reply
+
+    def _give_up(self, error: StoreUnavailable, sending: list[Outgoing]) -> None:
+        for position, outgoing in enumerate(sending):
+            if not outgoing.patient:
+                outgoing.settle(error)
+                sending[position] = _Plain(Change([], [], []), patient=True)  # the reply refers to positions
+        for outbox in (self._urgent, self._ordinary):
+            for _ in range(len(outbox)):
+                if (outgoing := outbox.popleft()).patient:
+                    outbox.append(outgoing)
+                else:
+                    outgoing.settle(error)
+
+    def _deliver(self, reply: Reply, sent: list[Outgoing], claimer: Claimer | None) -> None:
+        # A reply is always a little old, so the highest estimate is the best, unless a clock was set back.
+        offset = reply.now - time.monotonic()
+        if not self._clock_is_set:
+            self._ids = Ids()
+        if offset > self._offset or offset < self._offset - 1 or not self._clock_is_set:
+            self._offset, self._clock_is_set = offset, True
+        topics = list(reply.filled)
+        for position, outgoing in enumerate(sent):
+            if (refusal := reply.refused.get(position)) is None:
+                topics += outgoing.change.topics
+            outgoing.settle(refusal)
+        if topics:
+            self._tell(topics)
+        if claimer:
+            claimer.receive(reply)
+
+
+class _Plain:
+    size = 0
+
+    def __init__(self, change: Change, *, patient: bool, urgent: bool = False) -> None:
+        self.change = change
+        self.urgent = urgent
+        self.patient = patient
+        self.future: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+
+    def settle(self, outcome: int | Exception | None) -> None:
+        resolve(self.future, outcome)
+
+
+def resolve(future: asyncio.Future[_T], outcome: _T | Exception) -> None:
+    """Give a future its result or exception, unless its waiter has gone."""
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

@@ -1,0 +1,126 @@
+"""Typed values to JSON and back, within the limits. What would come back as something else is refused."""
+
+import re
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from inspect import Parameter
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, JsonValue, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from reach_core.config import Limits
+from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
+
+UNTYPED: Any = Parameter.empty
+"""The type of a value without an annotation. Only plain JSON can come back the same without one."""
+
+_LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
+_ESCAPES = re.compile(rb"\\.")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+class Codec:
+    """Encodes and decodes one type. `what` names the value in errors, which never quote the value itself."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        annotation: Any = JsonValue if self.annotation is UNTYPED else self.annotation
+        try:
+            try:
+                return TypeAdapter(annotation, config=_LOSSLESS)
+            except PydanticUserError:  # a model, dataclass or typed dict brings its own configuration
+                return TypeAdapter(annotation)
+        except PydanticUserError as error:
+            raise UsageError(f"{annotation!r} cannot be stored: use a type that pydantic can serialise") from error
+
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema, or the one that allows anything if the type has none."""
+        try:
+            return {} if self.annotation is UNTYPED else self._adapter.json_schema()
+        except PydanticUserError:
+            return {}
+
+    def validate(self, value: object, what: str) -> Any:
+        try:
+            return self._adapter.validator.validate_python(value, by_name=True, by_alias=True)
+        except ValidationError as error:
+            raise self._explain(error, what) from None
+
+    def encode(self, value: object, what: str, limits: Limits) -> bytes:
+        value = self.validate(value, what)
+        try:
+            data = self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
+        except ValueError as error:
+            if "depth exceeded" in str(error):
+                raise _too_deep(what, limits.payload_depth) from None
+            raise InvalidPayload(f"{what} cannot be stored as JSON: {error}") from None
+        check_limits(data, what, limits)
+        if b'"**********"' in data and self.decode(data, what) != value:
+            raise InvalidPayload(f"{what} holds a secret, which would be stored as asterisks; pass its name instead")
+        return data
+
+    def decode(self, data: bytes | str, what: str) -> Any:
+        try:
+            return self._adapter.validator.validate_json(data, by_name=True, by_alias=True)
+        except ValidationError as error:
+            raise self._explain(error, what) from None
+
+    def _explain(self, error: ValidationError, what: str) -> UsageError:
+        details = error.errors(include_url=False)
+        if any(detail["type"] == "recursion_loop" or "recursion limit" in detail["msg"] for detail in details):
+            return LimitExceeded(f"{what} is nested too deep (limits.payload_depth), or contains itself")
+        if self.annotation is UNTYPED and details[0]["type"] != "json_invalid":
+            kind = type(details[0]["input"]).__name__
+            whole = kind if not details[0]["loc"] else f"<a type that holds {kind}>"
+            return InvalidPayload(f"{what} is not plain JSON, so it needs its type: annotate it, as in `-> {whole}`")
+        problems = [": ".join(filter(None, (".".join(map(str, d["loc"]))[:80], d["msg"]))) for d in details[:3]]
+        more = f" (and {len(details) - 3} more)" if len(details) > 3 else ""
+        return InvalidPayload(f"{what} is invalid: {'; '.join(problems)}{more}")
+
+
+codec_for = lru_cache(maxsize=1024)(Codec)
+ANY = Codec(Any)
+
+
+def check_limits(data: bytes, what: str, limits: Limits) -> None:
+    if len(data) > limits.payload_bytes:
+        raise LimitExceeded(f"{what} has {len(data):,} bytes, over limits.payload_bytes = {limits.payload_bytes:,}")
+    if data[0] in b"[{" and data.count(b"[") + data.count(b"{") > limits.payload_depth:
+        outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
+        if max(accumulate(map(_STEP.__getitem__, outside_strings))) > limits.payload_depth:
+            raise _too_deep(what, limits.payload_depth)
+
+
+def _too_deep(what: str, limit: int) -> LimitExceeded:
+    return LimitExceeded(f"{what} is nested deeper than limits.payload_depth = {limit}")
+
+
+def _plain(value: object) -> object:
+    return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else to_jsonable_python(value)
+
+
+_canonical = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
+
+
+def digest(value: object) -> str:
+    """A fingerprint that ignores the order of keys and sets. Raises `ValueError` if the value has no JSON form."""
+    try:
+        data = _canonical(value)
+    except TypeError:  # keys or members that cannot be sorted as they are
+        data = _canonical(to_jsonable_python(value))
+    return sha256(data).hexdigest()[:32]
+
+
+def fingerprint(payload: object, data: bytes) -> str:
+    """The digest of a payload that has been encoded as `data`."""
+    try:
+        return digest(payload)
+    except ValueError:  # only its own type knows how to serialise it
+        return digest(data)

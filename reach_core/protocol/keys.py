@@ -1,0 +1,95 @@
+"""Every name in the store."""
+
+from hashlib import sha256
+
+from reach_core.config import Lane
+
+# The fields of a call's record.
+CALL = "call"
+REQUEST = "request"
+OUTCOME = "outcome"  # on the origin of a chain of handoffs, once the chain has ended
+ERROR = "error"  # the error envelope of a failed call
+WAITING = "waiting"  # what a call that is still in memory waits for
+ENDED = "ended"  # counts the children that have an outcome
+WAKE_AFTER = "wake_after"  # the count at which an unloaded call is queued again
+
+# The first call's record also holds what belongs to the whole task.
+CALLS = "calls"
+IN_REVIEW = "in_review"
+TOKENS = "tokens"
+COST = "cost"  # in billionths
+MAX_TOKENS = "max_tokens"  # caps raised by an operator
+MAX_COST = "max_cost"
+
+# Records.
+AGENTS = "agents"
+VERSIONS = "versions"
+WORKERS = "workers"
+TOTALS = "totals"
+ALARMS = "alarms"
+SECRETS = "secrets"
+
+# Indexes.
+MESSAGES = "messages"
+REVIEW = "review"
+NOTICES = "notices"
+PERIODS = "periods"
+OPEN_TASKS = "tasks:open"
+
+# The queue of the engine's own work.
+CHORES = "chores"
+
+
+def call(message_id: str) -> str:
+    return f"call:{message_id}"
+
+
+def journal(message_id: str) -> str:
+    return f"journal:{message_id}"
+
+
+def notes(message_id: str) -> str:
+    return f"notes:{message_id}"
+
+
+def results(task_id: str, agent: str) -> str:
+    return f"task:{task_id}:result:{agent}"
+
+
+def calls_of(task_id: str) -> str:
+    """The index of a task's calls, without the first."""
+    return f"task:{task_id}:calls"
+
+
+def tasks_in(state: str) -> str:
+    """The index of the tasks that have ended in this state, or are in review."""
+    return f"tasks:{state}"
+
+
+def tasks_of(agent: str) -> str:
+    return f"tasks:agent:{agent}"
+
+
+def submission(agent: str, key: str) -> str:
+    return f"key:{agent}:{sha256(key.encode()).hexdigest()}"
+
+
+def queue(agent: str, lane: Lane, *, new: bool = False) -> str:
+    """New tasks queue apart from children and resumed calls, which go first."""
+    return f"{agent}:{lane}:{'new' if new else 'next'}"
+
+
+def chore(kind: str, message_id: str) -> str:
+    return f"chore:{kind}:{message_id}"
+
+
+def notice(id: str) -> str:
+    return f"notice:{id}"
+
+
+def model(name: str) -> str:
+    return f"model:{name.encode().hex()}"
+
+
+def counters(period: str) -> str:
+    return f"counters:{period}"

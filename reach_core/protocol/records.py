@@ -1,0 +1,184 @@
+"""What is stored about a call beside its messages. Renaming a field here changes the storage format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, json
+
+from reach_core.config import Lane
+from reach_core.errors import CallFailed, IllegalMove
+from reach_core.protocol.states import ENGINE, MOVES, State
+from reach_core.protocol.usage import NO_USAGE, Usage
+
+PERSON = "@person"
+"""The agent that `ctx.ask` calls. No function can have this name."""
+
+CHOSEN_WAITS = frozenset({"children", "person", "sleep"})
+"""The waits that an agent asks for, and that are therefore no part of a hop's latency."""
+
+
+class Move(Struct, omit_defaults=True, gc=False):
+    """One step in a call's life. `code` is a word for programs, `reason` a sentence for people, `by` an operator."""
+
+    state: State
+    at: float
+    code: str = ""
+    reason: str = ""
+    by: str | None = None
+
+
+class Call(Struct, omit_defaults=True, gc=False):
+    """One request to one agent. The first call of a task has the task's id."""
+
+    message_id: str
+    task_id: str
+    parent_message_id: str | None
+    agent: str
+    lane: Lane
+    created_at: float
+    origin: str
+    """The call that the caller waits on: this one, or the first in a chain of handoffs."""
+    called: str
+    """The agent or pipeline that the caller named."""
+    history: list[Move]
+    state: State = State.CREATED
+
+    # Its place in the task.
+    caller_queue: str | None = None
+    depth: int = 0
+    handoffs: int = 0
+    route: tuple[str, ...] = ()
+    predecessor: str | None = None
+    successor: str | None = None
+    key: str | None = None
+    ttl_seconds: float | None = None
+    drop_on_expiry: bool = False
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    answer_schema: dict[str, Any] | None = None
+
+    # How it went.
+    version: str = ""
+    attempts: int = 0
+    failures: int = 0
+    deaths: int = 0
+    queue_time: float = 0
+    own_time: float = 0
+    model_time: float = 0
+    wait_time: float = 0
+    """Spent on children, people and `ctx.sleep`."""
+    usage: Usage = NO_USAGE
+
+    # What operators did. Each reopening begins an edition; the journal compares its entries' editions with these.
+    edition: int = 0
+    retried_in: int = 0
+    changed_in: int = 0
+    edits: int = 0
+
+    def move(self, state: State, at: float, code: str = "", reason: str = "", by: str | None = None) -> None:
+        """Make a move that the transition table allows, or raise `IllegalMove`. Nothing else sets `state`."""
+        rule = MOVES.get((self.state, state))
+        if rule is None or (rule[0] != ENGINE and by is None):
+            without = " without an operator" if rule else ""
+            raise IllegalMove(f"call {self.message_id} cannot go from {self.state} to {state}{without}")
+        self.state = state
+        self.history.append(Move(state, at, code, reason, by))
+
+    def begin(self, now: float) -> None:
+        """Move a claimed call to `processing`. Going on after a wait or a hand-back is not a new attempt."""
+        last = self.history[-1]
+        self.move(State.PROCESSING, now)
+        if last.state is State.DISPATCHED:
+            self.queue_time += max(0, now - last.at)
+        if last.state is State.DISPATCHED or last.code in ("error", "worker_lost"):
+            self.attempts += 1
+        elif last.code in CHOSEN_WAITS:
+            self.wait_time += max(0, now - last.at)
+
+    def limit_spending(self, tokens: int | None, cost: float | None) -> None:
+        """Lower the caps on the task's spending that this call and its descendants obey."""
+        if tokens:
+            self.max_tokens = min(tokens, self.max_tokens or tokens)
+        if cost:
+            self.max_cost = min(cost, self.max_cost or cost)
+
+
+class Outcome(Struct, omit_defaults=True, gc=False):
+    """What a caller gets, kept on the origin. `message_id` and `agent` name the last call in the chain of handoffs."""
+
+    state: State
+    message_id: str
+    agent: str
+    at: float
+    code: str = ""
+    reason: str = ""
+    cause: tuple[str, str] | None = None
+    """The message id and agent of the descendant where a failure began."""
+
+    def failure(self) -> CallFailed:
+        message_id, agent = self.cause or (self.message_id, self.agent)
+        return CallFailed(self.reason, code=self.code, agent=agent, message_id=message_id)
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    """A line of a call's journal: a child, a step, a model's answer or a timer."""
+
+    id: str
+    target: str
+    digest: str
+    branch: str
+    edition: int = 0
+    key: str | None = None
+    child: str | None = None
+    value: str | None = None
+    until: float = 0
+    failures: int = 0
+    problem: str = ""
+    feedback: str = ""
+
+
+class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
+    """One request to a model. `outcome` is "clean", "repaired", "asked_again", "unusable", "error" or "recorded"."""
+
+    model: str
+    """The name of its `[models.X]` table."""
+    adapter: str = ""
+    provider_model: str = ""
+    started_at: float
+    duration: float = 0
+    outcome: str
+    usage: Usage
+    system_prompt: str = ""
+    user_prompt: str = ""
+    text: str | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    sent: dict[str, Any] = {}
+
+
+class Action(Struct, kw_only=True, omit_defaults=True, tag="action"):
+    """What an operator did to a call. `before` and `after` hold its state and whatever else the action changed."""
+
+    action: str
+    by: str
+    at: float
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+
+class Traceback(Struct, kw_only=True, tag="traceback"):
+    """An exception that ended an attempt."""
+
+    at: float
+    text: str
+
+
+Note = ModelAttempt | Action | Traceback
+
+encode = json.Encoder().encode
+read_call = json.Decoder(Call).decode
+read_move = json.Decoder(Move).decode
+read_outcome = json.Decoder(Outcome).decode
+read_entry = json.Decoder(Entry).decode
+read_note = json.Decoder(Note).decode
