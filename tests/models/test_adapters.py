@@ -1,0 +1,233 @@
+"""What both adapters have in common, through their real SDKs. Each provider's own traps are tested in its plugin."""
+
+import asyncio
+import logging
+import subprocess
+import sys
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+from pydantic import ValidationError
+from reach_anthropic import AnthropicAdapter
+from reach_openai import OpenAICompatAdapter
+
+from reach_core import ModelAccessDenied, ModelRejected, ModelUnavailable, Usage
+from reach_core.testing.adapter_contract import SCHEMA, AdapterContract
+from tests.support.model_server import ModelServer, Reply
+
+KEY = AdapterContract.KEY
+
+
+@pytest.fixture(params=[OpenAICompatAdapter, AnthropicAdapter], ids=lambda kind: kind.name)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def make(kind, server):
+    made = []
+
+    def make(**settings):
+        made.append(kind(kind.Settings(**server.settings(kind.name) | settings)))
+        return made[-1]
+
+    yield make
+    for adapter in made:
+        await adapter.close()
+
+
+@pytest.fixture
+def adapter(make, monkeypatch):
+    monkeypatch.setenv("MY_KEY", f"{KEY}\n")
+    return make(api_key_env="MY_KEY")
+
+
+class Provider:
+    def __init__(self, server):
+        self.server = server
+
+    def always(self, reply):
+        self.server.respond = lambda request: reply
+
+    def answer(self, text, finish, usage):
+        self.always(Reply(text, finish=finish, usage=usage))
+
+    def fail(self, status, message, headers):
+        self.always(Reply(message, status=status, headers=headers))
+
+    def garble(self, body):
+        self.always(Reply(body=body))
+
+    def stall(self):
+        self.always(Reply(until=threading.Event()))
+
+    def received(self):
+        return [request.body for request in self.server.requests]
+
+
+class TestContract(AdapterContract):
+    @pytest.fixture
+    def provider(self, server):
+        return Provider(server)
+
+
+async def test_the_named_key_is_sent_and_never_logged(adapter, server, caplog):
+    caplog.set_level(logging.DEBUG)
+    server.queue(Reply(f"{'x' * 390} {KEY}", status=401))
+    with pytest.raises(ModelAccessDenied) as caught:
+        await adapter.complete("", "Go.")
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert caplog.text
+    assert KEY[:6] not in f"{caplog.text}{caught.value}"
+
+
+async def test_nothing_from_the_sdks_variables_goes_to_another_host(make, kind, server, monkeypatch):
+    for name in "API_KEY", "ADMIN_KEY", "AUTH_TOKEN", "ORG_ID", "PROJECT_ID":
+        monkeypatch.setenv(f"{kind.variable_prefix}_{name}", "private")
+    monkeypatch.setenv(f"{kind.variable_prefix}_CUSTOM_HEADERS", "Authorization: private\nX-Gateway: private")
+    await make().complete("", "Go.")
+    assert "private" not in str(server.requests[0])
+
+
+async def test_the_sdks_key_goes_to_the_sdks_base_url_alone(make, kind, server, monkeypatch):
+    monkeypatch.setenv(f"{kind.variable_prefix}_BASE_URL", server.settings(kind.name)["base_url"])
+    monkeypatch.setenv(f"{kind.variable_prefix}_API_KEY", KEY)
+    monkeypatch.setenv("OTHER_KEY", "another")
+    await make(base_url=None).complete("", "Go.")
+    with ModelServer() as other:
+        await make(**other.settings(kind.name)).complete("", "Go.")
+    with pytest.raises(ModelAccessDenied, match="set base_url"):
+        await make(base_url=None, api_key_env="OTHER_KEY").complete("", "Go.")
+    assert [request.headers["authorization"] for request in server.requests] == [f"Bearer {KEY}"]
+    assert KEY not in str(other.requests)
+
+
+async def test_a_redirect_is_not_followed(adapter, server):
+    with ModelServer() as other:
+        server.queue(Reply(status=307, headers={"Location": other.url}))
+        with pytest.raises(ModelAccessDenied, match="base_url"):
+            await adapter.complete("", "Go.")
+    assert not other.requests
+
+
+@pytest.mark.parametrize("value", ["", "two\nlines", "ключ"])
+async def test_a_missing_or_broken_key_names_its_variable(make, server, monkeypatch, value):
+    monkeypatch.setenv("MY_KEY", value)
+    with pytest.raises(ModelAccessDenied, match="MY_KEY"):
+        await make(api_key_env="MY_KEY").complete("", "Go.")
+    assert not server.requests
+
+
+async def test_the_provider_itself_needs_its_usual_key(make, kind, server, monkeypatch):
+    monkeypatch.setattr(kind, "default_url", server.url)
+    with pytest.raises(ModelAccessDenied, match=f"{kind.name.upper()}_API_KEY"):
+        await make(base_url=None).complete("", "Go.")
+
+
+async def test_a_server_that_wants_a_key_points_to_the_setting(make, server):
+    server.queue(Reply(status=401))
+    with pytest.raises(ModelAccessDenied, match="api_key_env"):
+        await make().complete("", "Go.")
+
+
+async def test_a_placeholder_key_does_not_censor_answers(make, server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "ollama")
+    server.queue("Run ollama.")
+    assert (await make(api_key_env="MY_KEY").complete("", "Go.")).text == "Run ollama."
+
+
+@pytest.mark.parametrize(
+    "settings", [{"api_key_env": KEY}, {"base_url": "localhost:8000"}, {"base_url": f"http://me:{KEY}@localhost"}]
+)
+def test_a_key_in_the_wrong_place_is_refused_without_showing_it(kind, settings):
+    with pytest.raises(ValidationError) as caught:
+        kind.Settings(adapter=kind.name, model="m", **settings)
+    assert KEY not in str(caught.value)
+
+
+async def test_a_lost_connection_is_worth_another_try(make, kind, server):
+    server.queue(Reply(hang_up=True))
+    with pytest.raises(ModelUnavailable, match="no reply"):
+        await make().complete("", "Go.")
+    with ModelServer() as gone:
+        pass
+    with pytest.raises(ModelUnavailable, match="no reply"):
+        await make(**gone.settings(kind.name)).complete("", "Go.")
+
+
+async def test_blank_lines_before_the_body_are_skipped(adapter, server):
+    server.queue(Reply("late", drip=0.1))
+    assert (await adapter.complete("", "Go.")).text == "late"
+
+
+async def test_an_error_inside_a_200_is_an_error(adapter, server):
+    server.queue(Reply(body={"error": {"message": "Overloaded"}}), Reply(body={"error": "Insufficient Balance"}))
+    with pytest.raises(ModelUnavailable, match="Overloaded"):
+        await adapter.complete("", "Go.")
+    with pytest.raises(ModelAccessDenied):
+        await adapter.complete("", "Go.")
+
+
+async def test_odd_replies_are_made_safe(adapter, server):
+    server.queue(Reply("half \ud83d", finish=None, usage=(0, 0)))
+    response = await adapter.complete("", "Go.")
+    assert (response.text, response.finish_reason, response.usage) == ("half ?", "other", Usage.unknown())
+
+
+async def test_retry_after_is_read_in_every_spelling(adapter, server):
+    waits = []
+    date = formatdate(time.time() + 1000, usegmt=True)
+    for headers in {"retry-after-ms": "1500", "Retry-After": "9"}, {"Retry-After": date}, {"Retry-After": "nan"}:
+        server.queue(Reply(status=429, headers=headers))
+        with pytest.raises(ModelUnavailable) as caught:
+            await adapter.complete("", "Go.")
+        waits.append(caught.value.retry_after)
+    assert waits == [1.5, pytest.approx(950, abs=50), None]
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "error"), [(400, "true", ModelUnavailable), (500, "false", ModelRejected)]
+)
+async def test_the_servers_advice_on_retrying_is_taken(adapter, server, status, advice, error):
+    server.queue(Reply(status=status, headers={"x-should-retry": advice}))
+    with pytest.raises(error):
+        await adapter.complete("", "Go.")
+
+
+async def test_native_schemas_can_be_turned_off(make, server):
+    await make().complete("Reply in JSON.", "Go.", SCHEMA)
+    response = await make(native_schema=False).complete("Reply in JSON.", "Go.", SCHEMA)
+    assert server.requests[0].schema == SCHEMA | {"additionalProperties": False}
+    assert not {"response_format", "output_config"} & {*server.requests[1].body, *response.sent}
+
+
+async def test_extras_are_sent_and_traced_by_name(make, server):
+    response = await make(extra_body={"thinking": {"type": "disabled"}}).complete("", "Go.")
+    assert server.requests[0].body["thinking"] == {"type": "disabled"}
+    assert response.sent["extra_body"] == ["thinking"]
+
+
+async def test_more_requests_than_the_sdks_pool_holds_are_in_flight_together(adapter, server):
+    everyone = asyncio.Event()
+
+    async def respond(request):
+        if server.active == 1100:
+            everyone.set()
+        await everyone.wait()
+        return request.user
+
+    server.respond = respond
+    responses = await asyncio.gather(*(adapter.complete("", str(n)) for n in range(1100)))
+    assert [response.text for response in responses] == [str(n) for n in range(1100)]
+
+
+def test_the_sdks_are_imported_only_when_a_model_is_asked():
+    script = """
+import sys, reach_openai.plugin, reach_anthropic.plugin
+assert "pydantic" not in sys.modules
+reach_openai.plugin.reach_adapters(), reach_anthropic.plugin.reach_adapters()
+assert not {"openai", "anthropic", "httpx2"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
