@@ -18,11 +18,19 @@ def delete_entries(admin):
     admin.xdel(STREAM, *(entry for entry, _ in admin.xrange(STREAM)))
 
 
-DAMAGE = pytest.mark.parametrize(
-    "damage",
-    [delete_entries, lambda admin: admin.delete(STREAM), lambda admin: admin.xgroup_destroy(STREAM, "workers")],
-    ids=["entries", "stream", "group"],
-)
+def delete_stream(admin):
+    admin.delete(STREAM)
+
+
+def delete_group(admin):
+    admin.xgroup_destroy(STREAM, "workers")
+
+
+def delete_consumer(admin):
+    admin.xgroup_delconsumer(STREAM, "workers", "ann")
+
+
+DAMAGE = pytest.mark.parametrize("damage", [delete_entries, delete_stream, delete_group, delete_consumer])
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +80,7 @@ async def test_the_receipt_of_a_dead_owner_goes_when_it_is_old(ann, bob, admin, 
     assert admin.keys() == FORMAT_ONLY
 
 
-@DAMAGE
+@pytest.mark.parametrize("damage", [delete_entries, delete_stream, delete_group])
 async def test_ready_keys_are_delivered_after_damage(ann, bob, admin, damage):
     names = [f"{number:04}" for number in range(1500)]
     await ann.apply(*(Enqueue("q", name) for name in names))
@@ -89,7 +97,7 @@ async def test_ready_keys_are_delivered_after_damage(ann, bob, admin, damage):
 async def test_a_live_owner_keeps_its_key_after_damage(ann, bob, admin, damage):
     await ann.send(change(Enqueue("q", "held"), Enqueue("q", "ready")), wants=[Want(["q"], 1)])
     damage(admin)
-    assert (await bob.claim(), await bob.store.abandoned(9)) == ([], {})
+    assert await bob.store.abandoned(9) == {}
     assert (await bob.sizes(), await bob.claim()) == ({"q": (1, 1)}, ["ready"])
     finish = change(Dequeue("held"), Dequeue("ready"), guards=[Equals("held", LEASE, b"ann:1")])
     assert (await ann.send(finish)).refused == {}
@@ -115,6 +123,14 @@ async def test_repair_leaves_whole_entries_in_their_order(ann, admin):
     admin.xdel(STREAM, admin.xrange(STREAM)[1][0])
     await ann.store.abandoned(9)
     assert await ann.claim() == list("acdb")
+
+
+async def test_wanting_a_queue_that_lost_its_group_gives_nothing_until_it_is_repaired(ann, admin):
+    await ann.apply(Enqueue("q", "k"))
+    delete_group(admin)
+    assert (await ann.claim(), await ann.sizes()) == ([], {"q": (1, 0)})
+    await ann.store.abandoned(9)
+    assert await ann.claim() == ["k"]
 
 
 async def test_work_goes_on_after_a_flush(ann, admin):

@@ -7,8 +7,13 @@
 local cursor, channel = ARGV[1], ARGV[2]
 local damaged, filled = {}, {}
 
+local function is_lost(key, queue, id)
+  if entry_key(queue, id) ~= key then return true end
+  return call('HEXISTS', PREFIX .. key, LEASE) == 1 and not call('XPENDING', STREAM .. queue, GROUP, id, id, '1')[1]
+end
+
 local function restore(key, queue, id)
-  if not entry_key(queue, id) then call('XACK', STREAM .. queue, GROUP, id) end -- a new stream can reuse an id
+  if (entry_key(queue, id) or key) == key then remove_entries(queue, {id}) end -- a new stream can reuse an id
   local token = call('HGET', PREFIX .. key, LEASE)
   if not token then
     call('HSET', PLACES, key, add_entry(queue, key))
@@ -28,7 +33,7 @@ for position = 3, #ARGV do
   local queue = ARGV[position]
   damaged[queue] = true
   -- Only the group knew which entries were held, so without it every entry is made anew.
-  if not has_group(queue) then call('UNLINK', STREAM .. queue) end
+  if not call_group('XPENDING', STREAM .. queue, GROUP, '-', '+', '1') then call('UNLINK', STREAM .. queue) end
 end
 
 local page = call('HSCAN', PLACES, cursor, 'COUNT', '500')
@@ -36,7 +41,7 @@ local lost = {}
 for position = 1, #page[2], 2 do
   local key = page[2][position]
   local queue, id = parse_place(page[2][position + 1])
-  if id and damaged[queue] and entry_key(queue, id) ~= key then lost[#lost + 1] = {key, queue, id} end
+  if id and damaged[queue] and is_lost(key, queue, id) then lost[#lost + 1] = {key, queue, id} end
 end
 for _, entry in ipairs(lost) do restore(unpack(entry)) end
 for queue in pairs(filled) do call('PUBLISH', channel, 'repair ' .. queue) end

@@ -21,10 +21,6 @@ local function call_group(...)
   if not string.find(reply.err, 'NOGROUP', 1, true) then error(reply) end
 end
 
-local function has_group(queue)
-  return call_group('XPENDING', STREAM .. queue, GROUP, '-', '+', '1') ~= nil
-end
-
 -- Add an entry and return its place. The caller counts it with `resize`.
 local function add_entry(queue, key)
   local stream = STREAM .. queue
@@ -64,6 +60,7 @@ local function pending_or_forget(queue, owner, count)
   return pending or {}
 end
 
+-- The queue that a stream's keys belong to.
 local function base_name(queue)
   return (string.gsub(queue, RESTORED .. '$', ''))
 end
