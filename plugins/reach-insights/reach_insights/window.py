@@ -1,0 +1,67 @@
+"""The counters of a stretch of time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TypeVar
+
+from reach_core import Period, Reach, Series, UnknownAgent
+from reach_insights.figures import total
+
+_Key = TypeVar("_Key", bound=Hashable)
+_PERSON = "@person"
+
+
+@dataclass(frozen=True)
+class Window:
+    start: float
+    """Counters are kept by the minute, hour or day, so this can be earlier than was asked for."""
+    end: float
+    periods: list[Period]
+
+    @classmethod
+    async def read(cls, reach: Reach, since: datetime | None) -> Window:
+        now = await reach.overview.now()
+        periods = await reach.overview.counters.read(since.timestamp() if since else 0)
+        start = min([since.timestamp() if since else now, *(period.start for period in periods)])
+        # A question waits in review, but it is no call that went wrong.
+        return cls(start, now, _keep(periods, lambda series: series.agent != _PERSON))
+
+    def of_agent(self, name: str) -> Window:
+        """Its own calls, and those of the pipeline or the chain of handoffs that it names."""
+        return Window(self.start, self.end, _keep(self.periods, lambda series: name in (series.agent, series.called)))
+
+    @cached_property
+    def series(self) -> dict[Series, Counter[str]]:
+        parts = defaultdict(list)
+        for period in self.periods:
+            for series, amounts in period.series.items():
+                parts[series].append(amounts)
+        return {series: total(found) for series, found in parts.items()}
+
+    def by(self, key: Callable[[Series], _Key]) -> defaultdict[_Key, Counter[str]]:
+        parts = defaultdict(list)
+        for series, amounts in self.series.items():
+            parts[key(series)].append(amounts)
+        return defaultdict(Counter, {name: total(found) for name, found in parts.items()})
+
+
+async def check_known(reach: Reach, agent: str) -> None:
+    """Raise `UnknownAgent` for a misspelt name, which would otherwise look like an agent with no calls."""
+    names = [profile.name for profile in await reach.overview.agents()]
+    if agent not in names:
+        hint = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(agent, names, n=1))
+        raise UnknownAgent(f"unknown agent {agent!r}{hint}")
+
+
+def moment(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+def _keep(periods: list[Period], wanted: Callable[[Series], bool]) -> list[Period]:
+    return [Period(p.start, p.length, {key: n for key, n in p.series.items() if wanted(key)}) for p in periods]
