@@ -1,1 +1,17 @@
-"""The hooks this package implements."""
+"""The entry point."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from reach_core import hookimpl
+
+if TYPE_CHECKING:
+    from reach_core import Agent, Config
+
+
+@hookimpl
+def reach_agents(config: Config) -> list[Agent[Any, Any]]:
+    from reach_agent_research.agents import build_agents
+
+    return build_agents(config)
