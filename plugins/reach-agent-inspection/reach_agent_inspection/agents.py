@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Check = Agent[list[Ticket], list[list[Finding]]]
 
 BATCH = 100
-REPORT_BYTES_PER_TICKET = 500
+REPORT_BYTES_PER_TICKET = 640
 
 # These checks are bound by the processor: more threads would only starve the worker's event loop.
 _BY_RULE: dict[str, Any] = {"concurrency": 2, "retries": 1, "on_exhausted": "fail"}
@@ -73,7 +73,7 @@ def _controller(
         results = await ctx.gather(*(ctx.call(check, batch) for check, batch in calls), return_exceptions=True)
         answers: dict[str, list[Answer]] = {_short_name(check): [] for check, _ in checks}
         for (check, batch), result in zip(calls, results, strict=True):
-            answers[_short_name(check)] += [_why(result)] * len(batch) if isinstance(result, BaseException) else result
+            answers[_short_name(check)] += [_why(result)] * len(batch) if isinstance(result, Exception) else result
         return assemble(tickets, answers)
 
     return inspect
@@ -131,6 +131,6 @@ def _short_name(check: Check) -> str:
     return check.name.removeprefix("inspect.")
 
 
-def _why(error: BaseException) -> str:
+def _why(error: Exception) -> str:
     """The reason without the message id, which differs from run to run."""
     return error.reason if isinstance(error, CallFailed) else str(error)

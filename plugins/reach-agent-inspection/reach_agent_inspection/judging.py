@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from reach_agent_inspection.prompts import GROUND_RULES
-from reach_agent_inspection.tickets import PARTS, Finding, Ticket
+from reach_agent_inspection.tickets import Finding, Ticket
 from reach_core import Context
 
 Kind = Literal["credential", "personal data", "business secret", "security weakness", "abuse", "other"]
@@ -27,7 +27,7 @@ class Disclosure(BaseModel):
 
 async def judge(ctx: Context, name: str, prompt: str, ticket: Ticket) -> list[Finding]:
     """Ask about a ticket whose secrets are already hidden."""
-    system, user = f"{prompt}\n\n{GROUND_RULES}", ticket.model_dump_json(include=set(PARTS))
+    system, user = f"{prompt}\n\n{GROUND_RULES}", ticket.model_dump_json(include={"title", "body"})
     if name == "sensitive":
         answer = await ctx.complete(system, user, output=Disclosure)
         return [Finding(rule="disclosure", message=f"discloses: {kind}") for kind in sorted(set(answer.disclosed))]

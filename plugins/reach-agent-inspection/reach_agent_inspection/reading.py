@@ -14,7 +14,7 @@ from reach_agent_inspection.tickets import Ticket
 
 # Where a file has several, the first wins: people know a Jira ticket by its key, not its id.
 USUAL_NAMES = {
-    "id": "issue key, work item key, key, issue id, ticket id, id, ticket number, number, no, bug id,"
+    "id": "issue key, work item key, key, issue id, ticket id, id, ticket number, number, bug id,"
     " 问题关键字, 事务密钥, 关键字, 问题ID, 事务ID, 工单编号, 工单号, 工单ID, 问题编号, Bug编号, 编号, 单号",
     "title": "summary, title, subject, short description, 标题, 工单标题, 问题标题, Bug标题, 概要, 摘要, 主题",
     "body": "description, body, details, content, text,"

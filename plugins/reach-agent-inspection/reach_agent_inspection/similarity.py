@@ -24,6 +24,7 @@ from reach_agent_inspection.tickets import Finding, Ticket, labels
 Matrix: TypeAlias = Any  # a SciPy CSR matrix
 
 COMPARED_CHARACTERS = 2000  # what follows is mostly logs, which make unrelated tickets look alike
+FULL_BODY_TERMS = 20  # a body with fewer weighs less, or all tickets that say "see title" would be similar
 TERMS_PER_TICKET = 40
 TICKETS_PER_TERM = 200
 SHORTLIST = 20
@@ -93,7 +94,8 @@ def _vectorize(texts: list[tuple[str, str]]) -> Matrix:
     counts = CountVectorizer(analyzer=_terms, dtype=np.float32).fit_transform(part for text in texts for part in text)
     titles, bodies = counts[::2], counts[1::2]
     weights = TfidfTransformer(sublinear_tf=True).fit(titles + bodies)
-    return normalize(weights.transform(titles) + weights.transform(bodies))
+    fullness = np.minimum(np.diff(bodies.indptr) / FULL_BODY_TERMS, 1, dtype=np.float32)
+    return normalize(weights.transform(titles) + weights.transform(bodies).multiply(fullness[:, None]).tocsr())
 
 
 def _terms(text: str) -> list[str]:

@@ -155,6 +155,11 @@ def test_tickets_with_nothing_in_common_match_nothing(titles):
     assert matches([Ticket(title=title) for title in titles]) == [[] for _ in titles]
 
 
+@pytest.mark.parametrize("body", ["TBD", "如题，见附件"])
+def test_a_shared_placeholder_does_not_make_tickets_similar(body):
+    assert matches([Ticket(title="Printer jams", body=body), Ticket(title="VPN drops", body=body)]) == [[], []]
+
+
 def test_every_copy_in_a_flood_points_to_the_first_ones():
     found = matches([Ticket(title="Disk full on build agent")] * (BLOCK + TICKETS_PER_TERM))
     assert found[:3] == [[], ["#1"], ["#1", "#2"]]

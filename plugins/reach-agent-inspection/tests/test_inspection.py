@@ -1,0 +1,155 @@
+import json
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from reach_core import CallFailed
+from tests.support.project import until
+
+SAMPLE = Path(__file__).parents[1] / "sample" / "tickets.csv"
+EXPORT = {"title": "Invoice export times out", "body": "Exporting 500 invoices to PDF ends in a 504 after a minute."}
+THEME = {"title": "Add a dark theme to reports", "body": "Analysts who work at night have asked for darker colours."}
+
+
+async def inspect(project, tickets):
+    async with project.open("inspect") as reach:
+        return await reach.run(reach.installed["inspect"], tickets)
+
+
+def similar(report):
+    return {each.id: [found.similar_to for found in each.findings.get("similar", [])] for each in report.tickets}
+
+
+def test_the_sample_sets_off_every_check_in_both_languages(project):
+    report = project.json("run", "inspect", "--file", SAMPLE)
+    assert {ticket["id"]: list(ticket["findings"]) for ticket in report["tickets"] if ticket["findings"]} == {
+        "DEMO-2": ["title"],
+        "DEMO-3": ["body"],
+        "DEMO-4": ["sensitive"],
+        "DEMO-5": ["similar"],
+        "DEMO-8": ["title", "body"],
+        "DEMO-9": ["sensitive"],
+        "DEMO-10": ["similar"],
+    }
+    assert report["summary"] == {"passed": 4, "flagged": 7, "unchecked": 0}
+
+
+def test_the_terminal_report_says_what_and_where(sqlite_project):
+    text = sqlite_project.run("run", "inspect", "--file", SAMPLE).stdout
+    assert text.startswith("DEMO-4  Nightly backup cannot reach the staging database\n  sensitive  password in line 2")
+    assert text.endswith("11 tickets: 4 passed, 7 flagged, 0 unchecked\n")
+    assert "Tr0ub4dor" not in text
+
+
+def test_an_unreadable_file_is_a_usage_error(sqlite_project):
+    done = sqlite_project.run("run", "inspect", "--file", sqlite_project.write("t.csv", "title,x\na,b"), check=2)
+    assert "no body column" in done.stderr
+
+
+def test_building_the_agents_imports_no_heavy_library():
+    code = (
+        "import sys, reach_core, reach_agent_inspection.plugin as plugin; plugin.reach_agents(reach_core.Config());"
+        "print({'numpy', 'sklearn', 'dateutil', 'python_calamine', 'ahocorasick_rs'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_no_tickets_give_an_empty_report(sqlite_project):
+    assert str(await inspect(sqlite_project, [])).endswith("0 tickets: 0 passed, 0 flagged, 0 unchecked")
+
+
+async def test_a_long_report_is_cut_short_only_on_the_terminal(sqlite_project):
+    report = await inspect(sqlite_project, [{"title": "Two\nlines"}] * 150)
+    assert [ticket.id for ticket in report.tickets] == [f"#{number}" for number in range(1, 151)]
+    assert str(report).startswith("#1  Two lines\n")
+    assert "… and 110 more; --json" in str(report)
+
+
+async def test_more_tickets_than_fit_a_report_are_refused_before_any_check(sqlite_project):
+    sqlite_project.configure(limits={"payload_bytes": 6400})
+    with pytest.raises(CallFailed, match=r"11 tickets are more than the 10 .* limits\.payload_bytes"):
+        await inspect(sqlite_project, [{"title": "t"}] * 11)
+
+
+async def test_a_secret_is_hidden_wherever_it_recurs(sqlite_project):
+    sqlite_project.configure(inspection={"history": "history.db"})
+    tickets = [
+        {"id": "1", "title": "Login with Xy7-secret fails"},
+        {"id": "2", "title": "密码是Xy7-secret", "body": "password: Xy7-secret-too"},
+    ]
+    report = await inspect(sqlite_project, tickets)
+    assert [ticket.title for ticket in report.tickets] == ["Login with [hidden] fails", "密码是[hidden]"]
+    assert "Xy7" not in report.model_dump_json()
+    assert b"Xy7" not in (sqlite_project.folder / "history.db").read_bytes()
+
+
+async def test_history_finds_earlier_days_and_never_changes_a_report(project):
+    project.configure(inspection={"history": "state/history.db"})
+    monday, tuesday = [{"id": "B", **EXPORT}], [{"id": "A", **EXPORT}, {"id": "C", **THEME}]
+    first, second = await inspect(project, monday), await inspect(project, tuesday)
+    assert similar(first) == {"B": []}
+    assert similar(second) == {"A": ["B"], "C": []}
+    await inspect(project, [{"id": "D", **THEME}])
+    assert await inspect(project, tuesday) == second
+    assert await inspect(project, monday) == first
+
+
+async def test_an_edited_ticket_replaces_its_old_text_in_the_history(sqlite_project):
+    sqlite_project.configure(inspection={"history": "history.db"})
+    await inspect(sqlite_project, [{"id": "A", **EXPORT}])
+    await inspect(sqlite_project, [{"id": "A", **THEME}])
+    report = await inspect(sqlite_project, [{"id": "B", **EXPORT}, {"id": "C", **THEME}])
+    assert similar(report) == {"B": [], "C": ["A"]}
+
+
+@pytest.mark.parametrize(
+    ("history", "ticket", "cause"),
+    [("reach.toml", {"id": "A", **EXPORT}, "cannot use the history at"), ("history.db", EXPORT, "a different id")],
+)
+async def test_a_check_that_failed_reads_unchecked(sqlite_project, history, ticket, cause):
+    sqlite_project.configure(inspection={"history": history})
+    report = await inspect(sqlite_project, [ticket])
+    [entry] = report.tickets
+    assert entry.status == "unchecked"
+    assert entry.checks == {"title": "passed", "body": "passed", "sensitive": "passed", "similar": "unchecked"}
+    assert cause in report.errors["similar"][0]
+    assert cause in str(report)
+
+
+async def test_another_worker_finishes_the_same_report_after_a_kill(project):
+    chance, words = random.Random(1), [f"w{number}" for number in range(2000)]
+    texts = [chance.sample(words, 20) for _ in range(400)]
+    tickets = [
+        {"id": str(number), "title": " ".join(text[:5]), "body": " ".join(text[5:])}
+        for number, text in enumerate(texts + texts[:50])
+    ]
+    project.configure(inspection={"history": "undisturbed.db"})
+    expected = await inspect(project, tickets)
+    assert expected.checks["similar"].flagged == 50
+
+    async def only_similar_is_left():
+        calls = (await task.trace()).calls[1:]
+        return [(call.agent, call.state) for call in calls if call.state != "completed"] == [
+            ("inspect.similar", "processing")
+        ] and {call.message_id: call.history for call in calls if call.state == "completed"}
+
+    project.configure(inspection={"history": "history.db"}, worker={"lease": 2})
+    async with project.open() as reach:
+        with closing(sqlite3.connect(project.folder / "history.db")) as lock:
+            lock.execute("BEGIN EXCLUSIVE")  # holds the similarity check, and so the task, halfway
+            worker = project.start("worker", "--agent", "inspect")
+            task = await reach.submit("inspect", tickets)
+            finished = await until(only_similar_is_left)
+            worker.kill()
+            worker.wait()
+        project.start("worker", "--agent", "inspect")
+        assert await task.result(timeout=60) == json.loads(expected.model_dump_json())
+        calls = (await task.trace()).calls
+    assert len(calls) == 1 + 3 * 5 + 1
+    assert len(finished) == 3 * 5
+    assert {call.message_id: call.history for call in calls if call.message_id in finished} == finished
