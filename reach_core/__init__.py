@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from reach_core.client.status import TaskStatus
     from reach_core.client.task import Task
     from reach_core.client.trace import CallDetail, Trace
-    from reach_core.config import LANES, AgentOptions, Config, Lane, ModelSettings, Settings
+    from reach_core.config import LANES, AgentOptions, Config, Lane, ModelSettings, Settings, suggest
     from reach_core.engine.context import Context, current_context
     from reach_core.engine.counters import Counters, Period, Series
     from reach_core.engine.observers import CallEvent, Event, ModelEvent, Observer
@@ -47,12 +47,13 @@ if TYPE_CHECKING:
     from reach_core.models.http import Complaint, HTTPAdapter, HTTPSettings
     from reach_core.plugins import PluginStatus
     from reach_core.protocol.envelope import Envelope
-    from reach_core.protocol.records import Action, Call, ModelAttempt, Move
+    from reach_core.protocol.records import PERSON, Action, Call, ModelAttempt, Move
     from reach_core.protocol.states import State
     from reach_core.protocol.usage import Usage
 
 __all__ = [
     "LANES",
+    "PERSON",
     "Action",
     "Agent",
     "AgentOptions",
@@ -119,6 +120,7 @@ __all__ = [
     "hookimpl",
     "import_source",
     "pipeline",
+    "suggest",
 ]
 
 _HOMES = {
@@ -132,7 +134,7 @@ _HOMES = {
     "client.overview": "Backlog Overview",
     "plugins": "PluginStatus",
     "client.trace": "CallDetail Trace",
-    "config": "LANES AgentOptions Config Lane ModelSettings Settings",
+    "config": "LANES AgentOptions Config Lane ModelSettings Settings suggest",
     "engine.context": "Context current_context",
     "engine.counters": "Counters Period Series",
     "engine.observers": "CallEvent Event ModelEvent Observer",
@@ -142,7 +144,7 @@ _HOMES = {
     "models.adapter": "ModelAdapter ModelResponse",
     "models.http": "Complaint HTTPAdapter HTTPSettings",
     "protocol.envelope": "Envelope",
-    "protocol.records": "Action Call ModelAttempt Move",
+    "protocol.records": "PERSON Action Call ModelAttempt Move",
     "protocol.states": "State",
     "protocol.usage": "Usage",
 }

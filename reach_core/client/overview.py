@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, json
 
 from reach_core.agents.directory import Profile, read_profile
-from reach_core.config import Lane
+from reach_core.config import AgentOptions, Lane
 from reach_core.engine.counters import Counters
 from reach_core.engine.presence import WorkerStatus, live_workers
 from reach_core.plugins import PluginStatus
@@ -17,6 +17,7 @@ from reach_core.storage import Health
 
 if TYPE_CHECKING:
     from reach_core.engine.runtime import Runtime
+    from reach_core.models.adapter import ModelAdapter
 
 
 class Backlog(Struct, kw_only=True):
@@ -42,11 +43,12 @@ class Overview:
         await self._session.set_clock()
         return self._session.now()
 
-    async def agents(self) -> list[Profile]:
-        """Those installed here, and those that any worker has published."""
+    async def agents(self, *, installed: bool = True) -> list[Profile]:
+        """Those that any worker has published, and those `installed` here, which takes importing them."""
         directory = self._runtime.directory
         [published] = await self._runtime.store.read([keys.AGENTS])
-        at_hand = {name: agent for name, (_, agent) in directory.installed.items()} | directory.local
+        at_hand = {name: agent for name, (_, agent) in directory.installed.items()} if installed else {}
+        at_hand |= directory.local
         profiles = {name: read_profile(raw) for name, raw in published.items()}
         profiles |= {name: directory.profile(agent, schemas=True) for name, agent in at_hand.items()}
         return [profiles[name] for name in sorted(profiles)]
@@ -83,6 +85,20 @@ class Overview:
 
     async def health(self) -> Health:
         return await self._runtime.store.health()
+
+    def adapters(self) -> dict[str, ModelAdapter]:
+        """A new adapter for each `[models.X]`, for the caller to close. Raises `ConfigError` as a worker would."""
+        from reach_core.models.registry import Models
+
+        models = Models(self._runtime)
+        return {name: models.adapter(AgentOptions(model=name)) for name in self._runtime.config.models}
+
+    def check_plugins(self) -> None:
+        """Make the escalators and observers as a worker would, so that their problems show."""
+        from reach_core.escalation.courier import create_escalators
+
+        create_escalators(self._runtime)
+        _ = self._runtime.observers
 
     def plugins(self) -> list[PluginStatus]:
         """Every plugin, with the problems that its hooks have shown so far."""

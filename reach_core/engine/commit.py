@@ -24,7 +24,6 @@ from reach_core.engine.stored import Stored
 from reach_core.escalation.notice import Notice, NoticeKind
 from reach_core.protocol import keys
 from reach_core.protocol.envelope import PROTOCOL_VERSION, Envelope
-from reach_core.protocol.ids import time_of
 from reach_core.protocol.records import Call, ModelAttempt, Move, Note, Outcome, encode
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import Usage
@@ -192,7 +191,7 @@ class Commit:
         task = call.task_id
         self.operations += Index(keys.REVIEW, call.message_id), Index(keys.tasks_in(State.MANUAL_REVIEW), task)
         self.operations += [Add(keys.call(task), {keys.IN_REVIEW: 1})]
-        self.operations += counters.count(call, self.now, {State.MANUAL_REVIEW.value: 1, "reviews": 1})
+        self.operations += counters.count(call, self.now, counters.of_review(call))
         self.change.topics.append(task)
         self.notify("review", call.agent, reason, task, call.message_id, alarm)
 
@@ -274,7 +273,7 @@ class Commit:
         self.operations.append(Add(keys.TOTALS, {state: 1}))
         amounts = {f"tasks:{state}": 1}
         if outcome.state is not State.CANCELLED:
-            amounts[f"task:{counters.bucket(self.now - time_of(task))}"] = 1
+            amounts[f"task:{counters.bucket(self.now - call.submitted_at)}"] = 1
         self.operations += counters.count(call, self.now, amounts)
         if self._events:
             self._events[-1] = CallEvent(self._events[-1].call, ends_task=True)
@@ -363,7 +362,7 @@ class Commit:
         )
 
     def _count_ending(self, call: Call) -> None:
-        self.operations += counters.count(call, self.now, counters.of_ending(call, self.now))
+        self.operations += counters.count(call, self.now, counters.of_ending(call))
         self.operations.append(Add(keys.TOTALS, {f"calls:{call.agent}": 1}))
         if call.ttl_seconds:
             self.operations.append(Dequeue(keys.chore("expire", call.message_id)))
@@ -373,6 +372,7 @@ class Commit:
         if left.state is not State.MANUAL_REVIEW and left.state not in ENDED:
             return
         call.wait_time += self.now - left.at
+        call.counted_attempts = max(1, call.attempts)
         self.operations += counters.count(call, left.at, {left.state.value: -1})
         if left.state is State.MANUAL_REVIEW:
             task = keys.call(call.task_id)

@@ -43,17 +43,21 @@ def count(call: Call, at: float, amounts: dict[str, int]) -> tuple[Operation, Op
     return Add(keys.counters(period), {series + name: n for name, n in amounts.items()}), Index(keys.PERIODS, period)
 
 
-def of_ending(call: Call, now: float) -> dict[str, int]:
+def of_review(call: Call) -> dict[str, int]:
+    return {State.MANUAL_REVIEW: 1, "reviews": 1, "retries": call.new_retries}
+
+
+def of_ending(call: Call) -> dict[str, int]:
     """A call ended. Reopening it takes back its count by state, and leaves the rest."""
-    amounts = {call.state.value: 1}
+    amounts: dict[str, int] = {call.state: 1}
+    if call.attempts > call.counted_attempts:
+        amounts["retries"] = call.new_retries
     if call.state is State.CANCELLED:
         return amounts | ({"discarded": 1} if call.history[-1].code == "discarded" else {})
-    amounts[f"hop:{bucket(now - call.created_at - call.model_time - call.wait_time)}"] = 1
+    amounts[f"hop:{bucket(call.hop_time)}"] = 1
     amounts["queue_time"] = int(call.queue_time * 1e6)
     amounts["own_time"] = int(call.own_time * 1e6)
-    if call.attempts > 1 or call.edition:
-        amounts["retries"] = max(0, call.attempts - 1)
-    elif call.state is State.COMPLETED and call.history[-1].by is None:
+    if call.attempts == 1 and call.state is State.COMPLETED and not call.edition and not call.history[-1].by:
         amounts["first_attempt"] = 1
     if tokens := call.usage.tokens:
         amounts |= {"call_tokens": tokens, "call_kilotokens_squared": round(tokens * tokens / 1000)}

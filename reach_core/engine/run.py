@@ -56,11 +56,12 @@ class Run:
         """While there are any, the call is not unloaded. A thread cannot be stopped, so it is one for good."""
         self.deadlines: dict[str, float] = {}
         self.recorded: list[ModelAttempt] = []
+        self.excused = 0.0
+        """Time spent on a store or a model that did not answer. It does not count against `timeout`."""
         self.model_clock = Stopwatch()
         self._request = claim.record[keys.REQUEST]
         self._replays = call.state is not State.DISPATCHED or call.edition > 0
         self._noted = keys.WAKE_AFTER in claim.record
-        self._excused = 0.0  # time spent waiting for a store that was down
         self._shown: str | None = None
         self._verdict: tuple[str, str, str | None] | None = None
         call.version = service.versions[call.lane]
@@ -111,7 +112,7 @@ class Run:
         started = monotonic()
         await stored
         if (outage := monotonic() - started) > 1:
-            self._excused += outage
+            self.excused += outage
 
     async def sleep_until(self, until: float, code: str, label: str) -> None:
         if (delay := until - self.runtime.session.now()) > 0:
@@ -135,7 +136,7 @@ class Run:
         """Do what time has made due. `unload` asks for the call's memory, if the call can give it up."""
         activity, timeout = self.activity, self.options.timeout
         if not activity.idle_since:
-            if activity.running_time > timeout + self._excused and not self.runtime.session.is_stalled:
+            if activity.running_time > timeout + self.excused and not self.runtime.session.is_stalled:
                 self.review("timeout", f"ran for longer than timeout = {timeout:g}")
             else:
                 self._show(None)

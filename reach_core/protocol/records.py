@@ -8,6 +8,7 @@ from msgspec import Struct, json
 
 from reach_core.config import Lane
 from reach_core.errors import CallFailed, IllegalMove
+from reach_core.protocol.ids import time_of
 from reach_core.protocol.states import ENGINE, MOVES, State
 from reach_core.protocol.usage import NO_USAGE, Usage
 
@@ -61,6 +62,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     # How it went.
     version: str = ""
     attempts: int = 0
+    counted_attempts: int = 1
     failures: int = 0
     deaths: int = 0
     queue_time: float = 0
@@ -75,6 +77,21 @@ class Call(Struct, omit_defaults=True, gc=False):
     retried_in: int = 0
     changed_in: int = 0
     edits: int = 0
+
+    @property
+    def new_retries(self) -> int:
+        """The retries since an operator last acted. Statistics have counted the earlier ones."""
+        return max(0, self.attempts - self.counted_attempts)
+
+    @property
+    def hop_time(self) -> float:
+        """From its sending to its latest move, less the time of models and of chosen waits."""
+        return max(0, self.history[-1].at - self.created_at - self.model_time - self.wait_time)
+
+    @property
+    def submitted_at(self) -> float:
+        """When its task was submitted."""
+        return time_of(self.task_id)
 
     def move(self, state: State, at: float, code: str = "", reason: str = "", by: str | None = None) -> None:
         """Make a move that the transition table allows, or raise `IllegalMove`. Nothing else sets `state`."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -42,7 +43,7 @@ async def test_only_the_failing_call_is_retried_with_growing_delays_and_then_rev
             await task.result()
         detail = await reach.call(raised.value.message_id)
     history = detail.call.history
-    waits = [after.at - move.at for move, after in zip(history, history[1:], strict=False) if move.code == "error"]
+    waits = [after.at - move.at for move, after in pairwise(history) if move.code == "error"]
     assert [wait >= least for wait, least in zip(waits, (0.049, 0.099, 0.199), strict=True)] == [True] * 3
     assert (detail.call.attempts, len(detail.tracebacks), starts) == (4, 4, [1])
 
