@@ -46,5 +46,8 @@ class ModelAdapter(ABC):
         The system prompt already states it, so an adapter may leave it out.
         """
 
+    async def open(self) -> None:  # noqa: B027
+        """Do any slow setting up, once. Called before every request, outside its deadline and the rate limit."""
+
     async def close(self) -> None:  # noqa: B027
         """Release connections."""

@@ -63,7 +63,7 @@ class _Completion:
         run, entry = self._run, self._entry
         if entry.value is not None:
             try:
-                return (await self._read(entry.value))[0]
+                return await self._checked(self._form.parse(entry.value)[0])
             except Unusable:  # the type or the check has changed since
                 entry.value = None
         while True:
@@ -74,7 +74,9 @@ class _Completion:
                 await run.give_up("exhausted", reason)
             await run.sleep_until(entry.until, "backoff", f"another try of model {self._name}")
             try:
-                value = await self._try(run.worker.models.adapter(run.options))
+                adapter = run.worker.models.adapter(run.options)
+                await adapter.open()
+                value = await self._try(adapter)
             except ModelAccessDenied as error:
                 await run.give_up("model_access", f"model {self._name}: {error}", self._alarm)
             except ModelRejected as error:
@@ -88,9 +90,8 @@ class _Completion:
         while True:
             report = Report(ticket := gate.enter(self._entry.id, run.call.lane, run.options.model_timeout), None)
             try:
-                admitted_at = await self._admission(ticket)
-                # If its slot came late, the request would bunch up with others, so it queues again.
-                if gate.spacing and run.runtime.session.now() - admitted_at > max(gate.spacing / 2, 0.05):
+                await self._admission(ticket)
+                if gate.is_stale(ticket):  # its slot came late
                     continue
                 if not (overspent := await self._overspent(adapter)):
                     async with run.activity.working():
@@ -102,13 +103,13 @@ class _Completion:
             async with run.activity.working():
                 return await self._conclude(attempt, error, report)
 
-    async def _admission(self, ticket: Ticket) -> float:
+    async def _admission(self, ticket: Ticket) -> None:
         run = self._run
         if ticket.admitted.done():
-            return ticket.admitted.result()
+            return
         run.service.at_gate[run.call.lane] += 1
         try:
-            return await run.activity.wait(ticket.admitted, Wait("model", f"model {self._name}"))
+            await run.activity.wait(ticket.admitted, Wait("model", f"model {self._name}"))
         finally:
             run.service.at_gate[run.call.lane] -= 1
 
@@ -119,7 +120,9 @@ class _Completion:
         if call.max_cost and not adapter.settings.prices:
             return f"max_cost_per_task cannot be kept, since [models.{self._name}] has no prices"
         fields = [keys.TOKENS, keys.COST, keys.MAX_TOKENS, keys.MAX_COST]
-        [record] = await self._run.runtime.session.read([keys.call(call.task_id)], fields)
+        session = self._run.runtime.session
+        await session.flush()  # what this worker has just spent may still be on its way
+        [record] = await session.read([keys.call(call.task_id)], fields)
         tokens, cost = int(record.get(keys.TOKENS, 0)), int(record.get(keys.COST, 0)) / 1e9
         if call.max_tokens and tokens >= (cap := float(record.get(keys.MAX_TOKENS, call.max_tokens))):
             return f"the task has used {tokens:,} tokens of max_tokens_per_task = {cap:,.0f}: retry with --max-tokens"
@@ -149,6 +152,10 @@ class _Completion:
                     )
         except TimeoutError:
             error = ModelUnavailable(f"no answer within model_timeout = {options.model_timeout:g}")
+        except asyncio.CancelledError:  # the agent gave up on it, but the provider may still charge
+            attempt.duration, attempt.error = monotonic() - started, "cancelled"
+            run.recorded.append(attempt)
+            raise
         except ModelError as raised:
             error = raised
             if isinstance(error, ModelThrottled) or not isinstance(error, ModelUnavailable):
@@ -162,8 +169,8 @@ class _Completion:
         report.reached = not isinstance(error, ModelUnavailable)
         if isinstance(error, ModelUnavailable):
             report.backoff, report.in_outage = options.backoff, asyncio.get_running_loop().create_future()
-            if isinstance(error, ModelThrottled):
-                report.pause = min(error.retry_after or options.backoff, _LONGEST_RETRY_AFTER)
+            report.retry_after = min(error.retry_after or 0, _LONGEST_RETRY_AFTER)
+            report.throttled = isinstance(error, ModelThrottled)
         return attempt, error
 
     async def _conclude(self, attempt: ModelAttempt, error: ModelError | None, report: Report) -> Any:
@@ -171,8 +178,8 @@ class _Completion:
         try:
             if attempt.text is not None:
                 value = await self._judge(attempt, attempt.text)
-            elif isinstance(error, ModelUnavailable) and report.in_outage and not await report.in_outage:
-                self._count_failure(str(error), min(error.retry_after or 0, _LONGEST_RETRY_AFTER))
+            elif report.in_outage and not await report.in_outage:
+                self._count_failure(str(error), report.retry_after)
         finally:  # the request was paid for, even if the user's check has a bug
             commit = run.commit()
             commit.spend(run.call, attempt, self._charge(attempt))
@@ -188,24 +195,24 @@ class _Completion:
         try:
             if attempt.finish_reason != "stop":
                 raise Unusable(_UNFINISHED.get(attempt.finish_reason or "", _UNFINISHED["other"]))
-            value, repaired = await self._read(text)
+            value, repaired = self._form.parse(text)
+            attempt.outcome = "asked_again" if entry.feedback else "repaired" if repaired else "clean"
+            entry.value, entry.feedback = text, ""  # kept if the check itself breaks; a replay checks it again
+            return await self._checked(value)
         except Unusable as problem:
+            entry.value = None
             attempt.outcome, attempt.error = "unusable", str(problem)
             entry.feedback = f"\n\nYour last reply was:\n{text[:2000]}\n\nIt cannot be used: {problem}\nReply again."
             self._count_failure(str(problem), 0)
             return None
-        attempt.outcome = "asked_again" if entry.feedback else "repaired" if repaired else "clean"
-        entry.value, entry.feedback = text, ""
-        return value
 
-    async def _read(self, text: str) -> tuple[Any, bool]:
-        value, repaired = self._form.parse(text)
+    async def _checked(self, value: Any) -> Any:
         try:
             if self._check and inspect.isawaitable(checked := self._check(value)):
                 await checked
         except ValueError as error:
-            raise Unusable(str(error)) from error
-        return value, repaired
+            raise Unusable(str(error)[:2000]) from error
+        return value
 
     def _count_failure(self, problem: str, retry_after: float) -> None:
         run, entry = self._run, self._entry

@@ -26,7 +26,9 @@ _FIELD = "traffic"
 _OUTAGE_AFTER = 5
 """This many different model calls failing, with no success in between, are an outage."""
 _LONGEST_PROBE_PAUSE = 30
-_SPACING_MARGIN = 1.02  # requests that left evenly spaced can arrive a little closer together
+_SPACING_MARGIN = 1.02  # leaves 1.2 s of each minute for the two delays below, and for the network's
+_CATCH_UP = 0.05  # or each round trip to the store would be lost from the rate
+_LATEST_START = 0.5
 
 
 class Traffic(Struct, omit_defaults=True):
@@ -60,7 +62,8 @@ class Report(Struct):
     ticket: Ticket
     reached: bool | None
     backoff: float = 0
-    pause: float = 0
+    retry_after: float = 0
+    throttled: bool = False
     in_outage: asyncio.Future[bool] | None = None
 
 
@@ -69,7 +72,7 @@ class Gate:
         self._session = session
         self._key = keys.model(name)
         self._most = settings.max_concurrent
-        self.spacing = 60 / settings.requests_per_minute * _SPACING_MARGIN if settings.requests_per_minute else 0
+        self._spacing = 60 / settings.requests_per_minute * _SPACING_MARGIN if settings.requests_per_minute else 0
         self._traffic: Traffic | None = None
         self._waiting: list[tuple[int, int, Ticket]] = []
         self._order = count()
@@ -97,9 +100,13 @@ class Gate:
             self._reports.append(report)
             self._due.set()
 
+    def is_stale(self, ticket: Ticket) -> bool:
+        """Whether an admitted request has been held up for so long that it would bunch up with later ones."""
+        return bool(self._spacing) and self._session.now() - ticket.admitted.result() > _LATEST_START
+
     def _is_open(self) -> bool:
         traffic = self._traffic
-        if not traffic or self._most or self.spacing or self._reports:
+        if not traffic or self._most or self._spacing or self._reports:
             return False
         return not traffic.is_out and traffic.next_at < self._session.now()
 
@@ -158,12 +165,13 @@ class Gate:
             traffic.probe_at = 0 if ticket.is_probe else traffic.probe_at
         else:
             was_out = traffic.is_out
-            if report.pause:
-                traffic.next_at = max(traffic.next_at, now + report.pause)
+            if report.throttled:
+                traffic.next_at = max(traffic.next_at, now + (report.retry_after or report.backoff))
             if not was_out and ticket.call not in traffic.failing:
                 traffic.failing.append(ticket.call)
             if traffic.is_out and (ticket.is_probe or not was_out):
-                traffic.probe_at = now + min(max(report.backoff, 0.05) * 2**traffic.probes, _LONGEST_PROBE_PAUSE)
+                pause = min(max(report.backoff, 0.05) * 2**traffic.probes, _LONGEST_PROBE_PAUSE)
+                traffic.probe_at = now + max(pause, report.retry_after)
                 traffic.probes = min(traffic.probes + 1, 16)
         return traffic.is_out
 
@@ -179,8 +187,8 @@ class Gate:
                 heapq.heappop(waiting)
             elif my_turn and len(chosen) < room and now >= max(traffic.next_at, traffic.probe_at):
                 chosen.append(heapq.heappop(waiting))
-                if self.spacing:
-                    traffic.next_at = now + self.spacing
+                if self._spacing:
+                    traffic.next_at = max(traffic.next_at, now - _CATCH_UP) + self._spacing
                 if traffic.is_out:
                     chosen[-1][2].is_probe = True
                     traffic.probe_at = now + chosen[-1][2].timeout
@@ -190,6 +198,6 @@ class Gate:
             traffic.active = dict(sorted({**traffic.active, me: active}.items()))
         if me in traffic.line and (chosen or not waiting):
             traffic.line.remove(me)
-        if waiting and me not in traffic.line and (self._most or self.spacing):
+        if waiting and me not in traffic.line and (self._most or self._spacing):
             traffic.line.append(me)
         return chosen

@@ -136,21 +136,26 @@ class HTTPAdapter(ModelAdapter):
     ) -> ModelResponse:
         await self.open()
         schema = response_format if self.settings.native_schema else None
-        refused = set(self._refused)
+        tried: dict[str, int] = {}  # what this request went without, and the status that led to it
         while True:
+            refused = self._refused.union(tried)
             body = self._with_extras(self.write(system_prompt, user_prompt, schema, temperature, refused))
             outcome = self._interpret(await self._send(body), body)
             if isinstance(outcome, ModelResponse):
-                self._refused |= {feature for feature in refused if not feature.endswith("once")}
                 return outcome
             kind = self.classify(outcome)
             feature = self.blame(outcome, body) if kind is ModelRejected or outcome.status in (500, 501) else None
             if feature is None or feature in refused:
+                self._refused -= {feature for feature, status in tried.items() if status == outcome.status}  # no cure
                 raise self._error(kind, outcome)
-            refused.add(feature)
+            tried[feature] = outcome.status
+            if not feature.endswith("once"):
+                self._refused.add(feature)
 
     async def open(self) -> None:
         """Read the key and import the SDK, which takes too long for the event loop."""
+        if self._requests:
+            return
         async with self._opening:
             if not self._requests:
                 self._key = self._read_key()

@@ -12,3 +12,10 @@ def server(monkeypatch):
             monkeypatch.delenv(name)
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def project(project, server):
+    """The root fixture, with the scripted server as its default model."""
+    project.configure(models={"default": server.settings()})
+    return project

@@ -7,8 +7,7 @@ from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from reach_core import ModelAccessDenied, ModelError, ModelResponse, Usage
-from reach_core.models.http import Complaint, HTTPAdapter
+from reach_core import Complaint, HTTPAdapter, ModelAccessDenied, ModelError, ModelResponse, Usage
 
 if TYPE_CHECKING:
     from ssl import SSLContext

@@ -7,8 +7,16 @@ from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelResponse, ModelThrottled, Usage
-from reach_core.models.http import Complaint, HTTPAdapter
+from reach_core import (
+    Complaint,
+    HTTPAdapter,
+    ModelAccessDenied,
+    ModelError,
+    ModelRejected,
+    ModelResponse,
+    ModelThrottled,
+    Usage,
+)
 from reach_openai.strict import make_strict
 
 if TYPE_CHECKING:

@@ -1,0 +1,158 @@
+"""The deadline, the backoff, the journal and outages."""
+
+import asyncio
+import threading
+from itertools import pairwise
+
+import pytest
+
+from reach_core import CallFailed, Context, NeedsReview, Settings, agent, hookimpl
+from tests.support.asking import ask, attempts
+from tests.support.model_server import Reply
+from tests.support.project import until, until_state
+
+DOWN = Reply("down", status=503)
+
+
+def gaps(requests):
+    return [second.time - first.time for first, second in pairwise(requests)]
+
+
+async def test_the_deadline_covers_a_dripping_reply_and_frees_the_slot(project, server):
+    server.queue(Reply(drip=600))
+    async with project.open(ask, defaults={"model_timeout": 0.5, "concurrency": 1, "backoff": 600}) as reach:
+        slow = await reach.submit(ask, "slow")
+        await until(lambda: server.requests)
+        assert await reach.run(ask, "quick") == "ok"
+        await until_state(slow, "suspended")
+        [attempt] = await attempts(reach, slow)
+    assert (attempt.error, attempt.usage.input_tokens) == ("no answer within model_timeout = 0.5", None)
+
+
+async def test_a_model_that_hangs_does_not_spend_the_agents_timeout(project, server):
+    server.queue(*[Reply(delay=600)] * 4)
+    async with project.open(ask, defaults={"model_timeout": 0.4, "timeout": 1.4}) as reach:
+        assert await reach.run(ask, "why?") == "ok"
+
+
+async def test_the_backoff_doubles_and_ends_in_review(project, server):
+    server.queue(DOWN, Reply(hang_up=True), Reply(body=b"<html>"), Reply(status=408), DOWN)
+    async with project.open(ask, defaults={"backoff": 0.04}) as reach:
+        with pytest.raises(NeedsReview, match=r"5 tries.*503: down") as caught:
+            await reach.run(ask, "why?")
+        assert all(gap >= least for gap, least in zip(gaps(server.requests), [0.03, 0.07, 0.15, 0.31], strict=True))
+        assert (await reach.call(caught.value.message_id)).call.attempts == 5
+        await reach.review.retry(caught.value.message_id)
+        assert await reach.task(caught.value.task_id).result() == "ok"
+
+
+async def test_used_up_retries_can_fail_the_call_instead(project, server):
+    server.respond = lambda request: DOWN
+    async with project.open(ask, defaults={"retries": 1, "on_exhausted": "fail"}) as reach:
+        with pytest.raises(CallFailed, match="2 tries"):
+            await reach.run(ask, "why?")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_retry_after_is_honoured(project, server, status):
+    server.queue(Reply(status=status, headers={"Retry-After": "0.4"}))
+    async with project.open(ask) as reach:
+        assert await reach.run(ask, "why?") == "ok"
+    assert gaps(server.requests)[0] >= 0.39
+
+
+@pytest.mark.parametrize("unload_after", [30, 0])
+async def test_retries_are_counted_per_model_call_even_across_unloads(project, server, unload_after):
+    @agent(retries=1, backoff=0.15)
+    async def twice(ctx: Context) -> list[str]:
+        return [await ctx.complete("Answer.", question) for question in "abc"]
+
+    server.queue(DOWN, "A", DOWN, "B", DOWN, DOWN)
+    async with project.open(twice, worker={"unload_after": unload_after}) as reach:
+        with pytest.raises(NeedsReview, match="2 tries"):
+            await reach.run(twice)
+    assert [request.user for request in server.requests] == list("aabbcc")
+
+
+@pytest.mark.parametrize(
+    "refusal", [Reply("wrong key", status=401), Reply("no money", status=429, error={"type": "insufficient_quota"})]
+)
+async def test_a_refused_key_or_an_empty_balance_goes_to_review_with_one_notice(project, server, refusal):
+    notices = []
+
+    class Inbox:
+        name, Settings = "inbox", Settings
+
+        def __init__(self, settings):
+            pass
+
+        async def send(self, notice):
+            notices.append(notice)
+
+        @staticmethod
+        @hookimpl
+        def reach_escalators():
+            return [Inbox]
+
+    server.queue(*[refusal] * 8)
+    async with project.open(ask, plugins=[Inbox], escalation={"inbox": {}}) as reach:
+        tasks = [await reach.submit(ask, str(n)) for n in range(8)]
+        for task in tasks:
+            assert refusal.text in (await until_state(task, "manual_review")).reason
+        assert len(server.requests) == 8
+        await until(lambda: notices)
+        await reach.review.retry_all()
+        assert [await task.result() for task in tasks] == ["ok"] * 8
+    assert len(notices) == 1
+
+
+@pytest.mark.parametrize("failure", [DOWN, Reply(status=429)], ids=["503", "429"])
+async def test_an_outage_holds_the_queue_and_then_drains_it(project, server, failure):
+    server.respond = lambda request: failure
+    project.configure(defaults={"backoff": 0.01, "retries": 2, "concurrency": 20})
+    async with project.open(ask) as reach, project.open(ask):
+        tasks = await asyncio.gather(*(reach.submit(ask, str(n)) for n in range(300)))
+        await until(lambda: sum(gap > 0.3 for gap in gaps(server.requests)) >= 2)  # probes, further and further apart
+        assert len(server.requests) < 150
+        server.respond = lambda request: request.user
+        assert [await task.result() for task in tasks] == [str(n) for n in range(300)]
+        assert max([(await task.trace()).calls[0].attempts for task in tasks]) <= 3
+
+
+async def test_a_probe_waits_for_retry_after(project, server):
+    everyone = threading.Event()
+    server.queue(*[Reply(status=503, headers={"Retry-After": "0.5"}, until=everyone)] * 8)
+    async with project.open(ask) as reach:
+        tasks = [await reach.submit(ask, str(n)) for n in range(8)]
+        await until(lambda: len(server.requests) == 8)
+        everyone.set()
+        await asyncio.gather(*(task.result() for task in tasks))
+    assert gaps(server.requests)[7] >= 0.49
+
+
+async def test_one_request_that_always_fails_is_no_outage(project, server):
+    server.respond = lambda request: DOWN if request.user == "poison" else "ok"
+    async with project.open(ask) as reach:
+        with pytest.raises(NeedsReview):
+            await reach.run(ask, "poison")
+        assert await reach.run(ask, "why?") == "ok"
+
+
+async def test_killing_a_worker_during_the_fourth_of_five_model_calls_repeats_only_the_fourth(project, server):
+    project.configure(worker={"lease": 1})
+    project.app("""
+        from reach_core import Context, agent
+
+        @agent
+        async def five(ctx: Context) -> list[str]:
+            return [await ctx.complete("Answer.", question) for question in "12345"]
+    """)
+    server.queue("a", "b", "c", Reply(delay=600), "d", "e")
+    worker = project.start("worker")
+    async with project.open() as reach:
+        task = await reach.submit("five")
+        await until(lambda: len(server.requests) == 4)
+        worker.kill()
+        await reach.serve(["five"])
+        assert await task.result() == list("abcde")
+    assert [request.user for request in server.requests] == list("123445")

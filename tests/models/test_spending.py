@@ -1,0 +1,204 @@
+"""What model calls consume, and the caps and limits on it."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+import pytest
+
+from reach_core import Context, NeedsReview, Usage, agent
+from tests.support.asking import ask, attempts, judge
+from tests.support.model_server import Reply
+from tests.support.project import until, until_state
+
+PRICES = {"input": 2, "output": 10, "cached": 0.5}
+TWINS = [agent(name=f"twin{n}")(ask.function) for n in range(3)]  # one for each worker, so that each has work
+
+
+@agent
+async def chain(ctx: Context, length: int) -> list[str]:
+    return [await ctx.call(ask, str(n)) for n in range(length)]
+
+
+@agent
+async def fan(ctx: Context, width: int) -> list[str]:
+    return await ctx.gather(*(ctx.call(TWINS[n % 2], str(n)) for n in range(width)))
+
+
+@pytest.mark.parametrize("adapter", ["openai", "anthropic"])
+async def test_every_request_is_measured_and_priced_even_a_failed_one(project, server, adapter):
+    server.queue(Reply("no idea", usage=(1000, 100, 400), delay=0.05), Reply({"score": 1}, usage=(2000, 10)))
+    async with project.open(judge, models={"default": server.settings(adapter, prices=PRICES)}) as reach:
+        await (task := await reach.submit(judge, "this")).result()
+        first, _ = await attempts(reach, task)
+        total = (await task.trace()).usage
+    assert first.usage == Usage(input_tokens=1000, output_tokens=100, cached_tokens=400, cost=0.0024)
+    assert first.duration >= 0.04
+    assert (total.input_tokens, total.output_tokens, total.cost) == (3000, 110, pytest.approx(0.0065))
+
+
+async def test_usage_that_was_not_measured_is_unknown_and_not_zero(project, server):
+    server.queue(Reply(usage=None), Reply(usage=None))
+    async with project.open(ask, chain) as reach:
+        await (task := await reach.submit(ask, "why?")).result()
+        assert (await task.trace()).usage == Usage.unknown()
+        await (task := await reach.submit(chain, 2)).result()
+        assert (await task.trace()).usage == Usage(input_tokens=10, output_tokens=5, cost=None, unmeasured=1)
+
+
+async def test_a_request_that_the_agent_abandons_shows_as_unmeasured(project, server):
+    @agent
+    async def impatient(ctx: Context) -> None:
+        request = asyncio.ensure_future(ctx.complete("Answer.", "why?"))
+        await until(lambda: server.requests)
+        request.cancel()
+        with suppress(asyncio.CancelledError):
+            await request
+
+    server.queue(Reply(delay=600))
+    async with project.open(impatient) as reach:
+        await (task := await reach.submit(impatient)).result()
+        assert (await task.trace()).usage == Usage.unknown()
+
+
+@pytest.mark.parametrize(
+    ("cap", "raised"),
+    [({"max_tokens_per_task": 40}, {"max_tokens": 1000}), ({"max_cost_per_task": 0.0002}, {"max_cost": 1})],
+)
+async def test_a_cap_holds_over_the_tree_across_workers_and_restarts_until_it_is_raised(project, server, cap, raised):
+    project.configure(models={"default": server.settings(prices=PRICES)}, agents={"chain": cap}, worker={"drain": 0})
+    async with project.open(ask), project.open(chain) as reach:
+        with pytest.raises(NeedsReview, match=next(iter(cap))) as caught:
+            await reach.run(chain, 5)
+    async with project.open(ask, chain) as reach:
+        task, stopped = reach.task(caught.value.task_id), caught.value.message_id
+        await reach.review.retry(stopped)
+        await until_state(task, "manual_review")
+        assert len(server.requests) == 3
+        await reach.review.retry(stopped, **raised)
+        assert await task.result() == ["ok"] * 5
+    assert len(server.requests) == 5
+
+
+async def test_no_waiting_request_starts_past_the_cap_and_one_raise_frees_them_all(project, server):
+    project.configure(models={"default": server.settings(max_concurrent=1)}, defaults={"max_tokens_per_task": 45})
+    async with project.open(TWINS[0], fan) as reach, project.open(TWINS[1]):
+        task = await reach.submit(fan, 12)
+
+        async def rest_in_review():
+            return sum(call.state in ("completed", "manual_review") for call in (await task.trace()).calls) == 12
+
+        await until(rest_in_review)
+        assert len(server.requests) == 3
+        await reach.review.retry((await reach.review.list())[0].message_id, max_tokens=1000)
+        assert await task.result() == ["ok"] * 12
+    assert len(server.requests) == 12
+
+
+async def test_a_cap_holds_when_the_provider_reports_no_usage(project, server):
+    server.respond = lambda request: Reply("word " * 100, usage=None)
+    async with project.open(ask, chain, defaults={"max_tokens_per_task": 100}) as reach:
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await reach.run(chain, 5)
+    assert len(server.requests) == 1
+
+
+async def test_a_cost_cap_without_prices_spends_nothing(project, server):
+    async with project.open(ask, defaults={"max_cost_per_task": 1}) as reach:
+        with pytest.raises(NeedsReview, match="no prices"):
+            await reach.run(ask, "why?")
+    assert not server.requests
+
+
+async def test_max_concurrent_holds_across_workers_and_waiting_uses_no_attempts(project, server):
+    release = threading.Event()
+    server.respond = lambda request: Reply(until=release, delay=0.01)
+    project.configure(models={"default": server.settings(max_concurrent=3)}, defaults={"retries": 0})
+    async with project.open(TWINS[0]) as reach, project.open(TWINS[1]), project.open(TWINS[2]):
+        tasks = [await reach.submit(twin, "why?") for twin in TWINS * 12]
+        await until(lambda: server.active >= 3)
+        await until_state(tasks[-1], "suspended")
+        release.set()
+        await asyncio.gather(*(task.result() for task in tasks))
+        assert {(await task.trace()).calls[0].attempts for task in tasks} == {1}
+    assert server.peak == 3
+
+
+async def test_high_goes_first_within_a_limit(project, server):
+    server.queue(Reply(until=(release := threading.Event())))
+    async with project.open(ask, models={"default": server.settings(max_concurrent=1)}) as reach:
+        tasks = [await reach.submit(ask, "first")]
+        await until(lambda: server.requests)
+        for lane in "low", "normal", "high":
+            tasks.append(await reach.submit(ask, lane, priority=lane))
+        for task in tasks[1:]:
+            assert "model default" in (await until_state(task, "suspended")).reason
+        release.set()
+        await asyncio.gather(*(task.result() for task in tasks))
+    assert [request.user for request in server.requests] == ["first", "high", "normal", "low"]
+
+
+async def test_a_cancelled_request_gives_its_place_back(project, server):
+    server.queue(Reply(delay=600))
+    async with project.open(ask, models={"default": server.settings(max_concurrent=1)}) as reach:
+        stuck = await reach.submit(ask, "stuck")
+        await until(lambda: server.requests)
+        waiting = await reach.submit(ask, "waiting")
+        await stuck.cancel()
+        assert await waiting.result() == "ok"
+
+
+async def test_a_dead_worker_gives_its_place_back(project, server):
+    project.configure(models={"default": server.settings(max_concurrent=1)}, worker={"lease": 1})
+    project.app("""
+        from reach_core import Context, agent
+
+        @agent
+        async def doomed(ctx: Context) -> str:
+            return await ctx.complete("Answer.", "stuck")
+    """)
+    server.queue(Reply(delay=600))
+    worker = project.start("worker")
+    async with project.open(ask) as reach:
+        await reach.submit("doomed")
+        await until(lambda: server.requests)
+        worker.kill()
+        assert await reach.run(ask, "why?") == "ok"
+
+
+async def test_a_429_slows_every_worker(project, server):
+    async with project.open(ask) as reach, project.open(judge):
+        await reach.run(ask, "warm")
+        server.queue(Reply(status=429, headers={"Retry-After": "1"}))
+        server.respond = lambda request: {"score": 1}
+        throttled = await reach.submit(judge, "this")
+        await until(lambda: attempts(reach, throttled))
+        await reach.run(ask, "why?")
+    assert min(request.time for request in server.requests[2:]) - server.requests[1].time >= 0.99
+
+
+async def test_three_worker_processes_share_requests_per_minute(project, server):
+    project.configure(models={"default": server.settings(requests_per_minute=1200)}, defaults={"retries": 0})
+    project.app("""
+        import os
+        from reach_core import Context, agent
+
+        @agent(concurrency=1)
+        async def sign(ctx: Context) -> str:
+            return await ctx.complete("Answer.", str(os.getpid()))
+    """)
+    for _ in range(3):
+        project.start("worker")
+
+    def since_all_three_joined():
+        joined = {request.user: n for n, request in reversed(list(enumerate(server.requests)))}
+        return server.requests[max(joined.values()) :] if len(joined) == 3 else []
+
+    async with project.open() as reach:
+        await asyncio.gather(*(reach.submit("sign") for _ in range(900)))
+        await until(lambda: len(since_all_three_joined()) >= 60, within=60)
+        assert not await reach.review.list()
+    shared = since_all_three_joined()
+    # 20 a second, with the second's grace that the margin over a whole minute allows. Unshared, it would be 60.
+    assert len(shared) <= 20 * (shared[-1].time - shared[0].time + 1)
+    assert len({request.user for request in shared[30:]}) == 3
