@@ -70,18 +70,18 @@ class Wait(Struct):
     branch: Branch | None = None
 
 
-class Branch:
+class Branch(Struct, eq=False):
     """`path` places the branch in the call, the same on every replay. Those in one `join` are awaited together."""
 
-    __slots__ = ("activity", "adopted", "forks", "gathers", "join", "parent", "path", "pauses", "task")
-
-    def __init__(self, activity: Activity, parent: Branch | None, path: str, task: asyncio.Task[Any] | None) -> None:
-        self.activity = activity
-        self.parent = parent
-        self.path = path
-        self.task = task
-        self.join: str | None = None
-        self.pauses = self.forks = self.gathers = self.adopted = 0
+    parent: Branch | None
+    path: str
+    task: asyncio.Task[Any] | None = None
+    """Cleared when the task is over: a cycle here would leave every call to the garbage collector."""
+    join: str | None = None
+    pauses: int = 0
+    forks: int = 0
+    gathers: int = 0
+    adopted: int = 0
 
 
 current_branch: ContextVar[Branch | None] = ContextVar("reach_branch", default=None)
@@ -90,7 +90,7 @@ in_step: ContextVar[bool] = ContextVar("reach_in_step", default=False)
 
 class Activity:
     def __init__(self, slots: Slots, lane: Lane) -> None:
-        self.main = Branch(self, None, "", None)
+        self.main = Branch(None, "")
         self.waits: dict[asyncio.Future[Any], Wait] = {}
         self.ended = False
         self.idle_since: float | None = None
@@ -124,23 +124,22 @@ class Activity:
             raise asyncio.CancelledError
         if in_step.get():
             raise UsageError("a step is recorded as a whole, so it cannot use ctx to call, wait or record more steps")
-        branch, task = current_branch.get(), asyncio.current_task()
-        if not branch or branch.activity is not self:
-            branch = self.main
-        if task is None or branch.task is task:
-            return branch
+        task = asyncio.current_task()
+        if task is None or task is self.main.task:
+            return self.main
         if task not in self._branches:
-            while branch.parent and branch.task not in self._branches:  # the task outlived the one that made it
-                branch = branch.parent
-            branch.adopted += 1
-            self._attach(Branch(self, branch, f"{branch.path}~{branch.adopted}", task), task)
+            parent = current_branch.get()
+            while parent and parent.task not in self._branches:  # it has outlived the task that made it
+                parent = parent.parent
+            parent = parent or self.main
+            parent.adopted += 1
+            self._attach(Branch(parent, f"{parent.path}~{parent.adopted}", task), task)
             current_branch.set(self._branches[task])
         return self._branches[task]
 
     def fork(self, parent: Branch, path: str, work: Coroutine[Any, Any, _T], join: str | None) -> asyncio.Task[_T]:
-        branch, context = Branch(self, parent, path, None), copy_context()
+        branch, context = Branch(parent, path, join=join), copy_context()
         context.run(current_branch.set, branch)
-        branch.join = join
         branch.task = task = asyncio.get_running_loop().create_task(work, context=context)
         self._attach(branch, task)
         return task
@@ -191,6 +190,7 @@ class Activity:
         for task in (self.main.task, *self._branches):
             if task and task is not running:
                 task.cancel()
+        self.main.task = None
 
     def _attach(self, branch: Branch, task: asyncio.Task[Any]) -> None:
         assert branch.parent
@@ -203,6 +203,7 @@ class Activity:
 
     def _detach(self, task: asyncio.Task[Any]) -> None:
         branch = self._branches.pop(task)
+        branch.task = None
         assert branch.parent
         branch.parent.forks -= 1
         if not branch.parent.forks:

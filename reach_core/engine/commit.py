@@ -223,7 +223,7 @@ class Commit:
         successor.parent_message_id, successor.caller_queue = call.parent_message_id, call.caller_queue
         successor.origin, successor.called, successor.depth = call.origin, call.called, call.depth
         successor.predecessor, successor.handoffs = call.message_id, call.handoffs + 1
-        successor.route += route
+        successor.route, successor.reopened = successor.route + route, call.reopened
         call.successor = successor.message_id
         self._close(call, payload, by)
         self.create(successor, payload, call.agent)
@@ -288,7 +288,7 @@ class Commit:
         else:
             self.operations += Unindex(keys.tasks_in(state), call.task_id), Index(keys.OPEN_TASKS, call.task_id)
             self.operations.append(Add(keys.TOTALS, {state: -1}))
-            self.operations += counters.count(call, outcome.at, {f"tasks:{state}": -1})
+            self.operations += counters.take_back(call, outcome.at, f"tasks:{state}")
 
     # Records.
 
@@ -372,8 +372,9 @@ class Commit:
         if left.state is not State.MANUAL_REVIEW and left.state not in ENDED:
             return
         call.wait_time += self.now - left.at
+        call.reopened |= left.state in ENDED
         call.counted_attempts = max(1, call.attempts)
-        self.operations += counters.count(call, left.at, {left.state.value: -1})
+        self.operations += counters.take_back(call, left.at, left.state.value)
         if left.state is State.MANUAL_REVIEW:
             task = keys.call(call.task_id)
             none_left = When([AtMost(task, keys.IN_REVIEW, 0)], [Unindex(keys.tasks_in(left.state), call.task_id)])

@@ -6,20 +6,28 @@ age, so a month is a few hundred records however many calls it had. Times are in
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from math import log2
 from typing import NamedTuple
+
+from msgspec import json
 
 from reach_core.engine.session import Session
 from reach_core.protocol import keys
 from reach_core.protocol.records import Call, ModelAttempt
 from reach_core.protocol.states import State
-from reach_core.storage import Add, Change, Delete, Equals, Index, Operation, Unindex
+from reach_core.storage import Add, Change, Delete, Equals, Index, Put, Unindex
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 _FOLD = {MINUTE: (HOUR, 2 * HOUR), HOUR: (DAY, 3 * DAY)}  # length: (folded into, once this old)
 _BUCKETS_PER_DOUBLING = 8
+_PACK_AFTER = 30
+_PACKED = "p"
+"""Ends the name of a period that holds one field per series, not one per counter, and so reads ten times as fast."""
+_TAKEN_BACK = "taken_back"
+_unpack = json.Decoder(dict[str, int]).decode
 
 
 class Series(NamedTuple):
@@ -37,10 +45,23 @@ class Period:
     series: dict[Series, Counter[str]]
 
 
-def count(call: Call, at: float, amounts: dict[str, int]) -> tuple[Operation, Operation]:
-    period = f"{int(at) // MINUTE * MINUTE:011}+60"
+def count(call: Call, at: float, amounts: dict[str, int]) -> tuple[Add, Index]:
+    key, listing = _minute(int(at) // MINUTE)
     series = f"{call.agent}|{call.version}|{call.lane}|{call.called}|"
-    return Add(keys.counters(period), {series + name: n for name, n in amounts.items()}), Index(keys.PERIODS, period)
+    return Add(key, {series + name: n for name, n in amounts.items()}), listing
+
+
+def take_back(call: Call, at: float, metric: str) -> tuple[Add, Index]:
+    """Undo a count in the minute that it was made in. The mark makes a fold that has not seen this fail."""
+    add, listing = count(call, at, {metric: -1})
+    add.amounts[_TAKEN_BACK] = 1
+    return add, listing
+
+
+@lru_cache(maxsize=2)
+def _minute(number: int) -> tuple[str, Index]:
+    period = f"{number * MINUTE:011}+{MINUTE}"
+    return keys.counters(period), Index(keys.PERIODS, period)
 
 
 def of_review(call: Call) -> dict[str, int]:
@@ -75,6 +96,8 @@ def of_model_attempt(attempt: ModelAttempt) -> dict[str, int]:
         "cached_tokens": usage.cached_tokens or 0,
         "unmeasured": usage.unmeasured,
     }
+    if attempt.outcome not in ("error", "recorded"):
+        amounts[f"model:{bucket(attempt.duration)}"] = 1
     if usage.input_tokens:
         amounts[f"context:{bucket(usage.input_tokens / 1e6)}"] = 1
     if usage.cost is not None:
@@ -98,36 +121,51 @@ class Counters:
         return float(2 ** (number / _BUCKETS_PER_DOUBLING))
 
     async def read(self, since: float = 0) -> list[Period]:
-        """Return the periods that end after `since`, oldest first."""
+        """Return the periods that end after `since`, oldest first. A minute can come in two parts."""
         names = [name for name in await self._session.members(keys.PERIODS) if sum(_span(name)) > since]
-        periods = []
-        for name, record in zip(names, await self._session.store.read([*map(keys.counters, names)]), strict=True):
-            by_name: dict[str, Counter[str]] = {}
-            for field, value in record.items():
-                series, _, metric = field.rpartition("|")
-                by_name.setdefault(series, Counter())[metric] = int(value)
-            periods.append(Period(*_span(name), {Series(*key.split("|")): found for key, found in by_name.items()}))
-        return periods
+        records = await self._session.store.read([*map(keys.counters, names)])
+        series = cache(lambda key: Series(*key.split("|")))
+        return [
+            Period(*_span(name), {series(key): amounts for key, amounts in _amounts(name, record).items()})
+            for name, record in zip(names, records, strict=True)
+        ]
 
 
 async def fold_periods(session: Session, retention: float) -> None:
-    """Fold old periods into longer ones, and delete those past the retention."""
+    """Pack the minutes that are over, fold old periods into longer ones, and delete those past the retention."""
     for name in await session.members(keys.PERIODS):
         (start, length), key = _span(name), keys.counters(name)
-        age = session.now() - start - length
+        age, longer = session.now() - start - length, length
+        while longer in _FOLD and age >= _FOLD[longer][1]:
+            longer = _FOLD[longer][0]
+        into = f"{start // longer * longer:011}+{longer}{_PACKED}"
         change = Change([], [Delete(key), Unindex(keys.PERIODS, name)], [])
         if age <= retention:
-            if length not in _FOLD or age < _FOLD[length][1]:
+            if into == name or age < _PACK_AFTER:
                 continue
-            [record] = await session.store.read([key])
-            longer = _FOLD[length][0]
-            into = f"{start // longer * longer:011}+{longer}"
-            change.guards += [Equals(key, field, value) for field, value in record.items()]
-            change.operations += [Add(keys.counters(into), {field: int(value) for field, value in record.items()})]
-            change.operations += [Index(keys.PERIODS, into)]
+            record, packed = await session.store.read([key, target := keys.counters(into)])
+            sums = _amounts(name, record)
+            for series in sums.keys() & packed.keys():
+                sums[series].update(_unpack(packed[series]))
+            change.guards += [Equals(key, field, record.get(field)) for field in {*record, _TAKEN_BACK}]
+            change.guards += [Equals(target, series, packed.get(series)) for series in sums]
+            if sums:
+                fields = {series: json.encode(amounts) for series, amounts in sums.items()}
+                change.operations += Put(target, fields), Index(keys.PERIODS, into)
         await session.send_now(change)
 
 
+def _amounts(name: str, record: dict[str, bytes]) -> dict[str, Counter[str]]:
+    if name.endswith(_PACKED):
+        return {series: Counter(_unpack(packed)) for series, packed in record.items()}
+    found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for field, value in record.items():
+        series, _, metric = field.rpartition("|")
+        if series:
+            found[series][metric] = int(value)
+    return found
+
+
 def _span(name: str) -> tuple[int, int]:
-    start, _, length = name.partition("+")
+    start, _, length = name.removesuffix(_PACKED).partition("+")
     return int(start), int(length)

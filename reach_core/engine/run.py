@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from structlog.contextvars import bind_contextvars
 
 from reach_core.agents.agent import Handoff
-from reach_core.engine.activity import Activity, Stopwatch, Wait, current_branch
+from reach_core.engine.activity import Activity, Stopwatch, Wait
 from reach_core.engine.commit import Commit, Settled
 from reach_core.engine.context import Context, running_context
 from reach_core.engine.handoff import pass_on
@@ -171,9 +171,9 @@ class Run:
     async def _main(self) -> None:
         call, activity = self.call, self.activity
         bind_contextvars(task_id=call.task_id, message_id=call.message_id, agent_name=call.agent)
-        current_branch.set(activity.main)
         try:
-            await activity.occupy()
+            if not activity.running_since:
+                await activity.occupy()
             if call.deaths >= ALONE_AFTER:  # only a call that is known to have started can be blamed for a death
                 commit = self.commit()
                 commit.save(call)
@@ -292,7 +292,7 @@ class Run:
         return commit
 
     def _send_last(self, commit: Commit) -> None:
-        call, journal = self.call, vars(self).get("journal")
+        call, journal = self.call, vars(self).pop("journal", None)
         if journal and journal.children > journal.ended_children and call.state in (State.COMPLETED, State.FAILED):
             commit.cancel_children(call)
         commit.send(partial(self.worker.log_move, call))

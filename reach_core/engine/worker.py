@@ -65,6 +65,7 @@ class Worker:
             for agent in agents
             if not agent.stages
         }
+        _ = runtime.observers  # so that their settings are checked, and they are up, before the first call
         self._session = runtime.session
         self._lease = Lease(runtime.session)
         self._chores = Chores(runtime)

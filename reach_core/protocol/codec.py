@@ -92,7 +92,8 @@ ANY = Codec(Any)
 def check_limits(data: bytes, what: str, limits: Limits) -> None:
     if len(data) > limits.payload_bytes:
         raise LimitExceeded(f"{what} has {len(data):,} bytes, over limits.payload_bytes = {limits.payload_bytes:,}")
-    if data[0] in b"[{" and data.count(b"[") + data.count(b"{") > limits.payload_depth:
+    nests = data[0] in b"[{" and (data.find(b"[", 1) > 0 or data.find(b"{", 1) > 0)
+    if nests and data.count(b"[") + data.count(b"{") > limits.payload_depth:
         outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
         if max(accumulate(map(_STEP.__getitem__, outside_strings))) > limits.payload_depth:
             raise _too_deep(what, limits.payload_depth)

@@ -77,6 +77,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     retried_in: int = 0
     changed_in: int = 0
     edits: int = 0
+    reopened: bool = False
+    """Whether it, or a call that handed off to it, had already ended once."""
 
     @property
     def new_retries(self) -> int:

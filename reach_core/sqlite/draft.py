@@ -37,7 +37,7 @@ _FETCH = f"""
             (SELECT value FROM records WHERE key = column1 AND field = column2)
         ) AS value FROM (VALUES {{}})
     ) WHERE value IS NOT NULL"""
-_UPSERT = "INSERT INTO records VALUES {} ON CONFLICT DO UPDATE SET value = "
+_UPSERT = "INSERT OR FAIL INTO records VALUES {} ON CONFLICT DO UPDATE SET value = "
 
 
 class Draft:
@@ -79,13 +79,13 @@ class Draft:
             if item
         ]
         run = self._run
-        run("DELETE FROM records WHERE key IN (VALUES {})", [(key,) for key in self._wiped])
+        run("DELETE FROM records WHERE key IN ({})", [(key,) for key in self._wiped])
         run(f"DELETE FROM records WHERE (key, field) IN ({_PAIRS})", [row[:2] for row in fields if row[2] is None])
         run(_UPSERT + "excluded.value", [row for row in fields if row[2] is not None])
         run(_UPSERT + "CAST(CAST(value AS INTEGER) + CAST(excluded.value AS INTEGER) AS BLOB)", amounts)
         run(f"DELETE FROM members WHERE (name, member) IN ({_PAIRS})", [m for m, on in self._members.items() if not on])
         run("INSERT OR IGNORE INTO members VALUES {}", [m for m, on in self._members.items() if on])
-        run("DELETE FROM items WHERE key IN (VALUES {})", [(key,) for key, item in self._items.items() if not item])
+        run("DELETE FROM items WHERE key IN ({})", [(key,) for key, item in self._items.items() if not item])
         run("REPLACE INTO items (key, queue, place, at) VALUES {}", items)
         return {place for _, _, place, _ in items if place}
 

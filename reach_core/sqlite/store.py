@@ -237,8 +237,8 @@ class SQLiteStore(Store):
                         keys.append(key)
                         size += length
                 if keys:
-                    hold = "UPDATE items SET place = ?, token = ? WHERE key IN (SELECT value FROM json_each(?))"
-                    database.execute(hold, (f" {batch.owner}", _token(batch), _json(keys)))
+                    hold = f"UPDATE items SET place = ?, token = ? WHERE key IN ({','.join('?' * len(keys))})"
+                    database.execute(hold, (f" {batch.owner}", _token(batch), *keys))
                     reply.claims += [Claim(queue, key, {}) for key in keys]
                 room -= len(keys)
                 if room and len(keys) == len(found):

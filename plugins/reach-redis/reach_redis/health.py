@@ -59,6 +59,8 @@ async def describe(client: Client, location: str) -> Health:
         "uptime_seconds": info.number("uptime_in_seconds"),
         "memory_rss_bytes": info.number("used_memory_rss"),
         "memory_peak_bytes": info.number("used_memory_peak"),
+        "memory_startup_bytes": info.number("used_memory_startup"),
+        "system_memory_bytes": info.number("total_system_memory"),
         "commands_per_second": info.number("instantaneous_ops_per_sec"),
         "clients": info.number("connected_clients"),
         "replicas": info.number("connected_slaves"),
