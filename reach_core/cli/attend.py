@@ -1,0 +1,149 @@
+"""Serving for the sake of particular tasks, until each has ended or can go no further without a person."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
+from time import monotonic
+from typing import Any, TypeVar
+
+import click
+
+from reach_core.agents.agent import Agent
+from reach_core.cli import exits
+from reach_core.cli.live import draw_tree
+from reach_core.cli.output import say, to_json, write
+from reach_core.cli.payloads import stage
+from reach_core.cli.serving import Stop, started, unless
+from reach_core.client.reach import Reach
+from reach_core.client.task import Task
+from reach_core.errors import InvalidPayload, NeedsReview, StoreUnavailable
+from reach_core.protocol.records import CHOSEN_WAITS, Call
+from reach_core.protocol.states import ENDED, State
+
+_T = TypeVar("_T")
+_AT_ONCE = 1000
+_LOOK_EVERY = 0.1
+_MENTION_AFTER = 2
+
+
+@asynccontextmanager
+async def serving(reach: Reach, new_tasks: Collection[str]) -> AsyncIterator[Stop]:
+    """Serve every installed agent, of which only `new_tasks` start queued tasks. On the way out, drain."""
+    await reach.serve(reach.installed.values(), new_tasks=new_tasks)
+    started()
+    stop = Stop()
+    try:
+        yield stop
+    finally:
+        if stop.drain.is_set():
+            say(f"Letting running calls finish, for up to {reach.config.worker.drain:g} s. Ctrl-C again stops at once.")
+        await unless(stop.hurry, reach.stop_serving())
+
+
+def starters(calls: Sequence[Call]) -> set[str]:
+    """The agents that must take new tasks for these calls to go on."""
+    return {call.agent for call in calls if call.message_id == call.task_id and call.state not in ENDED}
+
+
+async def outcome(reach: Reach, task: Task[Any]) -> Any:
+    """As `task.result()`, but one call in review does not stop the work that is independent of it."""
+    while True:
+        try:
+            return await task.result()
+        except NeedsReview:
+            installed, quiet = reach.installed, 0
+            while quiet < 2:  # a parent whose child has just ended looks idle for a moment
+                began = monotonic()
+                trace = await task.trace()
+                if trace.state is not State.MANUAL_REVIEW:
+                    break
+                quiet = 0 if _can_move(trace.calls, installed) else quiet + 1
+                await asyncio.sleep(_LOOK_EVERY + 5 * (monotonic() - began))
+            else:
+                return await task.result()
+
+
+async def in_order(jobs: Iterator[Coroutine[Any, Any, _T]]) -> AsyncIterator[list[_T]]:
+    """Await many jobs at once, and yield their results in order as soon as they are there."""
+    running: deque[asyncio.Task[_T]] = deque()
+    try:
+        while True:
+            running.extend(map(asyncio.create_task, islice(jobs, _AT_ONCE - len(running))))
+            if not running:
+                return
+            await asyncio.wait([running[0]])
+            results = []
+            while running and running[0].done():
+                results.append(running.popleft().result())
+            yield results
+    finally:
+        for job in running:
+            job.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) -> None:
+    """Show the task until its result can be printed. Raises as `task.result()` does."""
+    company = [asyncio.create_task(draw_tree(task)), asyncio.create_task(_mention_missing_worker(task))]
+    waiting = asyncio.create_task(outcome(reach, task))
+    try:
+        await unless(stop.drain, waiting)
+    finally:
+        for each in company:
+            each.cancel()
+        await asyncio.wait(company)
+    if waiting.cancelled():
+        say(f"\nTask {task.id} is kept. Any worker goes on with it, and so does:\n  reach result {task.id} --serve")
+        raise click.exceptions.Exit(exits.INTERRUPTED)
+    await print_result(reach, task, waiting.result(), as_json=as_json)
+
+
+async def print_result(reach: Reach, task: Task[Any], result: Any, *, as_json: bool) -> None:
+    if as_json:
+        write(to_json(result))
+    else:
+        write(await readable(reach, task.id, (await task.status()).agent, result, indent=2))
+
+
+async def readable(reach: Reach, task_id: str, agent: str, result: Any, *, indent: int) -> str:
+    """Text as it is, a model through its own `__str__` if it has one, and anything else as JSON."""
+    from pydantic import BaseModel
+
+    if isinstance(result, str):
+        return result
+    if isinstance(result, dict | list) and isinstance(last := stage(reach.installed, agent, -1), Agent):
+        with suppress(InvalidPayload):  # the type has changed since
+            typed = await reach.task(task_id, last).result()
+            if isinstance(typed, BaseModel) and type(typed).__str__ is not BaseModel.__str__:
+                return str(typed)
+    return to_json(result, indent=indent)
+
+
+def _can_move(calls: Sequence[Call], served: Collection[str]) -> bool:
+    unfinished = [call for call in calls if call.state not in ENDED]
+    parents = {call.parent_message_id for call in unfinished}
+    return any(
+        call.agent in served
+        and call.state is not State.MANUAL_REVIEW
+        and (call.history[-1].code not in CHOSEN_WAITS or (call.message_id not in parents and not _sleeps(call)))
+        for call in unfinished
+    )
+
+
+def _sleeps(call: Call) -> bool:
+    return call.history[-1].code == "sleep"
+
+
+async def _mention_missing_worker(task: Task[Any]) -> None:
+    """Or the command would seem to hang."""
+    pause = _MENTION_AFTER
+    while True:
+        await asyncio.sleep(pause)
+        with suppress(StoreUnavailable):
+            if (reason := (await task.status()).reason).startswith("no live worker"):
+                return say(f"Waiting: {reason}")
+        pause *= 2

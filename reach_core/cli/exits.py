@@ -1,0 +1,37 @@
+"""How a command ends: its exit code, and what it says about an error."""
+
+from collections.abc import Sequence
+
+from reach_core.errors import CallFailed, NeedsReview, ReachError, UsageError
+
+DONE, FAILED, USAGE, NEEDS_PERSON = range(4)
+INTERRUPTED, BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+
+
+def code_of(error: ReachError) -> int:
+    return NEEDS_PERSON if isinstance(error, NeedsReview) else USAGE if isinstance(error, UsageError) else FAILED
+
+
+def explain(error: ReachError) -> str:
+    """The error, with the commands that lead on from it."""
+    if isinstance(error, NeedsReview):
+        return (
+            f"Task {error.task_id} waits for a person.\n"
+            f"{error.agent}: {error.reason}\n"
+            f"  reach show {error.message_id}\n"
+            f"  reach review retry|complete|discard {error.message_id}"
+        )
+    if isinstance(error, CallFailed):
+        verb = "was cancelled" if error.code in ("cancelled", "discarded") else "failed"
+        return f"Error: {error.agent} {verb}: {error.reason}\n  reach show {error.message_id}"
+    return f"Error: {error}"
+
+
+def worst(codes: Sequence[int]) -> int:
+    """The exit code for many tasks. A failure counts before a wait."""
+    return min((code for code in codes if code != DONE), default=DONE)
+
+
+def tally(codes: Sequence[int]) -> str:
+    names = {DONE: "completed", FAILED: "failed", NEEDS_PERSON: "waiting for a person"}
+    return "Tasks: " + ", ".join(f"{codes.count(code):,} {name}" for code, name in names.items() if code in codes) + "."

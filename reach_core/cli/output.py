@@ -1,0 +1,97 @@
+"""Results go to stdout and all else to stderr. A terminal gets no control characters; a pipe gets the exact text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# All but tab and newline, with the overrides that reorder a line and the surrogates that cannot be encoded.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_RESERVED = "reach.stdout"
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for `print_json` and `terminal`, and send whatever else is printed to stderr.
+
+    Call it before loading users' code. It also holds for their C libraries and child processes.
+    """
+    meta = click.get_current_context().meta
+    if _RESERVED not in meta:
+        sys.stdout.flush()
+        meta[_RESERVED] = os.fdopen(os.dup(1), "w", encoding="utf-8", closefd=False)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+
+def stdout() -> TextIO:
+    context = click.get_current_context(silent=True)
+    stream: TextIO = context.meta.get(_RESERVED, sys.stdout) if context else sys.stdout
+    return stream
+
+
+def write(text: str, *, styled: bool = False) -> None:
+    """Print to stdout, ending the last line. `styled` text has been made printable, and then coloured."""
+    stream = stdout()
+    if not styled and stream.isatty():
+        text = printable(text)
+    stream.buffer.write(text.encode(errors="backslashreplace") + b"\n" * (not text.endswith("\n")))
+    stream.buffer.flush()
+
+
+def say(text: str) -> None:
+    """Tell the user something that is not a result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def to_json(value: object, *, indent: int = 2) -> str:
+    from msgspec import json
+
+    data = json.encode(value, enc_hook=_plain)
+    return (json.format(data, indent=indent) if indent else data).decode()
+
+
+def print_json(value: object) -> None:
+    """Print structs, dataclasses, pydantic models or plain data."""
+    write(to_json(value))
+
+
+def terminal(stderr: bool = False) -> Console:
+    """A rich console that takes text as text: no markup, emoji codes or highlighting."""
+    from rich.console import Console
+
+    return Console(file=sys.stderr if stderr else stdout(), markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """Strip what a terminal would obey instead of show."""
+    return _CONTROLS.sub("", text)
+
+
+def duration(seconds: float) -> str:
+    """Such as "3.2 ms" or "4 min"."""
+    units = (("ms", 0.001, 999.5), ("s", 1, 119.5), ("min", 60, 119.5), ("h", 3600, 47.5), ("d", 86_400, float("inf")))
+    amount, unit = next(((seconds / size, unit) for unit, size, top in units if seconds / size < top), (seconds, "s"))
+    return f"{amount:.{1 if amount < 9.95 else 0}f}".removesuffix(".0") + f" {unit}"
+
+
+def clock(time: float) -> str:
+    """A stored time, in the local zone."""
+    return datetime.fromtimestamp(time).isoformat(" ", "seconds")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _plain(value: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=False)

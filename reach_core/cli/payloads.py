@@ -1,0 +1,141 @@
+"""From what is typed, or saved in a file, to payloads that the agent will accept."""
+
+from __future__ import annotations
+
+import tempfile
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from msgspec import DecodeError, json
+
+from reach_core.agents.agent import Agent
+from reach_core.client.reach import Reach
+from reach_core.config import Limits, suggest
+from reach_core.errors import InvalidPayload, LimitExceeded, UnknownAgent, UsageError
+from reach_core.protocol.codec import ANY, check_limits
+
+
+def stage(installed: dict[str, Agent[Any, Any]], name: str, position: int) -> Agent[Any, Any] | str:
+    """The agent itself, or a pipeline's first or last one. It stays a name if its code is not here."""
+    found, seen = installed.get(name, name), set()
+    while isinstance(found, Agent) and found.stages and found not in seen:
+        seen.add(found)
+        inner = found.stages[position]
+        found = installed.get(inner, inner) if isinstance(inner, str) else inner
+    return found
+
+
+class Intake:
+    """Checks input by the type of the agent that gets it first, or by its schema if it is served elsewhere."""
+
+    def __init__(self, name: str, first: Agent[Any, Any] | None, schema: dict[str, Any], limits: Limits) -> None:
+        self._first = first
+        self._schema = schema
+        self._limits = limits
+        self._what = f"the input of {name}"
+
+    @classmethod
+    async def of(cls, reach: Reach, name: str) -> Intake:
+        first = stage(reach.installed, name, 0)
+        if isinstance(first, Agent):
+            return cls(name, first, first.input.schema(), reach.config.limits)
+        profiles = {profile.name: profile for profile in await reach.overview.agents()}
+        if first not in profiles:
+            hint = suggest(first, profiles) or ": add its file to `apps` in reach.toml, or start its worker"
+            raise UnknownAgent(f"unknown agent {first!r}{hint}")
+        for _ in profiles:  # a published pipeline has no schema if it knew its first stage only by name
+            if (stages := profiles[first].stages) and stages[0] in profiles:
+                first = stages[0]
+        return cls(name, None, profiles[first].input_schema, reach.config.limits)
+
+    def from_nothing(self) -> None:
+        parameter = self._first and self._first.parameter
+        if not parameter or parameter.default is parameter.empty:
+            try:
+                self.from_json(b"null")
+            except InvalidPayload:
+                raise UsageError(f"{self._what} is missing: give INPUT, --file or --each") from None
+
+    def from_text(self, text: str) -> Any:
+        try:
+            return self.from_json(json.encode(text) if self._is_text(text) else text.encode())
+        except UnicodeEncodeError:
+            raise InvalidPayload(f"{self._what} is not UTF-8 text") from None
+
+    def from_json(self, data: bytes) -> Any:
+        check_limits(data or b" ", self._what, self._limits)
+        try:
+            value = (self._first.input if self._first else ANY).decode(data, self._what)
+        except InvalidPayload as error:
+            if "Invalid JSON" in str(error) and data.lstrip()[:1] not in b'{["' and self._allows_text:
+                raise InvalidPayload(f'{error} (in JSON, text has double quotes: "like this")') from None
+            raise
+        if not self._first and (problem := self._schema_problem(value)):
+            raise InvalidPayload(f"{self._what} is invalid at {problem.json_path}: {problem.message[:200]}")
+        return value
+
+    def from_file(self, file: BinaryIO) -> Any:
+        data = file.read(self._limits.payload_bytes + 1)
+        self._check_size(data, file.name)
+        try:
+            if not (reader := self._first and self._first.reader):
+                return self.from_text(data.decode("utf-8-sig"))
+            if Path(file.name).is_file() and file.seekable():
+                return reader(Path(file.name))
+            with tempfile.TemporaryDirectory() as folder:  # a reader needs a path, and a pipe can be read only once
+                (copy := Path(folder, "input")).write_bytes(data)
+                return reader(copy)
+        except UnicodeDecodeError as error:
+            raise InvalidPayload(f"{file.name} is not UTF-8 text (byte {error.start:,}): save it as UTF-8") from None
+        except ValueError as error:
+            raise InvalidPayload(str(error)) from error
+
+    def from_lines(self, file: BinaryIO) -> Iterator[tuple[int, Any]]:
+        """Yield the number and payload of each line that is not blank."""
+        for number, line in enumerate(iter(partial(file.readline, self._limits.payload_bytes + 2), b""), 1):
+            try:
+                self._check_size(line.rstrip(b"\r\n"), "it")
+                if data := line.removeprefix(BOM_UTF8).strip():
+                    yield number, self.from_json(data)
+            except UsageError as error:
+                problem = str(error).replace(" at line 1 column ", " at column ")
+                raise UsageError(f"{file.name}, line {number}: {problem}; nothing was submitted") from error
+
+    def _check_size(self, data: bytes, name: str) -> None:
+        if len(data) > self._limits.payload_bytes:
+            raise LimitExceeded(f"{name} is larger than limits.payload_bytes = {self._limits.payload_bytes:,}")
+
+    def _is_text(self, text: str) -> bool:
+        """Always for `str`. Where text is one of several choices, or the type is unknown, only if it is not JSON."""
+        if all(choice.get("type") == "string" and not {"format", "enum"} & choice.keys() for choice in self._choices):
+            return True
+        if not self._allows_text or text.lstrip().startswith(("{", "[")):
+            return False
+        try:
+            json.decode(text)
+        except DecodeError:
+            return True
+        return False
+
+    @property
+    def _allows_text(self) -> bool:
+        return any(choice.get("type", "string") == "string" and "oneOf" not in choice for choice in self._choices)
+
+    @cached_property
+    def _choices(self) -> list[dict[str, Any]]:
+        """The schemas of the members of a union, less `None`."""
+        named = self._schema.get("$defs", {})
+        choices = [
+            named.get(c.get("$ref", "").rpartition("/")[2], c) for c in self._schema.get("anyOf", [self._schema])
+        ]
+        return [choice for choice in choices if choice.get("type") != "null"]
+
+    @cached_property
+    def _schema_problem(self) -> Callable[[Any], Any]:
+        from jsonschema import Draft202012Validator, exceptions
+
+        validator = Draft202012Validator(self._schema)
+        return lambda value: exceptions.best_match(validator.iter_errors(value))
