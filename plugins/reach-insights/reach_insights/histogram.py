@@ -10,7 +10,7 @@ from math import ceil
 
 from reach_core import Counters
 
-_UNITS = {"hop": 1e-6, "task": 1e-6, "context": 1}
+_UNITS = {"hop": 1e-6, "task": 1e-6, "model": 1e-6, "context": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Percentiles:
 
 
 class Histogram:
-    """One of "hop" and "task", in seconds, or "context", in tokens."""
+    """One of "hop", "task" and "model", in seconds, or "context", in tokens."""
 
     def __init__(self, amounts: Mapping[str, int], name: str) -> None:
         prefix = f"{name}:"

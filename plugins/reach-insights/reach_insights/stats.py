@@ -154,7 +154,7 @@ async def _pipelines(reach: Reach, window: Window) -> list[PipelineStats]:
     names = sorted({series.called for series in window.series if series.called != series.agent})
     if not names:
         return []
-    stages = {profile.name: profile.stages for profile in await reach.overview.agents()}
+    stages = {profile.name: profile.stages for profile in await reach.overview.agents(installed=False)}
     amounts = window.by(lambda series: (series.called, series.agent))
     found = []
     for name in names:

@@ -6,15 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from functools import cached_property
 from typing import TypeVar
 
-from reach_core import Period, Reach, Series, UnknownAgent
+from reach_core import PERSON, Period, Reach, Series, UnknownAgent, suggest
 from reach_insights.figures import total
 
 _Key = TypeVar("_Key", bound=Hashable)
-_PERSON = "@person"
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Window:
         periods = await reach.overview.counters.read(since.timestamp() if since else 0)
         start = min([since.timestamp() if since else now, *(period.start for period in periods)])
         # A question waits in review, but it is no call that went wrong.
-        return cls(start, now, _keep(periods, lambda series: series.agent != _PERSON))
+        return cls(start, now, _keep(periods, lambda series: series.agent != PERSON))
 
     def of_agent(self, name: str) -> Window:
         """Its own calls, and those of the pipeline or the chain of handoffs that it names."""
@@ -55,8 +53,7 @@ async def check_known(reach: Reach, agent: str) -> None:
     """Raise `UnknownAgent` for a misspelt name, which would otherwise look like an agent with no calls."""
     names = [profile.name for profile in await reach.overview.agents()]
     if agent not in names:
-        hint = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(agent, names, n=1))
-        raise UnknownAgent(f"unknown agent {agent!r}{hint}")
+        raise UnknownAgent(f"unknown agent {agent!r}{suggest(agent, names)}")
 
 
 def moment(timestamp: float) -> datetime:

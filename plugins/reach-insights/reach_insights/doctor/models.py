@@ -1,0 +1,44 @@
+"""Does each model take its key? Only a request can tell."""
+
+import asyncio
+
+from reach_core import ConfigError, ModelAccessDenied, ModelAdapter, ModelError, ModelThrottled, Reach
+from reach_insights.doctor.finding import Finding
+
+_ANSWER_WITHIN = 30
+_OUTPUT_TOKENS = 16
+
+
+async def check_models(reach: Reach, *, ask: bool) -> list[Finding]:
+    if not reach.config.models:
+        return [Finding("models", "skipped", "none is configured")]
+    if not ask:
+        return [Finding("models", "skipped", "no request was sent, so the keys are unchecked")]
+    try:
+        adapters = reach.overview.adapters()
+    except ConfigError:
+        return [Finding("models", "skipped", "their configuration has a problem")]
+    return await asyncio.gather(*(_ask(name, adapter) for name, adapter in adapters.items()))
+
+
+async def _ask(name: str, configured: ModelAdapter) -> Finding:
+    settings = configured.settings
+    adapter = type(configured)(settings.model_copy(update={"max_output_tokens": _OUTPUT_TOKENS}))
+    table, key = f"[models.{name}]", f"the key in {settings.api_key_env}" if settings.api_key_env else "api_key_env"
+    try:
+        await adapter.open()
+        await asyncio.wait_for(adapter.complete("Reply with one word.", "Say OK."), _ANSWER_WITHIN)
+    except ModelAccessDenied as error:
+        remedy = f"Check {key}, the account's balance and `model` under {table}. Then restart the workers."
+        return Finding("models", "problem", f"{name}: {error}", remedy)
+    except ModelThrottled as error:
+        return Finding("models", "warning", f"{name}: {error}", f"Set or lower requests_per_minute under {table}.")
+    except (ModelError, TimeoutError) as error:
+        message = f"{name}: {str(error) or f'no answer within {_ANSWER_WITHIN} s'}"
+        return Finding("models", "problem", message, f"Check {table}, base_url above all, and the provider's status.")
+    except Exception as error:
+        message = f"{name}: its adapter raised {type(error).__name__}"  # the text of a stray error may hold the key
+        return Finding("models", "problem", message, f"Upgrade or repair the plugin of the adapter {adapter.name!r}.")
+    finally:
+        await adapter.close()
+    return Finding("models", "ok", f"{name}: {settings.model} answered one request of a few tokens")

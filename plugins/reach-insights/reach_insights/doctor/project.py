@@ -1,0 +1,48 @@
+"""Does everything load that a worker would load?"""
+
+from reach_core import Reach, ReachError, suggest
+from reach_insights.doctor.finding import Finding
+from reach_insights.settings import InsightsSettings
+
+
+def misconfigured(error: Exception) -> Finding:
+    message = str(error).removeprefix("configuration: ")
+    return Finding("configuration", "problem", message, "Correct it in reach.toml, its apps or the REACH_* variables.")
+
+
+def check_configuration(reach: Reach) -> list[Finding]:
+    config, findings = reach.config, []
+    for load in (
+        lambda: reach.installed,
+        lambda: config.section("insights", InsightsSettings),
+        reach.overview.adapters,
+        reach.overview.check_plugins,
+    ):
+        try:
+            load()
+        except ReachError as error:
+            findings.append(misconfigured(error))
+    if findings:
+        return findings
+    for name, agent in reach.installed.items():
+        model = config.options(name, agent.options, None).model
+        if model != "default" and model not in config.models:
+            message = f"agent {name} uses the model {model!r}, which is not configured{suggest(model, config.models)}"
+            findings.append(Finding("configuration", "problem", message, f"Add [models.{model}] to reach.toml."))
+    return findings or [Finding("configuration", "ok", f"agents in {config.root} and plugins: {len(reach.installed)}")]
+
+
+def check_plugins(reach: Reach) -> list[Finding]:
+    """Run this last: a plugin's problems show as its hooks are called."""
+    statuses = reach.overview.plugins()
+    findings = [
+        Finding(
+            "plugins",
+            "problem",
+            f"{status.name}: {problem}",
+            f'Repair or uninstall {status.distribution}, or add "{status.name}" to `disabled` under [plugins].',
+        )
+        for status in statuses
+        for problem in status.problems
+    ]
+    return findings or [Finding("plugins", "ok", ", ".join(status.name for status in statuses if not status.disabled))]

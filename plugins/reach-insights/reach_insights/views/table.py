@@ -1,0 +1,35 @@
+"""Columns of figures. A figure is never cut short or wrapped, which rich's own tables do in a narrow terminal."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from reach_core.cli import printable
+
+_GAP = "  "
+_NARROWEST_NAME = 8
+
+
+def show_table(console: Console, title: str, headers: str, rows: Sequence[Sequence[str]], note: str = "") -> None:
+    """`headers` are separated by commas. A row's first cell is its name, which gets its own line if it is too long."""
+    if not rows:
+        return
+    table = [headers.split(","), *([printable(name), *figures] for name, *figures in rows)]
+    longest, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
+    room = console.width - sum(widths) - len(_GAP) * len(widths) if console.is_terminal else longest
+    first = min(longest, max(room, _NARROWEST_NAME))
+    lines = []
+    for name, *figures in table:
+        start = name + " " * (first - cell_len(name)) if cell_len(name) <= first else f"{name}\n{' ' * first}"
+        lines.append(_GAP.join([start, *map(str.rjust, figures, widths)]).rstrip())
+    console.print()
+    console.print(Text(printable(title), "bold"))
+    console.print(Text(lines[0], "dim"), soft_wrap=True)
+    body = Text("\n".join(lines[1:]))
+    body.highlight_regex(r"(?m) (missed|worse)$", "bold red")
+    body.highlight_regex(r"(?m) (met|better)$", "green")
+    console.print(body, soft_wrap=True)
+    if note:
+        console.print(Text(note, "dim"))

@@ -1,0 +1,14 @@
+"""Counters for times that a test cannot wait for."""
+
+from reach_core import Call
+from reach_core.engine import counters
+from reach_core.storage import Change
+
+
+async def count(reach, at, amounts, *, agent="old", version="v1", lane="normal"):
+    call = Call("id", "id", None, agent, lane, at, "id", agent, [], version=version)
+    await reach._runtime.session.send_now(Change([], [*counters.count(call, at, amounts)], []))
+
+
+async def fold(reach, retention=30 * 86_400):
+    await counters.fold_periods(reach._runtime.session, retention)

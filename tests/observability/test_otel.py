@@ -1,0 +1,207 @@
+import asyncio
+import json
+import threading
+from collections import Counter
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from reach_core import CallFailed, Context, Failure, agent, pipeline
+from tests.support.model_server import ModelServer, Reply
+from tests.support.project import until, until_state
+from tests.support.redis_server import free_port
+
+
+class Receiver(ThreadingHTTPServer):
+    """An OTLP/HTTP receiver."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.spans, self.resources, self.raw = [], [], b""
+
+    def named(self, name):
+        return sorted((span for span in self.spans if span.name == name), key=lambda span: span.start_time_unix_nano)
+
+    def tree(self):
+        """Every span's path from the root. Fails on an id that is sent twice, or a parent that is never sent."""
+        by_id = {span.span_id: span for span in self.spans}
+        assert len(by_id) == len(self.spans)
+
+        def path(span):
+            above = f"{path(by_id[span.parent_span_id])} > " if span.parent_span_id else ""
+            return above + span.name.removeprefix("invoke_agent ").removeprefix("invoke_")
+
+        return Counter(map(path, self.spans))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.raw += body
+        for batch in ExportTraceServiceRequest.FromString(body).resource_spans if self.path == "/v1/traces" else ():
+            self.server.resources.append(attributes(batch.resource))
+            self.server.spans += [span for scope in batch.scope_spans for span in scope.spans]
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def attributes(holder):
+    return {item.key: getattr(item.value, item.value.WhichOneof("value")) for item in holder.attributes}
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+@agent
+async def echo(text: str) -> str:
+    return text
+
+
+APP = """
+    import pathlib
+    from reach_core import Context, agent, pipeline
+
+    @agent(priority="low")
+    async def look_up(ctx: Context, question: str) -> str:
+        return await ctx.complete("A secret instruction.", question)
+
+    @agent(priority="low")
+    async def triage(ctx: Context, question: str):
+        if not (mark := pathlib.Path("mark")).exists():
+            mark.touch()
+            raise RuntimeError(f"cannot read {question}")
+        return ctx.handoff(look_up, question)
+
+    @agent
+    async def report(ctx: Context, topic: str) -> str:
+        return " ".join(await ctx.gather(ctx.call(look_up, topic), ctx.call(triage, topic)))
+
+    @agent
+    async def publish(text: str) -> str:
+        return text
+
+    daily = pipeline("daily", report, publish)
+"""
+
+
+async def test_a_task_across_processes_is_one_trace_with_the_right_parents(project, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "50")
+    with ModelServer(lambda request: Reply("a secret answer", usage=(30, 7, 10))) as server:
+        project.app(APP)
+        project.configure(models={"default": server.settings()}, otel={"endpoint": receiver.url})
+        project.start("worker", "--lane", "normal")
+        project.start("worker", "--lane", "low")
+        async with project.open() as reach:
+            await (task := await reach.submit("daily", "a secret topic")).result()
+        await until(lambda: len(receiver.spans) >= 8)
+    assert receiver.tree() == {
+        "workflow daily": 1,
+        "workflow daily > report": 1,
+        "workflow daily > report > triage": 1,
+        "workflow daily > report > look_up": 2,
+        "workflow daily > report > look_up > chat scripted": 2,
+        "workflow daily > publish": 1,
+    }
+    assert {span.trace_id for span in receiver.spans} == {sha256(task.id.encode()).digest()[:16]}
+    assert len({resource["process.pid"] for resource in receiver.resources}) == 2
+    [root], [triage] = receiver.named("invoke_workflow daily"), receiver.named("invoke_agent triage")
+    [report], [publish] = receiver.named("invoke_agent report"), receiver.named("invoke_agent publish")
+    assert [link.span_id for link in publish.links] == [report.span_id]
+    assert root.start_time_unix_nano < report.end_time_unix_nano
+    assert root.end_time_unix_nano == publish.end_time_unix_nano
+    assert attributes(triage)["reach.attempts"] == 2
+    assert [attributes(event) for event in triage.events if event.name == "suspended"] == [{"reach.code": "error"}]
+    chat = receiver.named("chat scripted")[0]
+    assert chat.kind == chat.SPAN_KIND_CLIENT
+    expected = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "scripted",
+        "gen_ai.usage.input_tokens": 30,
+        "gen_ai.usage.output_tokens": 7,
+        "gen_ai.usage.cache_read.input_tokens": 10,
+    }
+    assert {name: attributes(chat).get(name) for name in expected} == expected
+    assert b"secret" not in receiver.raw
+
+
+async def test_review_and_rollback_stay_in_the_trace_and_no_span_is_sent_twice(sqlite_project, receiver):
+    @agent(retries=0)
+    async def picky(text: str) -> str:
+        if text == "bad":
+            raise RuntimeError
+        return text
+
+    @agent
+    async def parent(ctx: Context, text: str) -> str:
+        return await ctx.call(picky, text)
+
+    chain = pipeline("chain", parent, echo)
+    async with sqlite_project.open(chain, picky, otel={"endpoint": f"{receiver.url}/v1/traces"}) as reach:
+        task = await reach.submit(chain, "bad")
+        call = await until_state(task, "manual_review", "picky")
+        await reach.review.retry(call.message_id, payload="good", by="ada")
+        assert await task.result() == "good"
+        await reach.review.rollback(call.message_id, payload="better", by="ada")
+        assert await task.result() == "better"
+    assert receiver.tree() == {
+        "workflow chain": 1,
+        "workflow chain > parent": 2,
+        "workflow chain > parent > picky": 2,
+        "workflow chain > parent > picky > review picky": 1,
+        "workflow chain > echo": 2,
+    }
+    first, second = receiver.named("invoke_agent picky")
+    assert "manual_review" in [event.name for event in first.events]
+    assert [link.span_id for link in second.links] == [first.span_id]
+    assert attributes(second.events[0]) == {"reach.code": "rollback", "reach.by": "ada"}
+
+
+async def test_content_is_sent_once_opted_in_and_failures_are_errors(sqlite_project, receiver):
+    @agent
+    async def refuse(ctx: Context, text: str) -> None:
+        raise Failure(await ctx.complete("Judge.", text))
+
+    with ModelServer(lambda request: Reply("too long", usage=None)) as server:
+        server.queue(Reply("down", status=500))
+        otel = {"endpoint": receiver.url, "capture_content": True, "service_name": "judges"}
+        async with sqlite_project.open(refuse, otel=otel, models={"default": server.settings()}) as reach:
+            with pytest.raises(CallFailed):
+                await reach.run(refuse, "héllo")
+    failed, answered = map(attributes, receiver.named("chat scripted"))
+    assert failed["error.type"] == "error" and not {"error.type", "gen_ai.usage.input_tokens"} & answered.keys()
+    assert json.loads(answered["gen_ai.input.messages"])[0]["parts"] == [{"type": "text", "content": "héllo"}]
+    for [span] in (receiver.named("invoke_agent refuse"), receiver.named("invoke_workflow refuse")):
+        assert (span.status.code, span.status.message) == (span.status.STATUS_CODE_ERROR, "too long")
+    assert receiver.resources[0]["service.name"] == "judges"
+
+
+async def test_the_standard_variables_switch_it_on_and_sample_whole_traces(sqlite_project, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "mine")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
+    async with sqlite_project.open(echo) as reach:
+        await asyncio.gather(*(reach.run(echo, "a") for _ in range(60)))
+    tree = receiver.tree()
+    assert 0 < tree["workflow echo"] == tree["workflow echo > echo"] < 60
+    assert receiver.resources[0]["service.name"] == "mine"
+
+
+async def test_a_receiver_that_is_down_costs_no_task(sqlite_project, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.1")
+    async with sqlite_project.open(echo, otel={"endpoint": f"http://127.0.0.1:{free_port()}"}) as reach:
+        assert await reach.run(echo, "a") == "a"
+    await until(lambda: "Failed to export" in caplog.text)
