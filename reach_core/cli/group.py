@@ -28,8 +28,8 @@ _SECTIONS = {
         ("show", "Open one call: messages, prompts and errors.", "show:show"),
         ("tasks", "List tasks, newest first.", "listings:tasks"),
         ("messages", "List calls in the order of their dispatch.", "listings:messages"),
-        ("agents", "List agents, or describe one.", "installed:agents"),
-        ("plugins", "List plugins and their problems.", "installed:plugins"),
+        ("agents", "List agents, or describe one.", "agents:agents"),
+        ("plugins", "List plugins and their problems.", "plugins:plugins"),
     ],
     "Take over": [
         ("review", "List, retry, complete or discard calls that wait for a person.", "review:review"),

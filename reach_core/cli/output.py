@@ -33,8 +33,7 @@ def reserve_stdout() -> None:
 
 def stdout() -> TextIO:
     context = click.get_current_context(silent=True)
-    stream: TextIO = context.meta.get(_RESERVED, sys.stdout) if context else sys.stdout
-    return stream
+    return (context and context.meta.get(_RESERVED)) or sys.stdout
 
 
 def write(text: str, *, styled: bool = False) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TextIO
 
 import click
@@ -50,7 +50,7 @@ def print_table(columns: Sequence[Column], rows: Sequence[Row]) -> None:
     write("\n".join(lay_out(columns, rows, width_of(stdout()))), styled=True)
 
 
-def print_fields(fields: dict[str, str | None]) -> None:
+def print_fields(fields: Mapping[str, str | None]) -> None:
     """Print those that have a value, one a line."""
     width, indent = width_of(stdout()), max(map(len, fields)) + len(_GAP)
     lines = [
