@@ -9,7 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Optional,
+    Protocol,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 from reach_core.config import AgentOptions, Lane, check
 from reach_core.errors import UsageError
@@ -90,7 +102,10 @@ class Agent(Generic[In, Out]):
         if self.stages:
             return ANY if isinstance(self.stages[0], str) else self.stages[0].input
         declared = self._declared(0, self.parameter.name if self.parameter else "")
-        return ANY if declared is UNTYPED else Codec(declared)
+        if declared is UNTYPED:
+            return ANY
+        optional = self.parameter and self.parameter.default is not self.parameter.empty  # `None` asks for the default
+        return Codec(Optional[declared] if optional else declared)  # noqa: UP045
 
     @cached_property
     def output(self) -> Codec:

@@ -122,6 +122,10 @@ class Directory:
         hint = suggest(wanted, [*self.local, *published, *self.installed])
         raise UnknownAgent(f"unknown agent {wanted!r}{hint or ': add its file to `apps`, or start its worker'}")
 
+    async def describe(self, wanted: AgentRef) -> Profile:
+        profile, agent = await self.find(wanted)
+        return self.profile(agent, schemas=True) if agent else profile
+
     def profile(self, agent: Agent[Any, Any], *, schemas: bool = False) -> Profile:
         origin, holder = vars(self).get("installed", {}).get(agent.name, ("", None))
         profile = Profile(

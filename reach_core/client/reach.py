@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from reach_core.agents.agent import Agent, In, Out
-from reach_core.agents.directory import AgentRef
+from reach_core.agents.directory import AgentRef, Profile
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
 from reach_core.client.status import TaskStatus, list_tasks
@@ -223,6 +223,10 @@ class Reach:
     async def call(self, message_id: str) -> CallDetail:
         """Open one call: its messages, prompts, answers and exceptions, and what operators did to it."""
         return await read_detail(self._runtime.session, message_id)
+
+    async def describe(self, agent: AgentRef) -> Profile:
+        """An agent's description, options and schemas, wherever it is served."""
+        return await self._runtime.directory.describe(agent)
 
     async def find(self, agent: str, key: str) -> Task[Any] | None:
         """The task that was submitted to this agent with this key."""

@@ -9,7 +9,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from reach_core.agents.agent import Agent, Handoff, In, Out
-from reach_core.config import Lane, check_lane
+from reach_core.agents.directory import Profile
+from reach_core.config import Config, Lane, check_lane
 from reach_core.engine import children, gather, steps
 from reach_core.engine.results import read_results
 from reach_core.errors import NotFound, UsageError
@@ -51,6 +52,11 @@ class Context:
     @property
     def message_id(self) -> str:
         return self._run.call.message_id
+
+    @property
+    def config(self) -> Config:
+        """The worker's configuration."""
+        return self._run.runtime.config
 
     @property
     def attempt(self) -> int:
@@ -216,6 +222,11 @@ class Context:
             entry.value, entry.edition = " ".join(found), run.call.edition
             run.write(run.commit(), entry)
         return [found[id] for id in entry.value.split() if id in found]
+
+    async def describe(self, agent: Agent[Any, Any] | str) -> Profile:
+        """An agent's description, options and schemas as they are now. This is not recorded."""
+        runtime = self._run.runtime
+        return await runtime.session.patiently(lambda: runtime.directory.describe(agent))
 
     def record_usage(
         self,

@@ -48,6 +48,15 @@ async def test_a_result_comes_back_as_its_type(project):
         assert await reach.run("shift", {"x": 1, "when": when}) == {"x": 2, "when": "2027-01-02T00:00:00Z"}
 
 
+async def test_no_payload_gives_the_parameter_s_default(sqlite_project):
+    @agent
+    async def greet(name: str = "world") -> str:
+        return name
+
+    async with sqlite_project.open(greet) as reach:
+        assert [await reach.run(greet), await reach.run(greet, "ann")] == ["world", "ann"]
+
+
 async def test_a_plain_function_runs_in_a_thread(project):
     @agent
     def where() -> str:
