@@ -30,7 +30,8 @@ def read_dates(cells: dict[str, str], day_first: bool | None) -> dict[str, datet
             f"{unsure}: {cells[unsure]!r} may be day first or month first, which changes the order of the tickets;"
             " set day_first = true or false under [inspection]"
         )
-    return readings[0]
+    # Either reading gives the same report. The likelier one has its dates closer together.
+    return min(readings, key=lambda dates: max(dates.values()) - min(dates.values())) if unsure else readings[0]
 
 
 def _read_date(place: str, text: str, day_first: bool) -> datetime:
