@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
+from reach_core.config_file import read_config_file
 from reach_core.errors import ConfigError, UsageError
 
 Lane = Literal["high", "normal", "low"]
@@ -125,15 +125,9 @@ class Config(Settings):
 
         `REACH_*` variables override the file, and `overrides` override both.
         """
-        here = Path.cwd()
-        nearest = (file for folder in (here, *here.parents) if (file := folder / "reach.toml").is_file())
-        path = path or os.environ.get("REACH_CONFIG") or next(nearest, None)
-        try:
-            values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
-        except (OSError, ValueError) as error:
-            raise ConfigError(f"cannot read {path}: {error}") from error
+        file, values = read_config_file(path)
         config = check(cls, _merge(_merge(values, _environment()), overrides), "")
-        config._root = Path(path).resolve().parent if path else here
+        config._root = file.parent if file else Path.cwd()
         return config
 
     @property

@@ -1,5 +1,7 @@
 """Which exceptions are worth another attempt, and how long to wait before it."""
 
+from traceback import format_exception
+
 from tenacity import RetryCallState, Retrying, wait_exponential, wait_random
 
 from reach_core.config import AgentOptions
@@ -20,6 +22,14 @@ _LONGEST = 3600
 
 def is_bug(error: BaseException) -> bool:
     return isinstance(error, _BUGS)
+
+
+def format_traceback(error: BaseException) -> str:
+    """From the agent's own first frame on."""
+    frame = error.__traceback__
+    while frame and frame.tb_next and frame.tb_frame.f_globals.get("__name__", "").startswith("reach_core."):
+        frame = frame.tb_next
+    return "".join(format_exception(type(error), error, frame))[-20_000:].encode(errors="backslashreplace").decode()
 
 
 def backoff(options: AgentOptions, failures: int) -> float:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import traceback
 from collections import Counter
 from contextvars import Context as Variables
 from functools import cached_property, partial
@@ -23,7 +22,7 @@ from reach_core.engine.commit import Commit, Settled
 from reach_core.engine.context import Context, running_context
 from reach_core.engine.handoff import pass_on
 from reach_core.engine.journal import Journal
-from reach_core.engine.retries import backoff, is_bug
+from reach_core.engine.retries import backoff, format_traceback, is_bug
 from reach_core.engine.session import resolve
 from reach_core.engine.stored import waiting_note
 from reach_core.errors import CallFailed, Failure, InvalidPayload, LimitExceeded
@@ -235,8 +234,7 @@ class Run:
             code = "failure" if isinstance(error, Failure) else "invalid"
             commit.abort(call, State.FAILED, code, str(error))
         else:
-            text = "".join(traceback.format_exception(error))[-20_000:].encode(errors="backslashreplace").decode()
-            commit.note(call, Traceback(at=commit.now, text=text))
+            commit.note(call, Traceback(at=commit.now, text=format_traceback(error)))
             reason = f"{type(error).__name__}: {error}"
             call.failures += 1
             if is_bug(error):

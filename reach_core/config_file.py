@@ -1,0 +1,20 @@
+"""Finds and parses `reach.toml`. Kept apart from its checking, which `reach --help` has no time to import."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from reach_core.errors import ConfigError
+
+
+def read_config_file(path: str | Path | None) -> tuple[Path | None, dict[str, Any]]:
+    """Read `path`, else `$REACH_CONFIG`, else the nearest `reach.toml` at or above the working directory."""
+    here = Path.cwd()
+    nearest = (file for folder in (here, *here.parents) if (file := folder / "reach.toml").is_file())
+    if not (path := path or os.environ.get("REACH_CONFIG") or next(nearest, None)):
+        return None, {}
+    try:
+        return Path(path).resolve(), tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read {path}: {error}") from error
