@@ -171,6 +171,7 @@ class _Completion:
             report.backoff, report.in_outage = options.backoff, asyncio.get_running_loop().create_future()
             report.retry_after = min(error.retry_after or 0, _LONGEST_RETRY_AFTER)
             report.throttled = isinstance(error, ModelThrottled)
+            run.excused += attempt.duration
         return attempt, error
 
     async def _conclude(self, attempt: ModelAttempt, error: ModelError | None, report: Report) -> Any:
@@ -202,7 +203,8 @@ class _Completion:
         except Unusable as problem:
             entry.value = None
             attempt.outcome, attempt.error = "unusable", str(problem)
-            entry.feedback = f"\n\nYour last reply was:\n{text[:2000]}\n\nIt cannot be used: {problem}\nReply again."
+            entry.feedback = f"\n\nYour last reply was:\n{text[:2000]}\n\nIt cannot be used: {problem}\n"
+            entry.feedback += self._form.reminder
             self._count_failure(str(problem), 0)
             return None
 

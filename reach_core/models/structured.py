@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from reach_core.errors import InvalidPayload
 
@@ -35,12 +36,18 @@ _TOKEN = re.compile(
        | [^][{}:,"\s]++ """,
     re.DOTALL | re.VERBOSE,
 )
+_COLON = re.compile(r"\s*:")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _REQUOTED = {"\\'": "'", '"': '\\"'}
 
 
 class Unusable(ValueError):
     """The reply holds no answer. The message is sent back to the model and stored, so it quotes no values."""
+
+
+class _WithoutFieldTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False  # they repeat the keys, and every request would pay for them
 
 
 class OutputFormat(Generic[T]):
@@ -51,11 +58,13 @@ class OutputFormat(Generic[T]):
         """A JSON Schema with an object at its root, or `None` for plain text."""
         self.instruction = ""
         """What to append to the system prompt."""
+        self.reminder = "Reply again."
+        """How to end a complaint about a reply."""
         if output_type is str:
             return
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(output_type)
-            schema = self._adapter.json_schema()
+            schema = self._adapter.json_schema(schema_generator=_WithoutFieldTitles)
         except PydanticUserError as error:
             raise InvalidPayload(f"output={output_type!r} has no JSON form: {error.message}") from error
         definitions = schema.pop("$defs", {})
@@ -66,6 +75,8 @@ class OutputFormat(Generic[T]):
         if self._wrapped:
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER]}
         self.schema = schema | ({"$defs": definitions} if definitions else {})
+        if keys := ", ".join(map(json.dumps, schema.get("properties", ()))):
+            self.reminder = f"Reply again. Write a JSON object with the keys {keys}."
         self.instruction = (
             "\n\nReply with one JSON object and nothing else. It must be valid under this JSON Schema:\n"
             + json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
@@ -175,8 +186,13 @@ def _repair(candidate: str) -> str:
         token = match[0]
         if token[0] == "'":
             token = '"' + re.sub(r'\\.|"', lambda m: _REQUOTED.get(m[0], m[0]), token[1:-1]) + '"'
+        if token.startswith(("//", "/*")):
+            return ""
         if token[0] != '"':
-            return "" if token.startswith(("//", "/*")) else _PYTHON_WORDS.get(token, token)
+            token = _PYTHON_WORDS.get(token, token)
+            if token not in "{}[]:" and not _is_json(token) and not _COLON.match(candidate, match.end()):
+                raise ValueError("only a key may go without quotes")  # "..." or <name> would become a value
+            return token
         strings.append(json.dumps(json.loads(token, strict=False)))
         return f'"s {len(strings) - 1}"'
 
@@ -186,7 +202,7 @@ def _repair(candidate: str) -> str:
     with suppress(ValueError, RecursionError):
         masked = _TOKEN.sub(mask, candidate)
         repaired = repair_json(masked, skip_json_loads=True)
-        if _is_json(repaired) and content(repaired) == content(masked) and not re.search(r"NaN|Infinity", masked):
+        if _is_json(repaired) and content(repaired) == content(masked):
             return re.sub(r'"s (\d+)"', lambda match: strings[int(match[1])], repaired)
     raise Unusable("the reply is not valid JSON; check its quotes, commas and brackets")
 

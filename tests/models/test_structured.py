@@ -99,6 +99,8 @@ def test_safe_damage_is_repaired(reply):
         (f'{GOOD} or {{"title": "b", "score": 1,}}', "several different"),
         ('{"title": "a", "score": 1, "score": 2}', "twice"),
         ('{"title": , "score": 1}', "not valid JSON"),
+        ('{"title": <name>, "score": 1}', "not valid JSON"),
+        ('{"title": undefined, "score": 1}', "not valid JSON"),
         ('{"title": "a", "score": 1,000}', "not valid JSON"),
         ('{"title": "a"}', "score: Field required"),
         (f"[{GOOD}]", "should be an object"),

@@ -1,0 +1,114 @@
+"""The same agents against a real server, over both protocols. The file's name keeps it out of the default run.
+
+    REACH_LIVE_URL=http://127.0.0.1:8089 pytest tests/live/live_models.py -s
+
+The server speaks Anthropic's protocol at that URL and OpenAI's under /v1, as llama.cpp does. `REACH_LIVE_MODEL` names
+the model, `REACH_LIVE_KEY` holds its key if it needs one, and `REACH_LIVE_CALLS` (200) sets the size of each sample.
+"""
+
+import asyncio
+import os
+from collections import Counter
+from itertools import cycle, islice, product
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from reach_core import Context, NeedsReview, agent
+
+pytestmark = pytest.mark.timeout(3600)
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+class Mood(BaseModel):
+    mood: Literal["happy", "sad"]
+
+
+class Trip(BaseModel):
+    city: str
+    by_train: bool
+
+
+QUESTIONS = [
+    ("Give the person's name and age.", Person),
+    ("Say how the person feels.", Mood),
+    ("Say where the person went, and whether by train.", Trip),
+    ("Give the person's age.", int),
+]
+TEXTS = [
+    f"{name}, {20 + 7 * n % 50}, went to {city} by {('train', 'car')[n % 2]} and was {('happy', 'sad')[n % 3 == 0]}."
+    for n, (name, city) in enumerate(
+        product(
+            ["Ana", "Bo", "Chen", "Dara", "Eli", "Fay", "Gus", "Hana", "Ivo", "Jo"],
+            ["Oslo", "Lima", "Rome", "Pune", "Kyiv"],
+        )
+    )
+]
+
+
+@agent
+async def tell(ctx: Context, question: str) -> str:
+    return await ctx.complete("Answer in one short sentence.", question)
+
+
+@agent
+async def extract(ctx: Context, case: tuple[str, int]) -> str:
+    text, (instruction, output) = case[0], QUESTIONS[case[1]]
+    return repr(await ctx.complete(instruction, text, output=output))
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def model(request, sqlite_project):
+    sqlite_project.configure(defaults={"backoff": 0.01, "max_output_tokens": 64}, log_level="error")
+    return {
+        "adapter": request.param,
+        "model": os.environ.get("REACH_LIVE_MODEL", "local"),
+        "base_url": os.environ["REACH_LIVE_URL"].rstrip("/") + "/v1",
+        "max_concurrent": 2,
+        **({"api_key_env": "REACH_LIVE_KEY"} if "REACH_LIVE_KEY" in os.environ else {}),
+    }
+
+
+async def sample(project, model):
+    """How each of the structured calls ended."""
+    cases = islice(cycle(product(TEXTS, range(len(QUESTIONS)))), int(os.environ.get("REACH_LIVE_CALLS", 200)))
+    async with project.open(extract, models={"default": model}) as reach:
+        tasks = [await reach.submit(extract, case) for case in cases]
+        await asyncio.gather(*(task.result() for task in tasks), return_exceptions=True)
+        last = [(await reach.call(task.id)).model_attempts[-1] for task in tasks]
+    outcomes = Counter(attempt.outcome for attempt in last)
+    print(f"\n{model['adapter']}, sent {last[0].sent}: {dict(outcomes)}")
+    return outcomes
+
+
+async def test_text_is_answered_and_measured(sqlite_project, model):
+    async with sqlite_project.open(tell, models={"default": model}) as reach:
+        task = await reach.submit(tell, "What is the capital of France?")
+        assert "Paris" in await task.result()
+        usage = (await task.trace()).usage
+    assert usage.input_tokens > 10
+    assert usage.output_tokens > 0
+
+
+async def test_a_cut_off_reply_is_no_answer(sqlite_project, model):
+    async with sqlite_project.open(tell, models={"default": model}, defaults={"max_output_tokens": 1}) as reach:
+        with pytest.raises(NeedsReview, match="cut off"):
+            await reach.run(tell, "Describe the seasons.")
+
+
+@pytest.mark.parametrize("model", ["openai"], indirect=True)
+async def test_under_one_percent_end_unparsed_where_the_server_enforces_the_schema(sqlite_project, model):
+    outcomes = await sample(sqlite_project, model)
+    assert outcomes["unusable"] + outcomes["error"] < outcomes.total() / 100
+
+
+async def test_where_it_does_not_the_rate_is_the_models_own_and_is_only_reported(sqlite_project, model):
+    """Over Anthropic's protocol the schema is still sent, but llama.cpp ignores it."""
+    outcomes = await sample(sqlite_project, model | {"native_schema": model["adapter"] == "anthropic"})
+    assert outcomes.keys() <= {"clean", "repaired", "asked_again", "unusable"}
+    assert outcomes["unusable"] < outcomes.total()
