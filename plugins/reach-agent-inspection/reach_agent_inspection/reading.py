@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from reach_agent_inspection.dates import read_dates
 from reach_agent_inspection.settings import Columns, InspectionSettings
-from reach_agent_inspection.tables import Row, read_tables
+from reach_agent_inspection.tables import Row, read_tables, read_text
 from reach_agent_inspection.text import gist
 from reach_agent_inspection.tickets import Ticket
 
@@ -27,7 +27,7 @@ USUAL_NAMES = {
 def read_tickets(path: Path, settings: InspectionSettings) -> list[Ticket]:
     """Read CSV, TSV, a workbook or a JSON list. A `ValueError` names the place and the cause."""
     if path.suffix.lower() == ".json":
-        return TypeAdapter(list[Ticket]).validate_json(path.read_text(encoding=settings.encoding))
+        return _from_json(read_text(path, settings.encoding))
     header = _Header(settings.columns)
     tables = list(read_tables(path, settings.encoding, header.fits))
     if not tables:
@@ -36,6 +36,15 @@ def read_tickets(path: Path, settings: InspectionSettings) -> list[Ticket]:
     cells = {place: record["created"] for place, record in records.items() if record.get("created")}
     dates = read_dates(cells, settings.day_first)
     return [Ticket.model_validate({**record, "created": dates.get(place)}) for place, record in records.items()]
+
+
+def _from_json(text: str) -> list[Ticket]:
+    try:
+        return TypeAdapter(list[Ticket]).validate_json(text)
+    except ValidationError as error:  # its own text quotes the input, which may hold a secret
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the file"
+        raise ValueError(f"{place}: {first['msg']}; expected a list of {{{', '.join(Ticket.model_fields)}}}") from None
 
 
 class _Header:

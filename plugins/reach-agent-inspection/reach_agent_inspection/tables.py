@@ -23,7 +23,7 @@ def read_tables(path: Path, encoding: str, is_header: Callable[[list[str]], bool
             if (start := _find_header(iter(rows), is_header)) is not None:
                 yield _without_empty(rows[start:])
         return
-    text = _read_text(path, encoding)
+    text = read_text(path, encoding)
     # The right separator is the one that gives a header; commas in prose mislead any sniffer.
     for separator in SEPARATORS:
         if (start := _find_header(_split(text, separator, strict=False), is_header)) is not None:
@@ -39,7 +39,7 @@ def _without_empty(rows: list[Row]) -> list[Row]:
     return [(place, cells) for place, cells in rows if any(cells)]
 
 
-def _read_text(path: Path, encoding: str) -> str:
+def read_text(path: Path, encoding: str) -> str:
     try:
         return path.read_text(encoding=encoding)
     except (UnicodeError, LookupError):

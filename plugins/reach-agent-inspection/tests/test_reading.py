@@ -46,6 +46,12 @@ def test_json_holds_tickets_as_the_agent_takes_them(read):
     assert read('[{"id": 2, "title": "登录失败", "body": "正文"}]', "tickets.JSON") == TICKETS[1:]
 
 
+def test_json_of_another_shape_is_refused_without_being_quoted(read):
+    with pytest.raises(ValueError, match=r"^0\.description: .* expected a list of") as refusal:
+        read('[{"title": "t", "description": "password: hunter2"}]', "tickets.json")
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_every_visible_sheet_with_a_header_is_read(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes on this export"])
@@ -93,6 +99,7 @@ def test_dates_are_read_in_the_usual_spellings(read, date):
 
 
 def test_the_column_or_a_setting_settles_day_and_month(read):
+    assert read(dated("04/01/2027", "05/01/2027"))[0].created.month == 1
     assert read(dated("01/02/2027", "02/01/2027", "13/01/2027"))[0].created.month == 2
     assert read(dated("01/02/2027", "02/01/2027", "01/13/2027"))[0].created.month == 1
     assert [each.created.month for each in read(dated("01/02/2027", "2027-01-02"), day_first=True)] == [2, 1]
