@@ -1,0 +1,47 @@
+#!/usr/bin/env python3
+"""Work in this checkout with nothing but Python. It installs uv under `.tools/` if the machine has none.
+
+python dev.py reach ARGUMENTS   the `reach` command, with every plugin
+python dev.py test [ARGUMENTS]  tox: lint, types, tests and clean installs
+python dev.py bench [ARGUMENTS] the benchmarks
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+
+
+def find_uv() -> str:
+    home = ROOT / ".tools" / "uv"
+    scripts = home / ("Scripts" if os.name == "nt" else "bin")
+    os.environ["PATH"] += os.pathsep + str(scripts)
+    if not shutil.which("uv"):
+        venv.create(home, with_pip=True)
+        subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", "uv"], check=True, stdout=sys.stderr)
+    return "uv"
+
+
+def main(name: str = "", *arguments: str) -> int:
+    commands = {
+        "reach": ["run", "--project", str(ROOT), "reach"],
+        "test": ["tool", "run", "--with", "tox-uv", "tox", "-c", str(ROOT / "tox.ini")],
+        "bench": ["run", "--directory", str(ROOT), "--group", "test", "python", "-m", "benchmarks"],
+    }
+    if name not in commands:
+        print(__doc__, file=sys.stderr)
+        return 2
+    command = [find_uv(), *commands[name], *arguments]
+    if os.name == "posix":
+        os.execvp(command[0], command)  # so that signals reach a worker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return subprocess.call(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

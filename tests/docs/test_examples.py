@@ -1,0 +1,87 @@
+"""Runs the docs, a page at a time, in an empty folder.
+
+A block with `title="FILE"` is written to that file. A `console` block is a shell session: its `$ ` lines are run, and
+what follows each is the output it must give, with `...` for anything. Other Python and TOML blocks must be well formed.
+"""
+
+import ast
+import os
+import re
+import signal
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from reach_core import Config
+from tests.docs.test_reference import PAGES, ROOT
+from tests.support.model_server import ModelServer
+
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+END = "--end of command--"
+
+
+def blocks(path):
+    return BLOCK.findall(path.read_text(encoding="utf-8"))
+
+
+def name_of(path):
+    return str(path.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("path", PAGES, ids=name_of)
+def test_snippets_are_well_formed(path, tmp_path):
+    for language, title, text in blocks(path):
+        if language == "python":
+            compile(text, title or path.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        elif language == "toml" and "project" not in tomllib.loads(text):
+            (tmp_path / "reach.toml").write_text(text, encoding="utf-8")
+            assert Config.load().root == tmp_path
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in PAGES if re.search(r"^```console", p.read_text("utf-8"), re.M)], ids=name_of
+)
+def test_sessions_give_the_output_shown(path, tmp_path):
+    with ModelServer(answer) as server, start_shell(tmp_path) as shell:
+        try:
+            for language, title, text in blocks(path):
+                if title:
+                    (tmp_path / title).parent.mkdir(parents=True, exist_ok=True)
+                    text = re.sub(r'base_url = ".*"', f'base_url = "{server.settings()["base_url"]}"', text)
+                    (tmp_path / title).write_text(text, encoding="utf-8")
+                elif language == "console":
+                    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                        check(shell, command, shown, tmp_path)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+
+
+def answer(request):
+    """Whatever fits the schema, which in the docs is an object of texts and lists of texts."""
+    if not request.schema:
+        return "An answer."
+    return {k: ["An item."] if v["type"] == "array" else "A text." for k, v in request.schema["properties"].items()}
+
+
+def start_shell(folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "DEEPSEEK_API_KEY": "a-key-for-the-local-server"}
+    with (folder / "stderr.log").open("w") as stderr:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        return subprocess.Popen(["bash"], cwd=folder, env=environment, text=True, start_new_session=True, **pipes)
+
+
+def check(shell, command, shown, folder):
+    print(f'{{ {command}\n}} < /dev/null; echo "\n{END} $?"', file=shell.stdin, flush=True)
+    output = ""
+    while not (line := shell.stdout.readline()).startswith(END):
+        assert line, f"the shell ended at: {command}"
+        output += line
+    context = f"$ {command}\n{output}\n{(folder / 'stderr.log').read_text()[-2000:]}"
+    assert line.split()[-1] == "0", context
+    assert re.fullmatch(".*".join(map(re.escape, shown.strip().split("..."))), output.strip(), re.DOTALL), context
