@@ -60,9 +60,10 @@ class CallFailed(ReachError):
 class NeedsReview(ReachError):
     """The awaited task waits for a person. `message_id` names the first of its calls in review."""
 
-    def __init__(self, reason: str, *, task_id: str, agent: str, message_id: str) -> None:
+    def __init__(self, reason: str, *, code: str, task_id: str, agent: str, message_id: str) -> None:
         super().__init__(f"task {task_id} waits for a person at {agent} ({message_id}): {reason}")
         self.reason = reason
+        self.code = code
         self.task_id = task_id
         self.agent = agent
         self.message_id = message_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
@@ -57,6 +58,7 @@ class Directory:
         self._config = config
         self._plugins = plugins
         self._read = read
+        self._reading: asyncio.Future[list[dict[str, bytes]]] | None = None
         self.local: dict[str, Agent[Any, Any]] = {}
         self._targets: dict[AgentRef, tuple[float, Target]] = {}
 
@@ -114,13 +116,19 @@ class Directory:
             raise UsageError(f"{wanted!r} is not an agent: decorate it with @agent, or pass an agent's name")
         if wanted in self.local:
             return await self.find(self.local[wanted])
-        [published] = await self._read([keys.AGENTS])
+        published = await self._published()
         if wanted in published and wanted not in self._config.pipelines:
             return read_profile(published[wanted]), None
         if wanted in self.installed:
             return await self.find(self.installed[wanted][1])
         hint = suggest(wanted, [*self.local, *published, *self.installed])
         raise UnknownAgent(f"unknown agent {wanted!r}{hint or ': add its file to `apps`, or start its worker'}")
+
+    async def _published(self) -> dict[str, bytes]:
+        """One read serves all who ask while it is under way, as every branch of a fan-out does."""
+        if not self._reading or self._reading.done():
+            self._reading = asyncio.ensure_future(self._read([keys.AGENTS]))
+        return (await asyncio.shield(self._reading))[0]
 
     async def describe(self, wanted: AgentRef) -> Profile:
         profile, agent = await self.find(wanted)

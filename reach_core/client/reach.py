@@ -180,7 +180,9 @@ class Reach:
         watch = outcomes.watch(id, id, review=not wait_for_review)
         try:
             task = self.task(await self._send(commit, call, signature), agent)
-            del commit
+            del commit  # and with it the encoded payload
+            if task.id != id:
+                outcomes.forget(id, watch)
             return await task._await(timeout, wait_for_review, watch if task.id == id else None)
         except TimeoutError:
             if await task.cancel(by=f"its caller, after {timeout:g} s"):
@@ -195,7 +197,7 @@ class Reach:
     def task(self, id: str, agent: AgentRef = "") -> Task[Any]: ...
     def task(self, id: str, agent: AgentRef = "") -> Task[Any]:
         """A handle on a task. With its agent, the result has that agent's type; else it is plain JSON."""
-        return Task(self._runtime, id, agent, self._keep_up)
+        return Task(self, id, agent)
 
     async def tasks(
         self,

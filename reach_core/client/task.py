@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from reach_core.agents.agent import Agent, Out
@@ -23,7 +23,9 @@ from reach_core.protocol.usage import NO_USAGE
 from reach_core.upkeep.cancel import cancel, sweep_tree
 
 if TYPE_CHECKING:
+    from reach_core.client.reach import Reach
     from reach_core.engine.runtime import Runtime
+    from reach_core.engine.session import Session
 
 _T = TypeVar("_T")
 
@@ -31,12 +33,18 @@ _T = TypeVar("_T")
 class Task(Generic[Out]):
     """Its methods raise `NotFound` if the store has no such task."""
 
-    def __init__(self, runtime: Runtime, id: str, agent: AgentRef, on_wait: Callable[[], None]) -> None:
+    def __init__(self, reach: Reach, id: str, agent: AgentRef) -> None:
         self.id = id
-        self._runtime = runtime
-        self._session = runtime.session
+        self._reach = reach
         self._agent = agent
-        self._on_wait = on_wait
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._reach._runtime
+
+    @property
+    def _session(self) -> Session:
+        return self._reach._runtime.session
 
     def __repr__(self) -> str:
         return f"<task {self.id}>"
@@ -106,7 +114,7 @@ class Task(Generic[Out]):
     async def _await(self, timeout: float | None, wait_for_review: bool, watch: asyncio.Future[Ending] | None) -> Out:
         """`watch` was set up before the task was submitted, so it cannot have missed anything."""
         outcomes, ending = self._runtime.outcomes, None
-        self._on_wait()
+        self._reach._keep_up()
         try:
             async with asyncio.timeout(timeout):
                 while not ending:
@@ -124,13 +132,16 @@ class Task(Generic[Out]):
 
     async def _ending(self, future: asyncio.Future[Ending]) -> Ending | None:
         """Await a watch. `None` means that the task was in review, and has already left it."""
+        outcomes = self._runtime.outcomes
         try:
             return await future
         except InReview:
             stored = await load_task(self._session, self.id)
             parked = [each for each in stored if each.call.state is State.MANUAL_REVIEW]
             for item in await read_items(self._session, parked[:1]):
-                raise NeedsReview(item.reason, task_id=self.id, agent=item.agent, message_id=item.message_id) from None
+                raise NeedsReview(
+                    item.reason, code=item.code, task_id=self.id, agent=item.agent, message_id=item.message_id
+                ) from None
             return None
         finally:
-            self._runtime.outcomes.forget(self.id, future)
+            outcomes.forget(self.id, future)

@@ -8,7 +8,7 @@ something is busy.
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
@@ -25,19 +25,39 @@ _T = TypeVar("_T")
 
 
 class Slots:
-    """One agent's `concurrency` in one worker. Calls that resume get a freed slot before the store's queues do."""
+    """One agent's `concurrency` in one worker: a limit for each lane, and the highest of those for all together.
 
-    def __init__(self, count: int, on_free: Callable[[], None]) -> None:
-        self.free = count
-        self.idle: Counter[Lane] = Counter()
-        self.line: deque[Activity] = deque()
+    Calls that resume get a freed slot before the store's queues do.
+    """
+
+    def __init__(self, limits: dict[Lane, int], on_free: Callable[[], None]) -> None:
+        self.free = max(limits.values())
+        self.free_in = dict(limits)
+        self.idle = dict.fromkeys(limits, 0)
+        self._lines: dict[Lane, deque[Activity]] = {lane: deque() for lane in limits}
+        self._in_line = 0
         self._on_free = on_free
 
-    def give_back(self) -> None:
-        while self.line:
-            if self.line.popleft().offer_slot():
-                return
+    def take(self, lane: Lane) -> bool:
+        if not self.free or not self.free_in[lane]:
+            return False
+        self.free -= 1
+        self.free_in[lane] -= 1
+        return True
+
+    def queue(self, lane: Lane, activity: Activity) -> None:
+        self._lines[lane].append(activity)
+        self._in_line += 1
+
+    def give_back(self, lane: Lane) -> None:
         self.free += 1
+        self.free_in[lane] += 1
+        for next_lane, line in self._lines.items() if self._in_line else ():
+            while line and self.free_in[next_lane]:
+                self._in_line -= 1
+                if line.popleft().offer_slot():
+                    self.take(next_lane)
+                    return
         self._on_free()
 
 
@@ -240,17 +260,15 @@ class Activity:
         self._slots.idle[self._lane] -= 1
 
     def _ask_for_slot(self) -> None:
-        slots = self._slots
         if self._slot:
             return
-        if slots.free > 0:
-            slots.free -= 1
+        if self._slots.take(self._lane):
             self.running_since = monotonic()
         else:
             self._slot = asyncio.Event()
-            (slots.line.appendleft if self._lane == "high" else slots.line.append)(self)
+            self._slots.queue(self._lane, self)
 
     def _stop_running(self) -> None:
         if self.running_since:
             self._running_time, self.running_since = self.running_time, None
-            self._slots.give_back()
+            self._slots.give_back(self._lane)

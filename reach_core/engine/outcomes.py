@@ -58,6 +58,10 @@ class Outcomes:
             for future in waiting[1]:
                 resolve(future, ending)
 
+    def abandon(self, error: Exception) -> None:
+        for origin in list(self._waiting):
+            self.settle(origin, error)
+
     def check(self, origins: Sequence[str]) -> None:
         """Look these up in the store, if anyone waits for them."""
         if self._waiting and self._due:

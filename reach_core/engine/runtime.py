@@ -11,7 +11,7 @@ from reach_core.config import Config, suggest
 from reach_core.engine.observers import Observers
 from reach_core.engine.outcomes import Outcomes
 from reach_core.engine.session import Session
-from reach_core.errors import ConfigError
+from reach_core.errors import ConfigError, UsageError
 from reach_core.plugins import Plugins
 from reach_core.storage import Store
 
@@ -31,7 +31,9 @@ class Runtime:
         return Observers(self.plugins.collect("reach_metrics", self.config))
 
     async def close(self) -> None:
-        await self.session.close()
+        closed = UsageError("this Reach was closed while it was still being awaited")
+        self.outcomes.abandon(closed)
+        await self.session.close(closed)
         if "observers" in vars(self):
             await self.observers.close()
 

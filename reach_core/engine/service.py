@@ -31,8 +31,9 @@ class Service:
     ) -> None:
         self.agent = agent
         self.options = {lane: config.options(agent.name, agent.options, lane) for lane in LANES}
-        self.concurrency = concurrency or max(self.options[lane].concurrency for lane in lanes)
-        self.slots = Slots(self.concurrency, on_free)
+        limits = {lane: concurrency or self.options[lane].concurrency for lane in LANES if lane in lanes}
+        self.concurrency = max(limits.values())
+        self.slots = Slots(limits, on_free)
         self.at_gate: Counter[Lane] = Counter()
         self.queues = {
             keys.queue(agent.name, lane, new=new): (lane, new)
@@ -58,7 +59,7 @@ class Service:
         """
         room, queues = self.slots.free, []
         for queue, (lane, new) in self.queues.items():
-            if queue in ready and self.at_gate[lane] < self._crowd:
+            if queue in ready and self.slots.free_in[lane] and self.at_gate[lane] < self._crowd:
                 held_back = new and self.slots.idle[lane] >= self._crowd and backlog <= LANES.index(lane)
                 queues += [] if held_back else [queue]
         if room <= 0 or not queues:
@@ -67,11 +68,18 @@ class Service:
         share = min(room, self._passed_by // _TURN) if lower else 0
         self._passed_by = self._passed_by - share * _TURN + room - share if lower else 0
         if not share:
-            return [Want(queues, room)]
+            return [self._want(queues, room)]
         self._turns += 1
         if self._turns % 3 == 0:
             lower.sort(key=lambda queue: self.queues[queue][0] != "low")
-        return [Want(lower + queues[: -len(lower)], share), *([Want(queues, room - share)] if room > share else [])]
+        wants = [self._want(lower, share)]
+        return wants + ([self._want(queues[: -len(lower)], room - share)] if room > share else [])
+
+    def _want(self, queues: list[str], count: int) -> Want:
+        """As many as the first queue's lane has room for, from the queues whose lanes all have that much."""
+        room = [self.slots.free_in[self.queues[queue][0]] for queue in queues]
+        count = min(count, room[0])
+        return Want([queue for queue, free in zip(queues, room, strict=True) if free >= count], count)
 
     def _describe(self, config: Config, lane: Lane) -> dict[str, Any]:
         """What a version is a fingerprint of. A model's URL is left out, since it may hold a secret."""

@@ -63,6 +63,7 @@ class Session:
         self._number = 0
         self._urgent: deque[Outgoing] = deque()
         self._ordinary: deque[Outgoing] = deque()
+        self._sending: list[Outgoing] = []
         self._listeners: list[Callable[[Sequence[str]], None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._due = asyncio.Event()
@@ -71,7 +72,9 @@ class Session:
         await self.store.open()
         self.spawn(self._pump())
 
-    async def close(self) -> None:
+    async def close(self, error: Exception) -> None:
+        """Whoever still waits for a commit gets the error."""
+        self._give_up(error)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -93,8 +96,13 @@ class Session:
         """Run background work, which belongs to no call, until the session closes."""
         task = asyncio.create_task(work, context=Context())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._reap)
         return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _log.error("background work failed", exc_info=error)
 
     def send(self, outgoing: Outgoing) -> None:
         (self._urgent if outgoing.urgent else self._ordinary).append(outgoing)
@@ -166,7 +174,7 @@ class Session:
         while True:
             await self._due.wait()
             self._due.clear()
-            sending = self._take()
+            sending = self._sending = self._take()
             changes = [outgoing.change for outgoing in sending]
             claimer = self.claimer
             wants = claimer.wants(changes) if claimer else None
@@ -182,6 +190,7 @@ class Session:
                     outgoing.settle(error)
             else:
                 self._deliver(reply, sending, claimer)
+            sending.clear()
             if self._urgent or self._ordinary:
                 self._due.set()
 
@@ -204,7 +213,7 @@ class Session:
                 if (failures := failures + 1) == 2 and self.claimer:
                     _log.warning("%s; holding finished work until the store is back", error)
                 if time.monotonic() - started > _PATIENCE:
-                    self._give_up(error, sending)
+                    self._give_up(error)
                     batch.changes = [outgoing.change for outgoing in sending]
                 await asyncio.sleep(_RETRY_EVERY if failures > 1 else 0)
             else:
@@ -213,7 +222,8 @@ class Session:
                     _log.warning("the store is back after %.0f s", time.monotonic() - started)
                 return reply
 
-    def _give_up(self, error: StoreUnavailable, sending: list[Outgoing]) -> None:
+    def _give_up(self, error: Exception) -> None:
+        sending = self._sending
         for position, outgoing in enumerate(sending):
             if not outgoing.patient:
                 outgoing.settle(error)

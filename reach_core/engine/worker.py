@@ -75,7 +75,7 @@ class Worker:
         self._ready = {*self._served, keys.CHORES}
         """The queues that may hold work. Only these are read."""
         self._asked: set[str] = set()
-        self._poll_at = 0.0
+        self._poll_at = self._vouched = 0.0
         self._suspects: deque[tuple[Service, Claim, Call]] = deque()
         self._alone: set[Run] = set()
         self._draining = False
@@ -156,7 +156,10 @@ class Worker:
             elif claim.queue == keys.CHORES:
                 self._chores.start(claim, self._nudge)
             else:
-                self._accept(claim)
+                try:
+                    self._accept(claim)
+                except Exception:  # it stays held, out of the way of the calls behind it
+                    self.log.exception("cannot read a stored call", key=claim.key)
         self._nudge()
 
     def _accept(self, claim: Claim) -> None:
@@ -173,7 +176,18 @@ class Worker:
         elif call.deaths >= ALONE_AFTER:
             self._suspects.append((self._served[claim.queue], claim, call))
         else:
-            self.runs[claim.key] = Run(self, self._served[claim.queue], claim, call)
+            self._start(self._served[claim.queue], claim, call)
+
+    def _start(self, service: Service, claim: Claim, call: Call) -> Run:
+        self.runs[claim.key] = run = Run(self, service, claim, call)
+        if run.options.timeout > self._vouched:
+            self._vouch(run.options.timeout)
+        return run
+
+    def _vouch(self, timeout: float) -> None:
+        """Any call in memory could be the one that blocks the loop, so the lease lasts for the longest timeout."""
+        self._vouched = timeout
+        self._lease.vouch(max(timeout, self._session.lease))
 
     def _recover_stray(self, claim: Claim, call: Call | None) -> None:
         """A store that repairs a damaged queue can deliver a call that was running, or no longer exists."""
@@ -216,11 +230,9 @@ class Worker:
                 run.drop()
 
     async def _supervise(self) -> None:
-        longest = max((o.timeout for s in self.services.values() for o in s.options.values()), default=60)
         while True:
             started, runs = monotonic(), list(self.runs.values())
-            # Calls that start before the next look may be the ones that block the loop, so any agent's timeout counts.
-            self._lease.vouch(longest + _TICK)
+            self._vouch(max((run.options.timeout for run in runs), default=0))
             surplus = sum(1 for run in runs if run.activity.idle_since) - self.runtime.config.worker.max_waiting
             for run in reversed(runs):  # the newest are the furthest from being woken
                 unload = surplus > 0 or self._draining or run in self._alone
@@ -228,9 +240,7 @@ class Worker:
                     run.supervise(_TICK / 2, unload=unload)
                     surplus -= run.activity.ended
             if self._suspects and not self._draining and all(run.activity.idle_since for run in self.runs.values()):
-                service, claim, call = self._suspects.popleft()
-                self.runs[claim.key] = run = Run(self, service, claim, call)
-                self._alone.add(run)
+                self._alone.add(self._start(*self._suspects.popleft()))
             if self._ready or self._session.now() >= self._poll_at:
                 self._session.poke()
             runs.clear()

@@ -1,6 +1,7 @@
 """Typed values to JSON and back, within the limits. What would come back as something else is refused."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from inspect import Parameter
@@ -104,6 +105,8 @@ def _too_deep(what: str, limit: int) -> LimitExceeded:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, Iterator):
+        raise ValueError(f"reading a {type(value).__name__} would use it up")
     return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else to_jsonable_python(value)
 
 
@@ -116,6 +119,8 @@ def digest(value: object) -> str:
         data = _canonical(value)
     except TypeError:  # keys or members that cannot be sorted as they are
         data = _canonical(to_jsonable_python(value))
+    except RecursionError:
+        raise ValueError("it contains itself") from None
     return sha256(data).hexdigest()[:32]
 
 

@@ -84,14 +84,16 @@ class SQLiteStore(Store):
         number, reply = self._last
         if batch.number < number:
             return Reply(self._clock(), {}, [], [], [], reply.next_due)
-        records = await self.read([claim.key for claim in reply.claims]) if reply.claims else []
+        if not reply.claims:
+            await asyncio.sleep(0)
+            return reply
+        records = await self.read([claim.key for claim in reply.claims])
         token = _token(batch)
         claims = [
             Claim(claim.queue, claim.key, record)
             for claim, record in zip(reply.claims, records, strict=True)
             if record.get(LEASE) == token
         ]
-        await asyncio.sleep(0)
         return Reply(reply.now, reply.refused, claims, reply.drained, reply.filled, reply.next_due)
 
     async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
@@ -272,7 +274,9 @@ class SQLiteStore(Store):
             self._unsynced = True
 
     async def _query(self, query: str, values: Sequence[object] | dict[str, str]) -> list[Any]:
-        return await self._when_unlocked(lambda: self._database.execute(query, values).fetchall())
+        rows = await self._when_unlocked(lambda: self._database.execute(query, values).fetchall())
+        await asyncio.sleep(0)  # or a caller that polls would never let the worker run
+        return rows
 
     async def _when_unlocked(self, action: Callable[[], _T]) -> _T:
         deadline = time.monotonic() + _LOCK_PATIENCE

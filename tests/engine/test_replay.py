@@ -242,3 +242,13 @@ async def test_a_sleep_survives_its_worker_and_does_not_start_over(project):
     assert call.history[-1].at - call.created_at >= 0.5
     assert call.attempts == 1
     assert [move.code for move in call.history].count("sleep") <= 2
+
+
+async def test_telling_steps_apart_does_not_use_up_an_iterator(sqlite_project):
+    @agent
+    async def add(ctx: Context) -> list[int]:
+        captured = iter([1, 2])
+        return [await ctx.step(lambda: sum(captured)), await ctx.step(sum, iter([3, 4]), key="passed")]
+
+    async with sqlite_project.open(add) as reach:
+        assert await reach.run(add) == [3, 7]

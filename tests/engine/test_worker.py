@@ -2,7 +2,9 @@
 
 import asyncio
 
-from reach_core import Context, agent
+import pytest
+
+from reach_core import Context, UsageError, agent
 from tests.support.project import until
 
 
@@ -130,3 +132,29 @@ async def test_the_cap_on_finished_tasks_keeps_the_newest(project):
 
         await until(capped)
         assert (await reach.overview.finished_tasks())["completed"] == 2
+
+
+async def test_a_lane_keeps_to_its_own_concurrency(project):
+    started = []
+
+    @agent
+    async def busy(lane: str) -> None:
+        started.append(lane)
+        await asyncio.Event().wait()
+
+    async with project.open(busy, lanes={"low": {"concurrency": 2}}, worker={"drain": 0}) as reach:
+        await asyncio.gather(*(reach.submit(busy, lane, priority=lane) for lane in ["low", "normal"] * 5))
+        await until(lambda: len(started) == 7)
+        backlogs = [(each.lane, each.ready, each.pending) for each in await reach.overview.backlogs()]
+    assert backlogs == [("low", 3, 2), ("normal", 0, 5)]
+
+
+async def test_a_closed_reach_says_so_instead_of_hanging(project):
+    async with project.open() as reach:
+        task = await reach.submit(agent(name="unserved")(lambda: 1))
+        waiting = asyncio.create_task(task.result())
+        await task.status()
+    with pytest.raises(UsageError, match="closed while"):
+        await waiting
+    with pytest.raises(UsageError, match="not open"):
+        await task.result()
