@@ -10,5 +10,10 @@ async def count(reach, at, amounts, *, agent="old", version="v1", lane="normal")
     await reach._runtime.session.send_now(Change([], [*counters.count(call, at, amounts)], []))
 
 
+async def take_back(reach, at, metric, *, agent):
+    call = Call("id", "id", None, agent, "normal", at, "id", agent, [], version="v1")
+    await reach._runtime.session.send_now(Change([], [*counters.take_back(call, at, metric)], []))
+
+
 async def fold(reach, retention=30 * 86_400):
     await counters.fold_periods(reach._runtime.session, retention)

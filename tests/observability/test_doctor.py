@@ -125,15 +125,15 @@ def test_a_burst_or_a_wobble_is_no_trend(counts):
 
 
 async def test_redis_is_checked_for_durability_and_for_room(sqlite_project, tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("redis"), args=["--appendonly", "no", "--maxmemory", "50mb"]) as server:
+    with RedisServer(tmp_path_factory.mktemp("redis"), args=["--appendonly", "no", "--maxmemory", "1gb"]) as server:
         sqlite_project.configure(storage=server.url)
         assert "CONFIG SET appendonly yes" in (await found("problem"))["storage"]
         sqlite_project.configure(redis={"allow_data_loss": True})
         async with sqlite_project.open(echo) as reach:
-            await asyncio.gather(*(reach.run(echo, "a") for _ in range(200)))
-            assert "at 200 tasks a day" in (await found("ok"))["room"]
-            await count(reach, await reach.overview.now(), {"tasks:completed": 9800})
-        assert "at 10,000 tasks a day" in (room := (await found("problem"))["room"])
+            await asyncio.gather(*(reach.run(echo, "a") for _ in range(1000)))
+            assert "at 1,000 tasks a day" in (await found("ok"))["room"]
+            await count(reach, await reach.overview.now(), {"tasks:completed": 99_000})
+        assert "at 100,000 tasks a day" in (room := (await found("problem"))["room"])
         assert "Set max_finished_tasks" in room
         sqlite_project.configure(max_finished_tasks=1000)
         assert "room" in await found("ok")

@@ -64,6 +64,13 @@ async def test_a_command_beside_a_worker_adds_to_its_figures_without_a_word(sqli
     assert not (await scrape(port)).samples
 
 
+async def test_two_reaches_in_one_process_are_summed(sqlite_project, port):
+    async with sqlite_project.open() as first, sqlite_project.open() as second:
+        for reach in (first, second):
+            await (await reach.submit(echo, "a")).cancel()
+        await until(lambda: scraped(port, "reach_calls_total", 2, state="cancelled"))
+
+
 async def test_a_port_that_another_program_holds_costs_no_task_and_is_taken_once_free(sqlite_project, port, caplog):
     with socket.create_server(("127.0.0.1", port)) as stranger:
         async with sqlite_project.open(echo) as reach:

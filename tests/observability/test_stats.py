@@ -8,7 +8,7 @@ from reach_insights import read_stats
 
 from reach_core import CallFailed, Context, Failure, UnknownAgent, agent, pipeline
 from reach_core.engine.counters import bucket
-from tests.observability.history import count, fold
+from tests.observability.history import count, fold, take_back
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
 
@@ -116,6 +116,7 @@ async def test_one_agent_or_pipeline_can_be_picked_and_a_misspelt_one_is_refused
             await reach.run(both, "a")
         assert [(a.agent, a.calls.count) for a in (await read_stats(reach, agent="echo")).agents] == [("echo", 2)]
         assert (await read_stats(reach, agent="both")).calls.success_final == 0.5
+        assert [(await read_stats(reach, agent=name)).tasks.failed for name in ("both", "refuse")] == [1, 0]
         with pytest.raises(UnknownAgent, match="did you mean 'echo'"):
             await read_stats(reach, agent="ecko")
 
@@ -153,6 +154,27 @@ async def test_folding_from_two_workers_at_once_loses_and_doubles_nothing(projec
         assert set(lengths) == {60, HOUR, DAY} and len(lengths) <= 6
         await fold(first, retention=2 * DAY)
         assert (await read_stats(first)).calls.completed == 2 * 3 * sum(age < DAY for age in ages)
+
+
+async def test_a_count_that_is_taken_back_while_its_minute_is_folded_is_not_lost(project, monkeypatch):
+    async with project.open() as reach:
+        at, store = await reach.overview.now() - 3 * HOUR, reach._runtime.store
+        await count(reach, at, {"failed": 1}, agent="first")
+        await fold(reach)
+        await count(reach, at, {"completed": 1}, agent="second")
+        read = store.read
+
+        async def read_and_be_overtaken(*arguments):
+            records = await read(*arguments)
+            monkeypatch.setattr(store, "read", read)
+            await take_back(reach, at, "failed", agent="first")
+            return records
+
+        monkeypatch.setattr(store, "read", read_and_be_overtaken)
+        await fold(reach)
+        await fold(reach)
+        calls = (await read_stats(reach)).calls
+    assert (calls.failed, calls.completed) == (0, 1)
 
 
 def test_installed_and_unused_the_plugins_import_nothing_heavy():

@@ -67,7 +67,7 @@ async def compare(agent: str, before: str | None, after: str | None, since: date
 @click.option("--skip-models", is_flag=True, help="Send no request to any model.")
 @click.option(
     "--watch",
-    type=click.FloatRange(0, 3600),
+    type=click.IntRange(0, 3600),
     default=5,
     show_default=True,
     metavar="SECONDS",
@@ -75,7 +75,7 @@ async def compare(agent: str, before: str | None, after: str | None, since: date
 )
 @json_option
 @asynchronous
-async def doctor(skip_models: bool, watch: float, as_json: bool) -> None:
+async def doctor(skip_models: bool, watch: int, as_json: bool) -> None:
     """Check the configuration, plugins, storage, queues and models, and say what to do.
 
     To check its key, each model is sent one request of a few tokens. The exit code is 2 if the configuration has a

@@ -115,7 +115,7 @@ async def read_stats(
         models=Models.of(everything),
         lanes=[_lane(lane, lanes[lane], getattr(targets, lane), backlogs, workers) for lane in LANES],
         agents=[_agent(*item) for item in sorted(window.by(lambda series: series.agent).items())],
-        pipelines=await _pipelines(reach, window),
+        pipelines=[found for found in await _pipelines(reach, window) if agent in (None, found.name)],
         backlogs=backlogs,
         workers=workers,
         store=await reach.overview.health(),

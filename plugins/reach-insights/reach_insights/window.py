@@ -26,13 +26,18 @@ class Window:
     async def read(cls, reach: Reach, since: datetime | None) -> Window:
         now = await reach.overview.now()
         periods = await reach.overview.counters.read(since.timestamp() if since else 0)
-        start = min([since.timestamp() if since else now, *(period.start for period in periods)])
+        start = min([now, since.timestamp() if since else now, *(period.start for period in periods)])
         # A question waits in review, but it is no call that went wrong.
         return cls(start, now, _keep(periods, lambda series: series.agent != PERSON))
 
     def of_agent(self, name: str) -> Window:
         """Its own calls, and those of the pipeline or the chain of handoffs that it names."""
-        return Window(self.start, self.end, _keep(self.periods, lambda series: name in (series.agent, series.called)))
+        periods = _keep(self.periods, lambda series: name in (series.agent, series.called))
+        for period in periods:
+            for series, amounts in period.series.items():
+                if series.called != name:  # a task is counted with its last hop, but belongs to what was called
+                    period.series[series] = Counter({k: n for k, n in amounts.items() if not k.startswith("task")})
+        return Window(self.start, self.end, periods)
 
     @cached_property
     def series(self) -> dict[Series, Counter[str]]:

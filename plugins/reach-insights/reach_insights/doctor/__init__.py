@@ -36,6 +36,6 @@ async def examine(load_config: Callable[[], Config], *, ask_models: bool, watch:
             for finding in await check_trend(reach, watch):
                 yield finding
     except (ReachError, OSError) as error:
-        remedy = "See that the store runs and is set up as above, or correct `storage` in reach.toml or REACH_STORAGE."
+        remedy = "Start or mend the store, or correct `storage` in reach.toml or REACH_STORAGE."
         yield Finding("storage", "problem", str(error), remedy)
         yield Finding("queues", "skipped", "the checks of workers and queues need the store")

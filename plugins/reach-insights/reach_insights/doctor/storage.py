@@ -7,7 +7,8 @@ from reach_insights.units import size
 from reach_insights.window import Window, moment
 
 _DAY = 86_400
-_FEWEST_TASKS = 100
+_FEWEST_TASKS = 1000
+"""With fewer, the server's own buffers would pass for the size of the tasks."""
 _NEARLY_FULL = 0.8
 
 
@@ -28,12 +29,12 @@ async def check_room(reach: Reach) -> list[Finding]:
         return [Finding("room", "problem", f"{used}: a full store accepts no tasks", remedy)]
     retained = sum((await reach.overview.finished_tasks()).values())
     if retained < _FEWEST_TASKS:
-        return [Finding("room", "ok", f"{used}; a forecast needs {_FEWEST_TASKS} finished tasks")]
+        return [Finding("room", "ok", f"{used}; a forecast needs {_FEWEST_TASKS:,} finished tasks")]
     empty = health.figures.get("memory_startup_bytes", 0)
     each, daily = max(1, health.used_bytes - empty) / retained, await _tasks_a_day(reach)
     kept = min(daily * config.retention / _DAY, config.max_finished_tasks or float("inf"))
     needed = max(health.used_bytes, empty + kept * each)
-    message = f"{used}; at {daily:,.0f} tasks a day and {size(each)} each, those retained will need {size(needed)}"
+    message = f"{used}; at {daily:,.0f} tasks a day and {size(each)} each, those retained need about {size(needed)}"
     if needed <= limit * _NEARLY_FULL:
         return [Finding("room", "ok", message)]
     fitting = max(1, int((limit * _NEARLY_FULL - empty) / each))

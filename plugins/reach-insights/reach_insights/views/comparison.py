@@ -14,14 +14,12 @@ from reach_insights.views.table import show_table
 
 _FORMATS: dict[Unit, Callable[[float], str]] = {"share": percent, "seconds": seconds, "tokens": amount}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
-_NOTE = (
-    "Below each figure: its 95% interval, and its sample size. A difference may be noise if its interval holds zero."
-)
+_NOTE = "Below each figure are its 95% interval and its sample size. ?: too few to tell."
 
 
 def show_comparison(console: Console, comparison: Comparison) -> None:
     def say(text: str, style: str = "") -> None:
-        console.print(Text(printable(text), style))
+        console.print(Text(printable(text), style), soft_wrap=True)
 
     say(comparison.agent, "bold")
     say(f"before  {_describe(comparison.before)}")

@@ -4,22 +4,18 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
-from reach_core.cli import printable
 from reach_core.storage import Health
 from reach_insights.figures import share
 from reach_insights.stats import AgentStats, LaneStats, PipelineStats, Stats
 from reach_insights.units import amount, local, money, percent, seconds, size
-from reach_insights.views.table import show_table
+from reach_insights.views.table import show_line, show_table
 
 
 def show_stats(console: Console, stats: Stats, asked: datetime | None) -> None:
-    summary = Table.grid(Column(width=9, style="bold"), Column(overflow="fold"))
     for label, text in (("Window", _window(stats, asked)), *_totals(stats), ("Store", _store(stats.store))):
-        summary.add_row(label, Text(printable(text)))
-    console.print(summary)
+        show_line(console, Text.assemble((f"{label:9}", "bold")), text)
     latencies = [row for lane in stats.lanes for row in _latencies(lane)]
     note = "A hop leaves out the time of models, children and people. A task is end to end."
     show_table(console, "Latency", "lane,count,p50,p95,p99,p95 target,", latencies, note)
@@ -40,7 +36,7 @@ def show_stats(console: Console, stats: Stats, asked: datetime | None) -> None:
 
 def _window(stats: Stats, asked: datetime | None) -> str:
     text = f"{local(stats.since)} to {local(stats.until)} {stats.until.astimezone():%Z}"
-    if asked and local(asked) != local(stats.since):
+    if asked and (asked - stats.since).total_seconds() >= 60:
         text += f" (not from {local(asked)}: older calls are counted by the hour or day)"
     return text
 
@@ -55,19 +51,15 @@ def _totals(stats: Stats) -> Iterator[tuple[str, str]]:
             "Success",
             f"{percent(calls.success_first)} at the first attempt, {percent(calls.success_final)} in the end",
         )
+
+    def lacking(words: str, count: int) -> str:
+        return f"; {words} for {count:,} of {models.requests:,} requests" if count else ""
+
     if models.requests:
-        text = f"{amount(models.input_tokens)} in, {amount(models.output_tokens)} out"
-        yield (
-            "Tokens",
-            text
-            + f"; not reported for {models.unmeasured:,} of {models.requests:,} requests" * (models.unmeasured > 0),
-        )
+        tokens = f"{amount(models.input_tokens)} in, {amount(models.output_tokens)} out"
+        yield "Tokens", tokens + lacking("not reported", models.unmeasured)
     if models.cost is not None:
-        yield (
-            "Cost",
-            money(models.cost)
-            + f"; unknown for {models.unpriced:,} of {models.requests:,} requests" * (models.unpriced > 0),
-        )
+        yield "Cost", money(models.cost) + lacking("unknown", models.unpriced)
 
 
 def _counts(**counts: int) -> str:

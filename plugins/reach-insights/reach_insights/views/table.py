@@ -12,6 +12,13 @@ _GAP = "  "
 _NARROWEST_NAME = 8
 
 
+def show_line(console: Console, label: Text, text: str, style: str = "") -> None:
+    """Text beside a label, wrapped under itself on a terminal and left on one line for a pipe."""
+    body = Text(printable(text), style)
+    lines = body.wrap(console, max(console.width - len(label), _NARROWEST_NAME)) if console.is_terminal else [body]
+    console.print(label + Text("\n" + " " * len(label)).join(lines), soft_wrap=True)
+
+
 def show_table(console: Console, title: str, headers: str, rows: Sequence[Sequence[str]], note: str = "") -> None:
     """`headers` are separated by commas. A row's first cell is its name, which gets its own line if it is too long."""
     if not rows:
@@ -30,6 +37,7 @@ def show_table(console: Console, title: str, headers: str, rows: Sequence[Sequen
     body = Text("\n".join(lines[1:]))
     body.highlight_regex(r"(?m) (missed|worse)$", "bold red")
     body.highlight_regex(r"(?m) (met|better)$", "green")
+    body.highlight_regex(r"(?m)^.* n=\d.*$", "dim")
     console.print(body, soft_wrap=True)
     if note:
-        console.print(Text(note, "dim"))
+        show_line(console, Text(), note, "dim")
