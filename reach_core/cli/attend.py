@@ -20,7 +20,7 @@ from reach_core.cli.payloads import stage
 from reach_core.cli.serving import Stop, started, unless
 from reach_core.client.reach import Reach
 from reach_core.client.task import Task
-from reach_core.errors import InvalidPayload, NeedsReview, StoreUnavailable
+from reach_core.errors import NeedsReview, StoreUnavailable, UsageError
 from reach_core.protocol.records import CHOSEN_WAITS, Call
 from reach_core.protocol.states import ENDED, State
 
@@ -39,9 +39,13 @@ async def serving(reach: Reach, new_tasks: Collection[str]) -> AsyncIterator[Sto
     try:
         yield stop
     finally:
-        if stop.drain.is_set():
-            say(f"Letting running calls finish, for up to {reach.config.worker.drain:g} s. Ctrl-C again stops at once.")
-        await unless(stop.hurry, reach.stop_serving())
+        await unless(stop.drain, reach.stop_serving())
+
+
+async def wind_down(reach: Reach, stop: Stop) -> None:
+    """What the first Ctrl-C leads to."""
+    say(f"\nLetting running calls finish, for up to {reach.config.worker.drain:g} s. Ctrl-C again stops at once.")
+    await unless(stop.hurry, reach.stop_serving())
 
 
 def starters(calls: Sequence[Call]) -> set[str]:
@@ -96,10 +100,18 @@ async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) ->
         for each in company:
             each.cancel()
         await asyncio.wait(company)
-    if waiting.cancelled():
-        say(f"\nTask {task.id} is kept. Any worker goes on with it, and so does:\n  reach result {task.id} --serve")
-        raise click.exceptions.Exit(exits.INTERRUPTED)
-    await print_result(reach, task, waiting.result(), as_json=as_json)
+    if not waiting.cancelled():
+        return await print_result(reach, task, waiting.result(), as_json=as_json)
+    await wind_down(reach, stop)
+    with suppress(TimeoutError, StoreUnavailable):
+        if await asyncio.wait_for(_has_ended(task), 1):
+            return await print_result(reach, task, await task.result(), as_json=as_json)
+    say(f"Task {task.id} is kept. Any worker goes on with it, and so does:\n  reach result {task.id} --serve")
+    raise click.exceptions.Exit(exits.INTERRUPTED)
+
+
+async def _has_ended(task: Task[Any]) -> bool:
+    return (await task.status()).state in ENDED
 
 
 async def print_result(reach: Reach, task: Task[Any], result: Any, *, as_json: bool) -> None:
@@ -115,8 +127,8 @@ async def readable(reach: Reach, task_id: str, agent: str, result: Any, *, inden
 
     if isinstance(result, str):
         return result
-    if isinstance(result, dict | list) and isinstance(last := stage(reach.installed, agent, -1), Agent):
-        with suppress(InvalidPayload):  # the type has changed since
+    with suppress(UsageError):  # the agent's code is broken here, or its type has changed: the result stands
+        if isinstance(result, dict | list) and isinstance(last := stage(reach.installed, agent, -1), Agent):
             typed = await reach.task(task_id, last).result()
             if isinstance(typed, BaseModel) and type(typed).__str__ is not BaseModel.__str__:
                 return str(typed)

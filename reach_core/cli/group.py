@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,6 +12,7 @@ import click
 
 from reach_core.cli import exits, logs
 from reach_core.cli.output import say, stdout
+from reach_core.config_file import read_config_file
 from reach_core.errors import ConfigError, ReachError
 from reach_core.hookspecs import Command
 from reach_core.plugins import Plugins
@@ -54,11 +56,15 @@ def plugin_commands(plugins: Plugins) -> dict[str, tuple[str, Command]]:
 
 
 def load_command(command: Command) -> click.Command:
-    """Import a plugin's subcommand, or raise `ConfigError`."""
+    """Import a subcommand, or raise `ConfigError`."""
+    gc.disable()  # importing makes many objects that last, and looking at them would be a tenth of a short command
     try:
         loaded = resolve_name(command.target)
     except Exception as error:
         raise ConfigError(f"command {command.name!r} failed to load: {type(error).__name__}: {error}") from error
+    finally:
+        gc.freeze()
+        gc.enable()
     if not isinstance(loaded, click.Command):
         raise ConfigError(f"command {command.name!r} failed to load: {command.target} is not a click command")
     return loaded
@@ -74,8 +80,7 @@ class _Group(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _OWN:
-            own: click.Command = resolve_name(_OWN[cmd_name].target)
-            return own
+            return load_command(_OWN[cmd_name])
         if cmd_name in (supplied := self._supplied(ctx)):
             plugin, command = supplied[cmd_name]
             try:
@@ -111,7 +116,12 @@ class _Group(click.Group):
             ctx.exit(exits.FAILED)
 
     def _supplied(self, ctx: click.Context) -> dict[str, tuple[str, Command]]:
-        return plugin_commands(Plugins())
+        """Only what is turned off is read from the configuration: checking the rest would import pydantic."""
+        try:
+            disabled = [str(name) for name in read_config_file(ctx.params.get("config"))[1]["plugins"]["disabled"]]
+        except (ConfigError, KeyError, TypeError):  # the command that reads it in full will say what is wrong
+            disabled = []
+        return plugin_commands(Plugins(disabled=disabled))
 
 
 @click.group(

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reach_core.cli.output import duration, printable, stdout, terminal, write
 from reach_core.cli.table import lay_out
-from reach_core.cli.trace import summary
-from reach_core.cli.tree import COLUMNS, Tree
+from reach_core.cli.tree import COLUMNS, Tree, summary
 from reach_core.errors import StoreUnavailable
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from reach_core.cli.output import printable
 
 # Below "warning" these write URLs, which may hold secrets, and whole prompts.
 _INDISCREET = ("httpx", "httpx2", "httpcore", "httpcore2", "urllib3", "openai", "anthropic")
+_CALL_FIELDS = frozenset({"task_id", "message_id", "agent_name"})
 _COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
 
 _Fields = MutableMapping[str, Any]
@@ -37,17 +38,20 @@ def configure_logging(level: str) -> None:
 def configure_structlog() -> None:
     """Log at the level of `configure_logging`."""
     import structlog
+    from structlog.contextvars import get_contextvars
 
     write = _writer()
 
     class Logger(structlog.make_filtering_bound_logger(logging.root.level)):  # type: ignore[misc]
+        """Goes straight to the writer: a worker logs every call, and a chain of processors would show."""
+
         def _proxy_to_logger(self, level: str, event: object = None, **fields: Any) -> None:
-            """Goes straight to the writer: a worker logs every call, and a chain of processors would show."""
-            if "message_id" not in fields:
-                fields = structlog.contextvars.get_contextvars() | fields
-            if "exc_info" in fields:
-                structlog.processors.format_exc_info(None, level, fields)
-            write({"timestamp": datetime.now(UTC), "level": level, "event": event, **self._context, **fields})
+            line = {"timestamp": datetime.now(UTC), "level": level, "event": event, **self._context, **fields}
+            if not line.keys() >= _CALL_FIELDS:
+                line |= {name: value for name, value in get_contextvars().items() if name not in line}
+            if "exc_info" in line:
+                structlog.processors.format_exc_info(None, level, line)
+            write(line)
 
     structlog.configure(wrapper_class=Logger, cache_logger_on_first_use=True)
 

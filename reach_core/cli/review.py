@@ -9,7 +9,7 @@ import click
 from msgspec import UNSET
 
 from reach_core.cli import exits
-from reach_core.cli.attend import attend, in_order, outcome, print_result, serving, starters
+from reach_core.cli.attend import attend, in_order, outcome, print_result, serving, starters, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import count, duration, print_json, say
@@ -17,7 +17,7 @@ from reach_core.cli.serving import serves, unless
 from reach_core.cli.table import Column, print_table
 from reach_core.client.reach import Reach
 from reach_core.client.review import Review, ReviewItem
-from reach_core.errors import CallFailed, NeedsReview
+from reach_core.errors import CallFailed, InvalidPayload, NeedsReview
 from reach_core.protocol.codec import ANY
 from reach_core.protocol.states import ENDED, State
 
@@ -31,7 +31,10 @@ _COLUMNS = (
 
 
 def _parse(_context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    return UNSET if text is None else ANY.decode(text.encode(errors="surrogateescape"), f"--{parameter.name}")
+    try:
+        return UNSET if text is None else ANY.decode(text.encode(errors="surrogateescape"), f"--{parameter.name}")
+    except InvalidPayload as error:
+        raise InvalidPayload(f"{error} (in JSON, text has double quotes: '\"like this\"')") from None
 
 
 _payload = click.option("--payload", metavar="JSON", callback=_parse, help="Replace the call's input first.")
@@ -169,7 +172,8 @@ async def _act_on_many(
         if unserved:
             async with serving(reach, new_tasks) as stop:
                 if (codes := await unless(stop.drain, _exit_codes(reach, unserved))) is None:
-                    say("\nThe tasks are kept, and `reach worker` goes on with them.")
+                    await wind_down(reach, stop)
+                    say("The tasks are kept, and `reach worker` goes on with them.")
                     raise click.exceptions.Exit(exits.INTERRUPTED)
             say(exits.tally(codes))
             raise click.exceptions.Exit(exits.worst(codes))

@@ -7,7 +7,7 @@ import click
 
 from reach_core.agents.agent import Agent
 from reach_core.cli import exits
-from reach_core.cli.attend import attend, in_order, outcome, readable, serving
+from reach_core.cli.attend import attend, in_order, outcome, readable, serving, wind_down
 from reach_core.cli.commands import load_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import say, to_json
@@ -37,6 +37,8 @@ async def run(as_json: bool, **parameters: Any) -> None:
                 return await attend(reach, reach.task(id), stop, as_json=as_json)
             order.key = order.key or secrets.token_hex(4)  # so that an interrupted run can be taken up again
             code = await unless(stop.drain, _run_each(reach, order, payloads, as_json))
+            if code is None:
+                await wind_down(reach, stop)
             if code != exits.DONE:
                 say(f"The same command with --key {order.key} goes on with these tasks, and repeats none.")
             raise click.exceptions.Exit(exits.INTERRUPTED if code is None else code)

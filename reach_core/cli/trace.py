@@ -3,12 +3,11 @@
 import click
 
 from reach_core.cli.commands import asynchronous, json_option, read_config
-from reach_core.cli.output import count, duration, print_json, say, stdout, write
-from reach_core.cli.table import lay_out, paint, width_of
-from reach_core.cli.tree import COLUMNS, Tree, tokens
+from reach_core.cli.output import print_json, say, stdout, write
+from reach_core.cli.table import lay_out, width_of
+from reach_core.cli.tree import COLUMNS, TROUBLE, Tree, summary
 from reach_core.client.reach import Reach
 from reach_core.client.trace import Trace
-from reach_core.protocol.states import ENDED
 
 
 @click.command()
@@ -23,21 +22,19 @@ async def trace(task_id: str, unfolded: bool, as_json: bool) -> None:
     if as_json:
         return print_json(found.as_json())
     tree, width = Tree(found.calls, fold=not unfolded), width_of(stdout())
-    write("\n".join([summary(found, width), "", *lay_out(COLUMNS, list(tree.rows()), width)]), styled=True)
-    legend = ["* critical path"] * bool(tree.critical) + ["→ handoff"] * any(call.predecessor for call in found.calls)
-    legend += ["×N folded: longest times, all tokens (--all unfolds)"] * tree.folded
-    if width and legend:
-        say("\n" + "   ".join(legend))
+    lines = lay_out(COLUMNS, list(tree.rows()), width)
+    write("\n".join([summary(found, width), "", *lines]), styled=True)
+    if width and (legend := _legend(found, tree, lines[0])):
+        say("\n".join(["", *legend]))
     return None
 
 
-def summary(trace: Trace, width: int | None) -> str:
-    first, usage = trace.calls[0], trace.usage
-    parts = [first.called, paint(trace.state, width), count(len(trace.calls), "call")]
-    if trace.state in ENDED:
-        parts.append(duration(max(call.history[-1].at for call in trace.calls) - first.created_at))
-    if spent := tokens(usage):
-        parts.append("tokens unknown" if spent == "?" else f"{spent} tokens in/out")
-    if usage.cost is not None:
-        parts.append(f"cost {usage.cost:,.4f}")
-    return " · ".join(parts)
+def _legend(trace: Trace, tree: Tree, header: str) -> list[str]:
+    causes = [call for call in trace.calls if call.state in TROUBLE and call.history[-1].code != "child_failed"]
+    lines = {
+        "*  on the critical path": tree.critical,
+        "→  handed over by the call before": any(call.predecessor for call in trace.calls),
+        "×  folded, with the longest times; --all unfolds": tree.folded,
+        "A wider window or a pipe shows every column.": COLUMNS[-1].title not in header,
+    }
+    return [line for line, applies in lines.items() if applies] + [f"reach show {c.message_id}" for c in causes[:1]]

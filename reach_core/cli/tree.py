@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from reach_core.cli.output import duration
-from reach_core.cli.table import Column, Note, Row
+from reach_core.cli.output import count, duration
+from reach_core.cli.table import Column, Note, Row, paint
+from reach_core.client.trace import Trace
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import NO_USAGE, Usage
@@ -21,7 +22,7 @@ COLUMNS = (
     Column("tokens", right=True, spare=2),
     Column("message id", spare=6),
 )
-_TROUBLE = (State.MANUAL_REVIEW, State.FAILED)
+TROUBLE = (State.MANUAL_REVIEW, State.FAILED)
 _CROWD = 12
 """More children than this are folded, by agent."""
 _TROUBLES_SHOWN, _OTHERS_SHOWN = 10, 2
@@ -38,7 +39,7 @@ class Tree:
         self._troubled: set[str | None] = set()
         """The calls that failed or are in review, and their ancestors."""
         for call in reversed(calls):
-            if call.state in _TROUBLE or call.message_id in self._troubled:
+            if call.state in TROUBLE or call.message_id in self._troubled:
                 self._troubled |= {call.message_id, call.parent_message_id}
         self.critical: set[str] = set()
         self.folded = False
@@ -98,10 +99,22 @@ class Tree:
             mark = " *" * any(call.message_id in self.critical for call in group)
             name = f"{start}{handed}{group[0].agent} ×{len(group):,}{mark}"
             yield [name, group[0].state, *_figures(group), group[0].message_id if len(group) == 1 else ""]
-            if group[0].state in _TROUBLE:
+            if group[0].state in TROUBLE:
                 [(reason, times)] = Counter(map(_reason, group)).most_common(1)
                 stem = indent if group is calls else indent + ("  " if group is groups[-1] else "│ ")
                 yield Note(f"{stem}  {reason}" + f" (×{times:,})" * (len(group) > 1))
+
+
+def summary(trace: Trace, width: int | None) -> str:
+    first, usage = trace.calls[0], trace.usage
+    parts = [first.called, paint(trace.state, width), count(len(trace.calls), "call")]
+    if trace.state in ENDED:
+        parts.append(duration(max(call.history[-1].at for call in trace.calls) - first.created_at))
+    if spent := tokens(usage):
+        parts.append("tokens unknown" if spent == "?" else f"{spent} tokens in/out")
+    if usage.cost is not None:
+        parts.append(f"cost {usage.cost:,.4f}")
+    return " · ".join(parts)
 
 
 def tokens(usage: Usage) -> str:
