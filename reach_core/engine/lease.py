@@ -10,7 +10,8 @@ from reach_core.engine.session import Session
 from reach_core.errors import StoreUnavailable
 
 _RETRY_EVERY = 0.25
-_STEADY_AFTER = 1
+_LONGEST_PAUSE = 1
+_STEADY_AFTER = _LONGEST_PAUSE + _RETRY_EVERY
 
 
 class Lease(threading.Thread):
@@ -18,7 +19,9 @@ class Lease(threading.Thread):
         super().__init__(name="reach-lease", daemon=True)
         self._session = session
         self._stopping = threading.Event()
-        self._renewed_at = self._steady_since = 0.0
+        self._renewed_at = 0.0
+        """On the store's clock, which can jump while the monotonic one stands still."""
+        self._steady_since = 0.0
         self._trusted_until = float("inf")
 
     @property
@@ -27,8 +30,7 @@ class Lease(threading.Thread):
 
         After an outage or a laptop's sleep every lease has ended, and none of their holders is dead.
         """
-        now = monotonic()
-        return now - self._renewed_at < self._session.lease and now - self._steady_since > _STEADY_AFTER
+        return not self._has_gap() and monotonic() - self._steady_since > _STEADY_AFTER
 
     def vouch(self, seconds: float) -> None:
         """Called from the event loop: keep renewing for this long, even if the loop is never heard from again."""
@@ -38,9 +40,9 @@ class Lease(threading.Thread):
         self._stopping.set()
 
     def run(self) -> None:
-        session, pause, wall = self._session, 0.0, self._session.now()
+        session, pause = self._session, 0.0
         while not self._stopping.wait(pause):
-            pause = min(session.lease / 4, 2)
+            pause = min(session.lease / 4, _LONGEST_PAUSE)
             if monotonic() > self._trusted_until:
                 continue
             try:
@@ -48,6 +50,10 @@ class Lease(threading.Thread):
             except StoreUnavailable:
                 self._renewed_at, pause = 0, min(pause, _RETRY_EVERY)
                 continue
-            if monotonic() - self._renewed_at > session.lease * 0.75 or session.now() - wall > session.lease:
+            if self._has_gap():
                 self._steady_since = monotonic()
-            self._renewed_at, wall = monotonic(), session.now()
+            self._renewed_at = session.now()
+
+    def _has_gap(self) -> bool:
+        """Whether the last renewal is so far off that a lease renewed one pause earlier could have ended."""
+        return abs(self._session.now() - self._renewed_at) > self._session.lease * 0.75

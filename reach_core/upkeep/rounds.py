@@ -32,7 +32,7 @@ class Rounds:
             return bool(presence and presence.leads)
 
         await asyncio.gather(
-            _every(0.5, lambda: self._lease.is_steady, lambda: take_over(runtime)),
+            _every(0.5, lambda: self._lease.is_steady, lambda: take_over(runtime, self._lease)),
             _every(min(patience / 4, 15), leads, Stalls(runtime).check),
             _every(tidy_every, leads, lambda: forget_old_tasks(runtime), at_start=True),
             _every(tidy_every, leads, lambda: fold_periods(runtime.session, config.retention), at_start=True),

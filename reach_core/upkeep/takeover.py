@@ -3,6 +3,7 @@
 import asyncio
 
 from reach_core.engine.commit import Commit
+from reach_core.engine.lease import Lease
 from reach_core.engine.run import ALONE_AFTER
 from reach_core.engine.runtime import Runtime
 from reach_core.engine.stored import Stored, load
@@ -16,8 +17,12 @@ _PAGE = 1000
 _REVIEW_AFTER = ALONE_AFTER + 3
 
 
-async def take_over(runtime: Runtime) -> None:
+async def take_over(runtime: Runtime, lease: Lease) -> None:
     while abandoned := await runtime.store.abandoned(_PAGE):
+        # The request may have waited out a hung store, or met a clock that has jumped: every lease has ended then.
+        await runtime.session.flush()  # reads the store's clock
+        if not lease.is_steady:
+            return
         calls = await load(runtime.session, [key.removeprefix(keys.call("")) for key in abandoned])
         by_key = {keys.call(stored.call.message_id): stored for stored in calls}
         applied = await asyncio.gather(
