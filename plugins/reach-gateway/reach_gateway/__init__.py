@@ -1,1 +1,17 @@
-"""Turn existing functions and commands into Agent-Reach agents."""
+"""Old functions and commands as agents, and agents as plain functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reach_gateway.calling import proxy
+    from reach_gateway.wrapping import wrap
+
+__all__ = ["proxy", "wrap"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{'calling' if name == 'proxy' else 'wrapping'}"), name)

@@ -1,1 +1,19 @@
 """The hooks this package implements."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from reach_core import hookimpl
+
+if TYPE_CHECKING:
+    from reach_core import Agent, Config
+
+
+@hookimpl
+def reach_agents(config: Config) -> list[Agent[Any, Any]]:
+    if "gateway" not in config.sections:
+        return []
+    from reach_gateway.wrapping import configured_agents
+
+    return configured_agents(config)

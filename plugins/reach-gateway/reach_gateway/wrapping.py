@@ -1,0 +1,65 @@
+"""Makes an agent of a function or a command, from a `[gateway.X]` table or from Python."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import RootModel
+
+from reach_core import Agent, AgentOptions, Config, ConfigError, Settings, UsageError
+from reach_gateway.commands import Command, CommandSettings
+from reach_gateway.functions import FunctionAgent
+from reach_gateway.loading import Reference
+
+_FOR_COMMANDS = CommandSettings.model_fields.keys()
+
+
+class _Target(Settings):
+    function: str | None = None
+    command: list[str] | None = None
+    description: str | None = None
+
+
+class _Table(_Target, CommandSettings, AgentOptions):
+    """`[gateway.X]`."""
+
+
+def wrap(
+    target: Callable[..., Any] | str | Sequence[str | Path], /, *, name: str | None = None, **options: Any
+) -> Agent[Any, Any]:
+    """Make an agent of a function, of a function named as `"file.py:name"`, or of a command given as a list.
+
+    `options` are the keys of a `[gateway.X]` table. Unless they say otherwise, a failure is not retried.
+    """
+    if isinstance(target, str):
+        return _agent(Reference(target, Config.load().root), name, options)
+    return _agent(target if callable(target) else [*map(str, target)], name, options)
+
+
+def configured_agents(config: Config) -> list[Agent[Any, Any]]:
+    """One agent for each `[gateway.X]`. No old code is imported yet."""
+    agents = []
+    for name, table in config.section("gateway", RootModel[dict[str, _Table]]).root.items():
+        options = table.model_dump(exclude_unset=True, exclude={"function", "command"})
+        try:
+            if (table.function is None) == (table.command is None):
+                raise UsageError('set either function = "file.py:name" or command = ["program", "argument"]')
+            target = Reference(table.function or "", config.root) if table.command is None else table.command
+            agents.append(_agent(target, name, options))
+        except UsageError as error:
+            raise ConfigError(f"configuration: gateway.{name}: {error}") from None
+    return agents
+
+
+def _agent(
+    target: Callable[..., Any] | Reference | list[str], name: str | None, options: dict[str, Any]
+) -> Agent[Any, Any]:
+    options = {"retries": 0, **options}
+    settings = {key: options.pop(key) for key in _FOR_COMMANDS if key in options}
+    if isinstance(target, list):
+        if not name:
+            raise UsageError('a command needs a name, as in wrap(["wc", "-w"], name="count")')
+        return Command(target, CommandSettings(**settings)).agent(name, options)
+    if settings:
+        raise UsageError(f"{', '.join(settings)} can only be set for a command")
+    return FunctionAgent(target, name, options)

@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from reach_gateway import wrap
+
+from reach_core import InvalidPayload, NeedsReview
+from tests.support.project import until, until_state
+
+FAMILY = ["sh", "-c", "cat; sleep 600 & echo $$ $! > pids; wait"]
+"""Its stdin ends only once the worker has seen it start."""
+
+
+def python(code, *arguments, name="old", **options):
+    return wrap([sys.executable, "-I", "-S", "-c", f"import json, sys; {code}", *arguments], name=name, **options)
+
+
+def echo(*arguments):
+    return python("print(json.dumps(sys.argv[1:]))", *arguments, output="json")
+
+
+async def family():
+    """The ids of `FAMILY`'s two processes, once both run."""
+    return await until(lambda: Path("pids").exists() and Path("pids").read_text().split())
+
+
+def alive(pids):
+    states = subprocess.run(["ps", "-o", "stat=", "-p", ",".join(pids)], capture_output=True, text=True).stdout
+    return [state for state in states.split() if not state.startswith("Z")]
+
+
+async def test_each_value_is_one_argument_and_stays_data(project):
+    old = echo("{text}", "--size={size}", "{list}", "{{text}}", "{}", '{"a": {size}}')
+    text = "a b; $(touch made) `touch made` * '{size}' \\1 中文\n"
+    async with project.open(old) as reach:
+        result = await reach.run(old, {"text": text, "size": -3, "list": [True], "unused": 1})
+    assert result == [text, "--size=-3", "[true]", "{text}", "{}", '{"a": -3}']
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    ("payload", "complaint"),
+    [
+        ({"a": "--delete", "b": "", "c": ""}, "would be read as an option"),
+        ({"a": "x", "b": "", "c": "-rf"}, "would be read as an option"),
+        ({"a": -1, "b": "", "c": ""}, "would be read as an option"),
+        ({"a": "x", "b": None}, "a value for b, c"),
+        ("text", "a value for a, b, c"),
+        ({"a": "\0", "b": "", "c": ""}, "NUL"),
+    ],
+)
+async def test_a_payload_that_cannot_fill_the_arguments_is_refused(sqlite_project, payload, complaint):
+    async with sqlite_project.open() as reach:
+        with pytest.raises(InvalidPayload, match=complaint):
+            await reach.submit(echo("{a}", "{b}{c}"), payload)
+
+
+async def test_a_sole_field_takes_the_whole_payload_and_a_dash_after_the_end_of_options(sqlite_project):
+    async with sqlite_project.open(old := echo("--", "{name}")) as reach:
+        assert await reach.run(old, "-x\n") == await reach.run(old, {"name": "-x"}) == ["--", "-x"]
+
+
+async def test_without_fields_the_payload_goes_to_stdin(sqlite_project):
+    cat, as_json = wrap(["cat"], name="cat"), wrap(["cat"], name="as_json", input="json")
+    deaf = wrap(["true"], name="deaf")
+    large = "中文 line\n" * 200_000
+    async with sqlite_project.open(cat, as_json, deaf) as reach:
+        assert await reach.run(cat, large) == large
+        assert json.loads(await reach.run(cat, {"a": [1]})) == {"a": [1]}
+        assert await reach.run(cat) == await reach.run(deaf, large) == ""
+        assert await reach.run(as_json, "text") == '"text"\n'
+
+
+async def test_paths_start_from_the_configuration(sqlite_project, monkeypatch):
+    sqlite_project.write("old/where.sh", '#!/bin/sh\necho "$(basename "$(pwd -P)") $WHO"').chmod(0o755)
+    here, there = {"command": ["old/where.sh"]}, {"command": ["./where.sh"], "cwd": "old", "env": {"WHO": "me"}}
+    sqlite_project.configure(gateway={"here": here, "there": there})
+    monkeypatch.chdir("/")
+    async with sqlite_project.open("here", "there") as reach:
+        assert await reach.run("here") == f"{sqlite_project.folder.name} \n"
+        assert await reach.run("there") == "old me\n"
+
+
+async def test_another_encoding_is_used_both_ways(sqlite_project):
+    old = python("data = sys.stdin.buffer.read(); sys.stdout.buffer.write(data + b'%d' % len(data))", encoding="gbk")
+    async with sqlite_project.open(old) as reach:
+        assert await reach.run(old, "中文") == "中文4"
+
+
+@pytest.mark.parametrize(
+    ("old", "reason"),
+    [
+        (python("sys.stderr.write('x' * 10**6); sys.exit('bad line 3')"), "exited with status 1: x+bad line 3$"),
+        (wrap(["sh", "-c", "kill -9 $$"], name="old"), "sh was ended by signal 9"),
+        (wrap(["no-such-program"], name="old"), "cannot start no-such-program in .*: No such file"),
+        (python("print('done')", output="json"), "its output is not JSON"),
+        (python("sys.stdout.buffer.write(bytes([255]))"), "its output is not utf-8"),
+        (wrap(["yes"], name="old"), "wrote more than limits.payload_bytes = 100,000"),
+    ],
+)
+async def test_a_failure_goes_to_review_with_its_cause(sqlite_project, old, reason):
+    async with sqlite_project.open(old, limits={"payload_bytes": 100_000}) as reach:
+        with pytest.raises(NeedsReview, match=reason) as parked:
+            await reach.run(old)
+        assert [call.attempts for call in (await reach.task(parked.value.task_id).trace()).calls] == [1]
+
+
+async def test_a_timeout_kills_the_process_group(sqlite_project):
+    async with sqlite_project.open(wrap(FAMILY, name="old", timeout=1)) as reach:
+        task = await reach.submit("old")
+        pids = await family()
+        assert "timeout = 1" in (await until_state(task, "manual_review")).reason
+        await until(lambda: not alive(pids))
+
+
+@pytest.mark.parametrize("end", ["cancel", "drain"])
+async def test_a_cancel_or_a_drain_kills_the_process_group(sqlite_project, end):
+    async with sqlite_project.open(wrap(FAMILY, name="old")) as reach:
+        task = await reach.submit("old")
+        pids = await family()
+        assert len(alive(pids)) == 2
+        await (task.cancel() if end == "cancel" else reach.stop_serving(drain=0))
+        await until(lambda: not alive(pids))
+
+
+async def test_the_worker_s_death_kills_the_process_group(sqlite_project):
+    sqlite_project.configure(gateway={"old": {"command": FAMILY}})
+    running = sqlite_project.start("run", "old")
+    pids = await family()
+    assert len(alive(pids)) == 2
+    os.killpg(running.pid, signal.SIGKILL)
+    await until(lambda: not alive(pids))
