@@ -30,6 +30,7 @@ class Links:
             fresh = Put(keys.SECRETS, {_FIELD: secrets.token_hex(32).encode()})
             await self._session.send_now(Change([Equals(keys.SECRETS, _FIELD, None)], [fresh], []))
             return await self.sign(message_id, lifetime=lifetime)
+        await self._session.set_clock()
         if lifetime is None:
             lifetime = float(self._console.get("link_lifetime", _LIFETIME))
         return _grant(secret, message_id, str(int(self._session.now() + lifetime)))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from msgspec import Struct
 from pydantic import BaseModel
 
-NoticeKind = Literal["review", "failed", "stalled"]
+NoticeKind = Literal["review", "question", "failed", "stalled"]
 
 
 class Notice(Struct, frozen=True, kw_only=True):
@@ -40,5 +40,6 @@ class Escalator(Protocol):
         """Return once the notice is accepted; raise to have it sent again later.
 
         One worker at a time delivers a namespace's notices. In a flood it starts up to 1,000 sends at once, and
-        gives each a minute, so an escalator can fold them into a digest.
+        gives each a minute, so an escalator can fold them into a digest. It runs on the worker's event loop, so
+        blocking work belongs in `asyncio.to_thread`.
         """

@@ -1,0 +1,152 @@
+"""What people are told, and when."""
+
+import asyncio
+import logging
+
+import pytest
+
+from reach_core import CallFailed, ConfigError, Context, Failure, agent
+from tests.support.project import until, until_state
+
+
+@agent(retries=0)
+async def fragile(text: str) -> str:
+    raise RuntimeError("the service is down")
+
+
+@agent
+async def hopeless(text: str) -> str:
+    raise Failure("no such customer")
+
+
+@agent
+async def parent(ctx: Context, child: str) -> str:
+    return await ctx.call(child, "PRIVATE")
+
+
+async def test_a_review_is_told_with_its_agent_reason_and_command_but_no_payload(serve, inboxes):
+    async with serve(parent, fragile) as reach:
+        task = await reach.submit(parent, "fragile")
+        call = await until_state(task, "manual_review", "fragile")
+    [notice] = inboxes["main"].accepted
+    assert (notice.kind, notice.agent, notice.reason) == ("review", "fragile", "RuntimeError: the service is down")
+    assert (notice.task_id, notice.message_id, notice.url) == (task.id, call.message_id, None)
+    assert notice.command == f"reach review retry {call.message_id}"
+    assert "PRIVATE" not in repr(notice)
+    assert inboxes["main"].closed == 1
+
+
+async def test_the_notice_is_part_of_the_commit_that_parks_the_call(serve, inboxes, monkeypatch):
+    inboxes["main"].trouble = RuntimeError
+    async with serve(fragile) as reach:
+        store, changes = reach._runtime.store, []
+        exchange = store.exchange
+        monkeypatch.setattr(store, "exchange", lambda batch: changes.extend(batch.changes) or exchange(batch))
+        await until_state(await reach.submit(fragile, ""), "manual_review")
+        assert await reach.overview.undelivered_notices() == 1
+    indexes = [
+        {getattr(step, "index", None) for step in change.operations} & {"review", "notices"} for change in changes
+    ]
+    assert list(filter(None, indexes)) == [{"review", "notices"}]
+
+
+async def test_each_return_to_review_is_a_new_notice(serve, inboxes):
+    async with serve(fragile) as reach:
+        task = await reach.submit(fragile, "")
+        await until(lambda: inboxes["main"].accepted)
+        await reach.review.retry(task.id)
+        await until(lambda: inboxes["main"].accepted[1:])
+    first, second = inboxes["main"].accepted
+    assert first.id != second.id
+
+
+async def test_a_failed_task_is_told_once_naming_the_call_to_retry(serve, inboxes):
+    @agent
+    async def forgiving(ctx: Context) -> list[str]:
+        return [str(each) for each in await ctx.gather(ctx.call(hopeless, ""), return_exceptions=True)]
+
+    async with serve(parent, hopeless, forgiving) as reach:
+        await reach.run(forgiving)
+        with pytest.raises(CallFailed) as failed:
+            await reach.run(parent, "hopeless")
+    [notice] = inboxes["main"].accepted
+    assert (notice.kind, notice.agent, notice.reason) == ("failed", "hopeless", "no such customer")
+    assert notice.command == f"reach review retry {failed.value.message_id}"
+
+
+async def test_after_a_discard_the_notice_names_a_call_that_can_be_retried(serve, inboxes):
+    async with serve(parent, fragile) as reach:
+        task = await reach.submit(parent, "fragile")
+        await reach.review.discard((await until_state(task, "manual_review", "fragile")).message_id)
+        [notice] = await until(lambda: inboxes["main"].accepted[1:])
+        assert notice.kind == "failed"
+        await reach.review.retry(notice.message_id)
+        await until_state(task, "manual_review")
+
+
+async def test_a_question_is_told_without_its_text(serve, inboxes):
+    @agent
+    async def careful(ctx: Context) -> bool:
+        return await ctx.ask("Refund PRIVATE?", output=bool)
+
+    async with serve(careful) as reach:
+        task = await reach.submit(careful)
+        [notice] = await until(lambda: inboxes["main"].accepted)
+        assert "PRIVATE" not in repr(notice)
+        assert (notice.kind, notice.agent, notice.reason) == ("question", "careful", "careful has a question")
+        assert notice.command == f"reach review complete {notice.message_id} --result JSON"
+        await reach.review.complete(notice.message_id, True)
+        assert await task.result() is True
+
+
+async def test_a_stalled_agent_is_told_once_and_again_only_after_progress(serve, inboxes):
+    gate = asyncio.Semaphore(0)
+
+    @agent(stalled_after=0.1, concurrency=1)
+    async def slow() -> None:
+        await gate.acquire()
+
+    @agent(stalled_after=0.5)
+    async def unserved() -> None: ...
+
+    def told():
+        return [notice.agent for notice in inboxes["main"].accepted]
+
+    async with serve(slow, agents={"unserved": {"stalled_after": 0.5}}) as reach:
+        first, _ = await reach.submit(slow), await reach.submit(slow)
+        await reach.submit(unserved)
+        await until(lambda: "unserved" in told())  # by when `slow` has stood still for several of its own periods
+        assert told() == ["slow", "unserved"]
+        gate.release()
+        await first.result()
+        await until(lambda: told() == ["slow", "unserved", "slow"])
+        gate.release()
+    slow_notice, unserved_notice, _ = inboxes["main"].accepted
+    assert (slow_notice.kind, slow_notice.message_id, slow_notice.command) == ("stalled", None, "reach agents")
+    assert "no worker serves it" in unserved_notice.reason
+    assert "no worker" not in slow_notice.reason
+
+
+async def test_by_default_a_notice_goes_to_the_log_without_its_link(project, caplog):
+    async with project.open(fragile, console={"public_url": "https://reach.example"}) as reach:
+        await until_state(task := await reach.submit(fragile, "PRIVATE"), "manual_review")
+    [line] = [record for record in caplog.records if "needs a person" in record.message]
+    assert line.levelno == logging.WARNING
+    assert f"reach review retry {task.id}" in line.message
+    assert "the service is down" in line.message
+    assert "grant" not in caplog.text
+    assert "PRIVATE" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("escalation", "complaint"),
+    [
+        ({"lgo": {}}, r"escalation.lgo: there is no escalator 'lgo' \(did you mean 'log'"),
+        ({"ops": {}}, 'set use = "NAME" to one of log'),
+        ({"ops": {"use": "log", "colour": "red"}}, "unknown key escalation.ops.colour"),
+    ],
+)
+async def test_a_wrong_table_is_refused_at_the_start(sqlite_project, escalation, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        async with sqlite_project.open(fragile, escalation=escalation):
+            pass
