@@ -15,6 +15,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+NEWEST_PYTHON = "3.15"  # as in tox.ini
 
 
 def find_uv() -> str:
@@ -27,16 +28,28 @@ def find_uv() -> str:
     return "uv"
 
 
+def offer_newest_python() -> None:
+    """uv downloads a missing Python from GitHub. Where there is micromamba, conda-forge is the surer source."""
+    home = ROOT / ".tools" / f"python-{NEWEST_PYTHON}"
+    os.environ["PATH"] += os.pathsep + str(home if os.name == "nt" else home / "bin")
+    missing = subprocess.run(["uv", "python", "find", "--system", NEWEST_PYTHON], capture_output=True).returncode
+    if missing and shutil.which("micromamba"):
+        create = ["micromamba", "create", "-qy", "-p", str(home), "-c", "conda-forge", f"python={NEWEST_PYTHON}"]
+        subprocess.run(create, check=True, stdout=sys.stderr)
+
+
 def main(name: str = "", *arguments: str) -> int:
     commands = {
         "reach": ["run", "--project", str(ROOT), "reach"],
-        "test": ["tool", "run", "--with", "tox-uv", "tox", "-c", str(ROOT / "tox.ini")],
+        "test": ["tool", "run", "--with", "tox-uv>=1.40,<2", "tox>=4.71,<5", "-c", str(ROOT / "tox.ini")],
         "bench": ["run", "--directory", str(ROOT), "--group", "test", "python", "-m", "benchmarks"],
     }
     if name not in commands:
         print(__doc__, file=sys.stderr)
         return 2
     command = [find_uv(), *commands[name], *arguments]
+    if name == "test":
+        offer_newest_python()
     if os.name == "posix":
         os.execvp(command[0], command)  # so that signals reach a worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
