@@ -265,7 +265,7 @@ async def read_items(session: Session, calls: Sequence[Stored]) -> list[ReviewIt
         ReviewItem(
             message_id=call.message_id,
             task_id=call.task_id,
-            agent=(read_envelope(request).from_agent or "") if request else call.agent,
+            agent=(request and call.caller) or call.agent,
             code=call.history[-1].code,
             reason=ANY.decode(payload_of(request), "the question") if request else call.history[-1].reason,
             lane=call.lane,

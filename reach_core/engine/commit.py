@@ -24,7 +24,7 @@ from reach_core.engine.stored import Stored
 from reach_core.escalation.notice import Notice, NoticeKind
 from reach_core.protocol import keys
 from reach_core.protocol.envelope import PROTOCOL_VERSION, Envelope
-from reach_core.protocol.records import Call, ModelAttempt, Move, Note, Outcome, encode
+from reach_core.protocol.records import PERSON, Call, ModelAttempt, Move, Note, Outcome, encode
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import Usage
 from reach_core.storage import (
@@ -193,7 +193,8 @@ class Commit:
         self.operations += [Add(keys.call(task), {keys.IN_REVIEW: 1})]
         self.operations += counters.count(call, self.now, counters.of_review(call))
         self.change.topics.append(task)
-        self.notify("review", call.agent, reason, task, call.message_id, alarm)
+        asker = call.caller if call.agent == PERSON else None
+        self.notify("question" if asker else "review", asker or call.agent, reason, task, call.message_id, alarm)
 
     def expire(self, call: Call) -> None:
         reason = f"not started within ttl_seconds = {call.ttl_seconds:g}"
@@ -353,7 +354,7 @@ class Commit:
 
     def _reply(self, call: Call, intent: Literal["response", "error"], payload: bytes) -> bytes:
         self.size += len(payload)
-        caller = call.caller_queue and call.caller_queue.partition(":")[0]
+        caller = call.caller
         return encode(
             Envelope(
                 *(PROTOCOL_VERSION, self._runtime.session.new_id(), call.task_id, call.message_id, call.agent, caller),

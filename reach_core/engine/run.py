@@ -227,7 +227,9 @@ class Run:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         call, options, commit = self.call, self.options, self._stop()
-        if isinstance(error, CallFailed):
+        if isinstance(error, CallFailed) and error.code == "discarded":  # so this is the call that can be retried
+            commit.abort(call, State.FAILED, "child_failed", str(error))
+        elif isinstance(error, CallFailed):
             cause = error.message_id, error.agent
             commit.abort(call, State.FAILED, "child_failed", error.reason, cause=cause)
         elif isinstance(error, Failure | InvalidPayload | LimitExceeded):

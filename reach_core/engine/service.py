@@ -34,6 +34,7 @@ class Service:
         limits = {lane: concurrency or self.options[lane].concurrency for lane in LANES if lane in lanes}
         self.concurrency = max(limits.values())
         self.slots = Slots(limits, on_free)
+        self.reserved = 0
         self.at_gate: Counter[Lane] = Counter()
         self.queues = {
             keys.queue(agent.name, lane, new=new): (lane, new)
@@ -57,9 +58,9 @@ class Service:
         Waiting calls hold no slot, so slots alone would let a worker swallow a whole queue of them. Once a crowd waits
         for a model, or for children that are themselves queued, the rest are better left in the store.
         """
-        room, queues = self.slots.free, []
+        room, queues = self.slots.free - self.reserved, []
         for queue, (lane, new) in self.queues.items():
-            if queue in ready and self.slots.free_in[lane] and self.at_gate[lane] < self._crowd:
+            if queue in ready and self.slots.free_in[lane] > self.reserved and self.at_gate[lane] < self._crowd:
                 held_back = new and self.slots.idle[lane] >= self._crowd and backlog <= LANES.index(lane)
                 queues += [] if held_back else [queue]
         if room <= 0 or not queues:
@@ -77,7 +78,7 @@ class Service:
 
     def _want(self, queues: list[str], count: int) -> Want:
         """As many as the first queue's lane has room for, from the queues whose lanes all have that much."""
-        room = [self.slots.free_in[self.queues[queue][0]] for queue in queues]
+        room = [self.slots.free_in[self.queues[queue][0]] - self.reserved for queue in queues]
         count = min(count, room[0])
         return Want([queue for queue, free in zip(queues, room, strict=True) if free >= count], count)
 

@@ -23,7 +23,6 @@ from reach_core.storage import EVERYTHING, Batch, Change, Reply, Store, Want
 _T = TypeVar("_T")
 _log = logging.getLogger("reach")
 
-_BATCH_CHANGES = 64  # small enough that the next batch fills while the store works on this one
 _BATCH_BYTES = 4_000_000
 _PATIENCE = 3
 _RETRY_EVERY = 0.25
@@ -196,8 +195,8 @@ class Session:
 
     def _take(self) -> list[Outgoing]:
         taken: list[Outgoing] = []
-        size = 0
-        for outbox, room in ((self._urgent, _BATCH_CHANGES - 8), (self._ordinary, _BATCH_CHANGES)):
+        size, most = 0, self.store.batch_changes
+        for outbox, room in ((self._urgent, most - most // 8), (self._ordinary, most)):
             while outbox and len(taken) < room and size < _BATCH_BYTES:
                 taken.append(outbox.popleft())
                 size += taken[-1].size

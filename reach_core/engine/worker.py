@@ -138,7 +138,7 @@ class Worker:
         queued = {step.queue for change in changes for step in change.operations if type(step) is Enqueue}
         ready.update(queue for queue in queued if queue in served or queue == keys.CHORES)
 
-        wants = [Want([keys.CHORES], self._chores.room)] if keys.CHORES in ready and self._chores.room else []
+        wants = [Want([keys.CHORES], self._chores.room)] if keys.CHORES in ready and self._chores.room > 0 else []
         if not self._suspects and all(run.activity.idle_since for run in self._alone):
             for service in {served[queue] for queue in ready if queue in served}:
                 wants += service.wants(ready, backlog)
@@ -150,7 +150,20 @@ class Worker:
     def receive(self, reply: Reply) -> None:
         self._ready |= self._asked.difference(reply.drained)
         self._poll_at = min(reply.now + _POLL_EVERY, reply.next_due or float("inf"))
-        for claim in reply.claims:
+        if reply.claims:
+            # Reserved now and started a moment later, so that the next batch is on its way meanwhile.
+            self._reserve(reply.claims, 1)
+            self.loop.call_soon(self._accept_all, reply.claims)
+        self._nudge()
+
+    def _reserve(self, claims: list[Claim], amount: int) -> None:
+        for claim in claims:
+            if service := self._served.get(claim.queue):
+                service.reserved += amount
+
+    def _accept_all(self, claims: list[Claim]) -> None:
+        self._reserve(claims, -1)
+        for claim in claims:
             if self._draining:
                 self._put_back(claim)
             elif claim.queue == keys.CHORES:
@@ -160,7 +173,6 @@ class Worker:
                     self._accept(claim)
                 except Exception:  # it stays held, out of the way of the calls behind it
                     self.log.exception("cannot read a stored call", key=claim.key)
-        self._nudge()
 
     def _accept(self, claim: Claim) -> None:
         if former := self.runs.get(claim.key):

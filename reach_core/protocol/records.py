@@ -81,6 +81,11 @@ class Call(Struct, omit_defaults=True, gc=False):
     """Whether it, or a call that handed off to it, had already ended once."""
 
     @property
+    def caller(self) -> str | None:
+        """The agent that waits for this call, unless a client does."""
+        return self.caller_queue and self.caller_queue.partition(":")[0]
+
+    @property
     def new_retries(self) -> int:
         """The retries since an operator last acted. Statistics have counted the earlier ones."""
         return max(0, self.attempts - self.counted_attempts)

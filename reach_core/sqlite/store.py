@@ -42,6 +42,8 @@ def from_url(url: str, config: Config) -> "SQLiteStore":
 class SQLiteStore(Store):
     """A store in one file. `clock` lets a test move time."""
 
+    batch_changes = 128  # nothing else runs during a transaction, so a larger one only saves pages
+
     def __init__(self, path: Path, *, fsync: str = "everysec", clock: Callable[[], float] = time.time) -> None:
         self.path = path
         self._fsync = fsync

@@ -32,6 +32,9 @@ class Store(ABC):
     Any method may raise `StoreUnavailable`, and then can be called again. None retries on its own for long.
     """
 
+    batch_changes = 50
+    """The most changes in a batch: few enough that the next one fills while a server works on this one."""
+
     @abstractmethod
     async def open(self) -> None:
         """Connect. Raise `ConfigError` if the data has a newer format, or the store is set up to lose it."""
