@@ -7,6 +7,9 @@ from reach_core.errors import CallFailed, NeedsReview, ReachError, UsageError
 DONE, FAILED, USAGE, NEEDS_PERSON = range(4)
 INTERRUPTED, BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
+_RETRY, _COMPLETE = "review retry {}", "review complete {} --result JSON"
+_WAYS_ON = {"question": (_COMPLETE,), "budget": (f"{_RETRY} --max-tokens N", f"{_RETRY} --max-cost X")}
+
 
 def code_of(error: ReachError) -> int:
     return NEEDS_PERSON if isinstance(error, NeedsReview) else USAGE if isinstance(error, UsageError) else FAILED
@@ -15,12 +18,9 @@ def code_of(error: ReachError) -> int:
 def explain(error: ReachError) -> str:
     """The error, with the commands that lead on from it."""
     if isinstance(error, NeedsReview):
-        return (
-            f"Task {error.task_id} waits for a person.\n"
-            f"{error.agent}: {error.reason}\n"
-            f"  reach show {error.message_id}\n"
-            f"  reach review retry|complete|discard {error.message_id}"
-        )
+        ways = ("show {}", *_WAYS_ON.get(error.code, (_RETRY, _COMPLETE)), "review discard {}")
+        commands = "".join(f"\n  reach {way.format(error.message_id)}" for way in ways)
+        return f"Task {error.task_id} waits for a person.\n{error.agent}: {error.reason}{commands}"
     if isinstance(error, CallFailed):
         verb = "was cancelled" if error.code in ("cancelled", "discarded") else "failed"
         return f"Error: {error.agent} {verb}: {error.reason}\n  reach show {error.message_id}"

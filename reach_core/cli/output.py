@@ -41,6 +41,7 @@ def write(text: str, *, styled: bool = False) -> None:
     stream = stdout()
     if not styled and stream.isatty():
         text = printable(text)
+    stream.flush()
     stream.buffer.write(text.encode(errors="backslashreplace") + b"\n" * (not text.endswith("\n")))
     stream.buffer.flush()
 
@@ -78,7 +79,7 @@ def duration(seconds: float) -> str:
     """Such as "3.2 ms" or "4 min"."""
     units = (("ms", 0.001, 999.5), ("s", 1, 119.5), ("min", 60, 119.5), ("h", 3600, 47.5), ("d", 86_400, float("inf")))
     amount, unit = next(((seconds / size, unit) for unit, size, top in units if seconds / size < top), (seconds, "s"))
-    return f"{amount:.{1 if amount < 9.95 else 0}f}".removesuffix(".0") + f" {unit}"
+    return f"{round(amount, 2 if amount < 0.1 else 1 if amount < 10 else 0):g} {unit}"
 
 
 def clock(time: float) -> str:

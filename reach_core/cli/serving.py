@@ -19,6 +19,7 @@ from reach_core.cli.output import reserve_stdout
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 def serves(command: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
@@ -58,6 +59,8 @@ class Stop:
         """Safe in any thread. Sources count apart, since one Ctrl-C reaches a process and its supervisor both."""
         self._requests[source] += 1
         if self._requests[source] > 2:
+            if os.isatty(2):
+                os.write(2, _SHOW_CURSOR)  # a live display may have hidden it
             os._exit(exits.INTERRUPTED)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe((self.drain if self._requests[source] == 1 else self.hurry).set)

@@ -35,7 +35,10 @@ Row = Sequence[str] | Note
 
 def width_of(stream: TextIO) -> int | None:
     """`None` off a terminal, where nothing is cut or coloured."""
-    return (os.get_terminal_size(stream.fileno()).columns or 80) if stream.isatty() else None
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    except (OSError, ValueError):
+        return None
 
 
 def paint(text: str, width: int | None, *, dim: bool = False) -> str:
