@@ -10,7 +10,7 @@ from reach_core.cli import printable
 from reach_insights.comparison import Comparison, Measure, Unit, Version
 from reach_insights.intervals import Estimate
 from reach_insights.units import UNKNOWN, amount, local, percent, seconds
-from reach_insights.views.table import show_table
+from reach_insights.views.table import show_line, show_table
 
 _FORMATS: dict[Unit, Callable[[float], str]] = {"share": percent, "seconds": seconds, "tokens": amount}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -39,7 +39,8 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
     if comparison.also_changed:
         console.print()
         changes = "; ".join(f"{agent} ({', '.join(versions)})" for agent, versions in comparison.also_changed.items())
-        say(f"Other agents changed in the same window, and may be the cause: {changes}", "yellow")
+        warning = f"Other agents changed in the same window, and may be the cause: {changes}"
+        show_line(console, Text(), warning, "yellow")
 
 
 def _describe(version: Version) -> str:
