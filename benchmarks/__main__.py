@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 from importlib import import_module
 from time import perf_counter
@@ -65,6 +66,7 @@ def measure(runs: list[tuple[Probe, str]], scale: float, failures: list[str]) ->
 
 def main() -> int:
     options = arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a probe's servers are stopped
     plans = {section: runs for section in SECTIONS if (runs := plan(section, options))}
     systems = {system for runs in plans.values() for _, system in runs}
     if not systems:

@@ -67,6 +67,7 @@ async def gateway(system: str, scale: float) -> Figures:
                 for figure in await alone_and_loaded(f"Gateway {kind} in a worker", call):
                     yield figure
                 yield Figure(f"Gateway {kind} with 1 MB", await p50(partial(call, size=10**6), 0.3), "s")
+    yield Figure("The same command without the gateway", await p50(partial(output, "cat"), 0.2), "s")
 
 
 async def command_line(system: str, scale: float) -> Figures:
