@@ -50,7 +50,7 @@ class HTTPSettings(ModelSettings):
     @field_validator("api_key_env")
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):  # error messages show the name
+        if name is not None and (not name.isidentifier() or re.search(r"[^_]{20}", name)):  # errors show the name
             raise ValueError("should be the name of an environment variable, such as MY_API_KEY, and not the key")
         return name
 
@@ -84,7 +84,7 @@ class HTTPAdapter(ModelAdapter):
     """The start of the SDK's variables: "OPENAI" for `OPENAI_API_KEY` and `OPENAI_BASE_URL`."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings)
+        super().__init__(self.Settings(**settings.model_dump()))
         self._home = os.environ.get(f"{self.variable_prefix}_BASE_URL") or self.default_url
         self.base_url = settings.base_url or self._home
         self.host = urlsplit(self.base_url).netloc.rpartition("@")[2]

@@ -14,10 +14,11 @@ from reach_anthropic import AnthropicAdapter
 from reach_openai import OpenAICompatAdapter
 
 from reach_core import ModelAccessDenied, ModelRejected, ModelUnavailable, Usage
-from reach_core.testing.adapter_contract import SCHEMA, AdapterContract
+from reach_core.testing import AdapterContract
 from tests.support.model_server import ModelServer, Reply
 
 KEY = AdapterContract.KEY
+SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
 
 
 @pytest.fixture(params=[OpenAICompatAdapter, AnthropicAdapter], ids=lambda kind: kind.name)
@@ -139,7 +140,13 @@ async def test_a_placeholder_key_does_not_censor_answers(make, server, monkeypat
 
 
 @pytest.mark.parametrize(
-    "settings", [{"api_key_env": KEY}, {"base_url": "localhost:8000"}, {"base_url": f"http://me:{KEY}@localhost"}]
+    "settings",
+    [
+        {"api_key_env": KEY},
+        {"api_key_env": "gsk_" + "a1B2" * 8},
+        {"base_url": "localhost:8000"},
+        {"base_url": f"http://me:{KEY}@localhost"},
+    ],
 )
 def test_a_key_in_the_wrong_place_is_refused_without_showing_it(kind, settings):
     with pytest.raises(ValidationError) as caught:

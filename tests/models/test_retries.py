@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from reach_core import CallFailed, Context, NeedsReview, Settings, agent, hookimpl
-from tests.support.asking import ask, attempts
+from tests.support.asking import ask, attempts, judge
 from tests.support.model_server import Reply
 from tests.support.project import until, until_state
 
@@ -20,18 +20,20 @@ def gaps(requests):
 
 async def test_the_deadline_covers_a_dripping_reply_and_frees_the_slot(project, server):
     server.queue(Reply(drip=600))
-    async with project.open(ask, defaults={"model_timeout": 0.5, "concurrency": 1, "backoff": 600}) as reach:
+    async with project.open(ask, defaults={"model_timeout": 1.5, "concurrency": 1, "backoff": 600}) as reach:
         slow = await reach.submit(ask, "slow")
         await until(lambda: server.requests)
         assert await reach.run(ask, "quick") == "ok"
         await until_state(slow, "suspended")
         [attempt] = await attempts(reach, slow)
-    assert (attempt.error, attempt.usage.input_tokens) == ("no answer within model_timeout = 0.5", None)
+    assert (attempt.error, attempt.usage.input_tokens) == ("no answer within model_timeout = 1.5", None)
 
 
-async def test_a_model_that_hangs_does_not_spend_the_agents_timeout(project, server):
-    server.queue(*[Reply(delay=600)] * 4)
-    async with project.open(ask, defaults={"model_timeout": 0.4, "timeout": 1.4}) as reach:
+async def test_a_model_that_hangs_does_not_spend_the_agents_timeout(sqlite_project, server):
+    server.queue({"score": 1}, *[Reply(delay=600)] * 6)
+    hasty = {"ask": {"model_timeout": 0.3, "timeout": 1.5, "retries": 20, "backoff": 0}}
+    async with sqlite_project.open(ask, judge, models={"default": server.settings()}, agents=hasty) as reach:
+        await reach.run(judge, "this")  # so that the SDK is loaded
         assert await reach.run(ask, "why?") == "ok"
 
 

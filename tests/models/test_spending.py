@@ -173,6 +173,7 @@ async def test_a_429_slows_every_worker(project, server):
         server.respond = lambda request: {"score": 1}
         throttled = await reach.submit(judge, "this")
         await until(lambda: attempts(reach, throttled))
+        await asyncio.sleep(0.3)  # word of it has to reach the other worker, and nothing shows when it has
         await reach.run(ask, "why?")
     assert min(request.time for request in server.requests[2:]) - server.requests[1].time >= 0.99
 

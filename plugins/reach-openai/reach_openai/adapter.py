@@ -109,6 +109,8 @@ class OpenAICompatAdapter(HTTPAdapter):
             context = re.search(r"maximum context length is (\d+)", text)
             if context and str(body[field]) in text:
                 return "limit" if int(context[1]) <= body[field] else "limit once"
+            if field in text and "context" in text:
+                return "limit once"
             if field in text:
                 return "limit" if re.search("too large|range|at most| than|exceed", text) else field
         if mode == "json_schema" and re.search("invalid schema|schema conversion|grammar", text):

@@ -148,6 +148,7 @@ async def test_a_temperature_out_of_range_does_not_cost_other_agents_theirs(adap
         ("max_tokens is too large: 8192. This model supports at most 4096 completion tokens", 3),
         ("This model's maximum context length is 4096 tokens. You requested 8212 (8192 in the completion)", 3),
         ("This model's maximum context length is 32768 tokens. You requested 38192 (8192 in the completion)", 4),
+        ("The input and max_tokens together exceed the context window", 4),
     ],
 )
 async def test_a_limit_above_the_servers_own_is_left_out(adapter, server, message, requests):
