@@ -271,7 +271,7 @@ class Reach:
                     return earlier["task"].decode()
         except StoreUnavailable as error:
             raise StoreUnavailable(
-                f"{error}; the task was not accepted (with a key, it is safe to submit again)"
+                f"{error}; the task may not have been accepted (with a key, it is safe to submit again)"
             ) from error
         return call.task_id
 

@@ -232,7 +232,7 @@ class Review:
         stored = await load_one(self._session, call.message_id)
         while stored.call.predecessor:
             id, stored = stored.call.message_id, await load_one(self._session, stored.call.predecessor)
-            if stored.call.successor != id:
+            if stored.call.successor != id or stored.call.state is not State.COMPLETED:
                 raise Conflict(f"call {call.message_id} was replaced when {stored.call.message_id} was rolled back")
         return stored
 

@@ -57,7 +57,6 @@ class Commit:
 
     def __init__(self, runtime: Runtime, lane: Lane = "normal", *, patient: bool = True) -> None:
         self._runtime = runtime
-        self.now = runtime.session.now()
         self.change = Change([], [], [])
         self.operations = self.change.operations
         self.size = 0
@@ -66,6 +65,7 @@ class Commit:
         self._events: list[Event] | None = [] if runtime.observers.watching else None
         self._ending: tuple[str, Ending] | None = None
         self._then: Settled | None = None
+        self.now = runtime.session.now()
 
     # Guarding and sending.
 

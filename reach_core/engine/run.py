@@ -56,13 +56,15 @@ class Run:
         self.deadlines: dict[str, float] = {}
         self.recorded: list[ModelAttempt] = []
         self.excused = 0.0
-        """Time spent on a store or a model that did not answer. It does not count against `timeout`."""
+        """Time spent on a model that did not answer. Like the store's outages, it does not count against `timeout`."""
+        self._earlier_outages = self.runtime.session.outage_time
         self.model_clock = Stopwatch()
         self._request = claim.record[keys.REQUEST]
         self._replays = call.state is not State.DISPATCHED or call.edition > 0
         self._noted = keys.WAKE_AFTER in claim.record
         self._shown: str | None = None
         self._verdict: tuple[str, str, str | None] | None = None
+        self._redeployed = call.state is State.SUSPENDED and call.version not in ("", service.versions[call.lane])
         call.version = service.versions[call.lane]
         call.limit_spending(options.max_tokens_per_task, options.max_cost_per_task)
         call.begin(self.runtime.session.now())
@@ -108,10 +110,7 @@ class Run:
             raise asyncio.CancelledError
         stored: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self.write(commit, entry, partial(resolve, stored))
-        started = monotonic()
         await stored
-        if (outage := monotonic() - started) > 1:
-            self.excused += outage
 
     async def sleep_until(self, until: float, code: str, label: str) -> None:
         if (delay := until - self.runtime.session.now()) > 0:
@@ -135,7 +134,9 @@ class Run:
         """Do what time has made due. `unload` asks for the call's memory, if the call can give it up."""
         activity, timeout = self.activity, self.options.timeout
         if not activity.idle_since:
-            if activity.running_time > timeout + self.excused and not self.runtime.session.is_stalled:
+            session = self.runtime.session
+            excused = self.excused + session.outage_time - self._earlier_outages
+            if activity.running_time > timeout + excused and not session.is_stalled:
                 self.review("timeout", f"ran for longer than timeout = {timeout:g}")
             else:
                 self._show(None)
@@ -232,6 +233,8 @@ class Run:
         elif isinstance(error, CallFailed):
             cause = error.message_id, error.agent
             commit.abort(call, State.FAILED, "child_failed", error.reason, cause=cause)
+        elif isinstance(error, InvalidPayload) and self._redeployed:
+            commit.review(call, "replay", f"it began under another version of {call.agent}, and now {error}")
         elif isinstance(error, Failure | InvalidPayload | LimitExceeded):
             code = "failure" if isinstance(error, Failure) else "invalid"
             commit.abort(call, State.FAILED, code, str(error))

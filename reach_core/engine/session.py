@@ -55,6 +55,8 @@ class Session:
         self.claimer: Claimer | None = None
         self.is_stalled = False
         """Whether the store has stopped answering."""
+        self.outage_time = 0.0
+        """The length of all the outages that have ended."""
         self._ids = Ids()
         self._offset = time.time() - time.monotonic()
         self._clock_is_set = False
@@ -90,6 +92,10 @@ class Session:
 
     def new_id(self) -> str:
         return self._ids.new(time.monotonic() + self._offset)
+
+    def rename(self) -> None:
+        """Become another owner. Only between batches."""
+        self.owner, self._number = self.new_id(), 0
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run background work, which belongs to no call, until the session closes."""
@@ -217,6 +223,8 @@ class Session:
                 await asyncio.sleep(_RETRY_EVERY if failures > 1 else 0)
             else:
                 self.is_stalled = False
+                self.outage_time += time.monotonic() - started if failures else 0
+                self._follow_clock(reply.now, started)
                 if failures > 1 and self.claimer:
                     _log.warning("the store is back after %.0f s", time.monotonic() - started)
                 return reply
@@ -234,13 +242,15 @@ class Session:
                 else:
                     outgoing.settle(error)
 
-    def _deliver(self, reply: Reply, sent: list[Outgoing], claimer: Claimer | None) -> None:
-        # A reply is always a little old, so the highest estimate is the best, unless a clock was set back.
-        offset = reply.now - time.monotonic()
+    def _follow_clock(self, now: float, asked_at: float) -> None:
+        """A reply can be of any age, so the highest estimate is the best, unless it is older than its request."""
+        offset = now - time.monotonic()
         if not self._clock_is_set:
             self._ids = Ids()
-        if offset > self._offset or offset < self._offset - 1 or not self._clock_is_set:
+        if offset > self._offset or now < asked_at + self._offset - 1 or not self._clock_is_set:
             self._offset, self._clock_is_set = offset, True
+
+    def _deliver(self, reply: Reply, sent: list[Outgoing], claimer: Claimer | None) -> None:
         topics = list(reply.filled)
         for position, outgoing in enumerate(sent):
             if (refusal := reply.refused.get(position)) is None:

@@ -150,7 +150,9 @@ class Worker:
     def receive(self, reply: Reply) -> None:
         self._ready |= self._asked.difference(reply.drained)
         self._poll_at = min(reply.now + _POLL_EVERY, reply.next_due or float("inf"))
-        if reply.claims:
+        if reply.forgot:
+            self._start_over(reply.claims)
+        elif reply.claims:
             # Reserved now and started a moment later, so that the next batch is on its way meanwhile.
             self._reserve(reply.claims, 1)
             self.loop.call_soon(self._accept_all, reply.claims)

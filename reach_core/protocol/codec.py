@@ -1,11 +1,11 @@
 """Typed values to JSON and back, within the limits. What would come back as something else is refused."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from inspect import Parameter
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
@@ -55,6 +55,7 @@ class Codec:
             raise self._explain(error, what) from None
 
     def encode(self, value: object, what: str, limits: Limits) -> bytes:
+        _refuse_huge(value, what, limits)
         value = self.validate(value, what)
         try:
             data = self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
@@ -98,6 +99,31 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
         outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
         if max(accumulate(map(_STEP.__getitem__, outside_strings))) > limits.payload_depth:
             raise _too_deep(what, limits.payload_depth)
+
+
+def _refuse_huge(value: object, what: str, limits: Limits) -> None:
+    """Weigh a value level by level, before it is copied: pydantic aborts the process when memory runs out.
+
+    The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
+    """
+    level, weight = [value], 0
+    for _ in range(limits.payload_depth):
+        containers: list[Collection[Any]] = []
+        for item in level:
+            if isinstance(item, (str, bytes)):
+                weight += len(item)
+            elif isinstance(item, (list, tuple, set, frozenset)):
+                containers.append(item)
+            elif isinstance(item, dict):
+                containers += item, item.values()
+            elif hasattr(item, "__pydantic_fields_set__") or hasattr(item, "__dataclass_fields__"):
+                containers.append(getattr(item, "__dict__", {}).values())
+        weight += 2 * sum(map(len, containers))
+        if weight > 2 * limits.payload_bytes:
+            raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
+        if not containers:
+            return
+        level = list(chain.from_iterable(containers))
 
 
 def _too_deep(what: str, limit: int) -> LimitExceeded:

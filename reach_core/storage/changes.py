@@ -162,6 +162,8 @@ class Reply(Struct, gc=False):
     """The queues in which keys became ready, less the drained ones. Their names become hints."""
     next_due: float | None
     """When the earliest delayed key is due. The first batch after that, from any owner, makes it ready."""
+    forgot: bool = False
+    """Whether the store no longer knew the owner's previous batch: it has lost writes, as in a failover."""
 
 
 class QueueStatus(Struct):

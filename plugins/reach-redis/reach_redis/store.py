@@ -56,7 +56,7 @@ class RedisStore(Store):
 
     async def exchange(self, batch: Batch) -> Reply:
         self._owner = batch.owner
-        now, refused, claims, drained, filled, next_due = await self._client.run(
+        now, refused, claims, drained, filled, next_due, forgot = await self._client.run(
             scripts.EXCHANGE, scripts.pack(batch), self._layout.channel, self._name
         )
         return Reply(
@@ -66,6 +66,7 @@ class RedisStore(Store):
             drained=[queue.decode() for queue in drained],
             filled=[queue.decode() for queue in filled],
             next_due=float(next_due) if next_due else None,
+            forgot=bool(forgot),
         )
 
     async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:

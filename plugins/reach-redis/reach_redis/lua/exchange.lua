@@ -1,7 +1,7 @@
 -- Make due keys ready, apply a batch's changes and hand out claims.
 -- In:  the batch as MessagePack; the hint channel; the sender's name on it.
--- Out: {now, {change, guard, ...}, {{queue, key, {field, value, ...}}, ...}, drained, filled, next due or nil}.
---      Positions count from 0.
+-- Out: {now, {change, guard, ...}, {{queue, key, {field, value, ...}}, ...}, drained, filled, next due or nil,
+--      whether the owner's previous batch is unknown}. Positions count from 0.
 -- Also leaves the owner's receipt, which answers the same batch if it comes again, and publishes at most one hint.
 
 local batch, channel, sender = cmsgpack.unpack(ARGV[1]), ARGV[2], ARGV[3]
@@ -57,22 +57,21 @@ local function publish(topics, filled)
   if listeners[2] > listeners[4] then call('PUBLISH', channel, sender .. ' ' .. table.concat(names(topics), ' ')) end
 end
 
-local function answer_again(refused, claimed, filled)
+local function answer_again(refused, claimed, filled, forgot)
   local claims = {}
   for position = 1, #claimed, 2 do
     local queue, key = claimed[position], claimed[position + 1]
     if get(key, LEASE) == token then claims[#claims + 1] = {queue, key, call('HGETALL', PREFIX .. key)} end
   end
   if #claims > 0 then extend_lease() end
-  return {now_text, refused, claims, {}, filled, next_due()}
+  return {now_text, refused, claims, {}, filled, next_due(), forgot or 0}
 end
 
 local receipt = call('HGET', RECEIPTS, owner)
-if receipt then
-  local _, last = cmsgpack.unpack_one(receipt)
-  if number < last then return {now_text, {}, {}, {}, {}, next_due()} end
-  if number == last then return answer_again(select(3, cmsgpack.unpack(receipt))) end
-end
+local last = receipt and select(2, cmsgpack.unpack_one(receipt)) or 0
+if number < last then return {now_text, {}, {}, {}, {}, next_due(), 0} end
+if number == last then return answer_again(select(3, cmsgpack.unpack(receipt))) end
+local forgot = number > last + 1 and 1 or 0
 
 local due = next_due()
 if due and tonumber(due) <= now then promote() end
@@ -91,6 +90,6 @@ end
 
 local claimed, filled = {}, names(ready, drained)
 for position, held in ipairs(claims) do claimed[2 * position - 1], claimed[2 * position] = held[1], held[2] end
-call('HSET', RECEIPTS, owner, cmsgpack.pack(number, now, refused, claimed, filled))
+call('HSET', RECEIPTS, owner, cmsgpack.pack(number, now, refused, claimed, filled, forgot))
 publish(topics, filled)
-return {now_text, refused, claims, names(drained), filled, next_due()}
+return {now_text, refused, claims, names(drained), filled, next_due(), forgot}
