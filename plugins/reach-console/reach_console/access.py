@@ -1,0 +1,150 @@
+"""Who may see and do what.
+
+- Every request is identified here, before its body is read. A path is closed unless `_PUBLIC` lists it.
+- The token opens everything. The API takes it only as a Bearer header, which no other site can make a browser send.
+- A grant opens `/review/{its call}` and what lies below. Its cookie has that path, so links never displace each other.
+- A secret in a URL is traded for a cookie at once, and a form must repeat a value derived from that cookie.
+"""
+
+import hmac
+import re
+import time
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode, urlsplit
+
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from reach_console.site import site_of
+
+_PUBLIC = re.compile(r"/sign-in|/static/[\w.]+")
+_GRANTED = re.compile(r"/review/([0-9a-f]{24})(/.*)?")
+_SESSION_LASTS = 30 * 86_400
+_GRANT_COOKIE = "reach_grant"
+
+
+@dataclass(frozen=True)
+class Visitor:
+    form_key: str
+    """What its forms must carry. It is empty for a Bearer header, which needs none."""
+    only_call: str | None = None
+    """The call that a grant is for, or `None` for a holder of the token."""
+
+    def may_act_on(self, message_id: str) -> bool:
+        return self.only_call in (None, message_id)
+
+
+def visitor_of(request: Request) -> Visitor:
+    visitor: Visitor = request.state.visitor
+    return visitor
+
+
+def path_of(request: Request) -> str:
+    """The path without the prefix, which a proxy may or may not have taken off."""
+    path, prefix = str(request.scope["path"]), site_of(request).settings.prefix
+    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+
+
+def is_api(request: Request) -> bool:
+    return path_of(request).startswith("/api/")
+
+
+async def admit(request: Request) -> Response | None:
+    """Note who the visitor is, or return the redirect that drops a secret from the URL, or raise a 401."""
+    path, query = path_of(request), request.query_params
+    if _PUBLIC.fullmatch(path):
+        return None
+    call = granted[1] if (granted := _GRANTED.fullmatch(path)) else None
+    if request.method == "GET" and not is_api(request) and ("token" in query or "grant" in query):
+        return await _trade(request, call)
+    if visitor := _operator(request) or await _guest(request, call):
+        request.state.visitor = visitor
+        return None
+    if is_api(request):
+        raise HTTPException(401, "send the console's token as `Authorization: Bearer`", {"WWW-Authenticate": "Bearer"})
+    raise HTTPException(401, "This link has expired or is incomplete. You can still sign in." if call else "")
+
+
+async def check_form(request: Request) -> None:
+    """A dependency of every page: a form is accepted only from a page that the console gave this visitor."""
+    if request.method == "POST" and (key := visitor_of(request).form_key):
+        given = (await request.form()).get("form_key")
+        if not _same(str(given), key):
+            raise HTTPException(403, "This form is out of date or came from another site. Reload the page.")
+
+
+def is_token(request: Request, given: str) -> bool:
+    return _same(given.strip(), site_of(request).token)
+
+
+def begin_session(request: Request, response: Response) -> None:
+    session = _session(request, str(int(time.time()) + _SESSION_LASTS))
+    _set_cookie(request, response, _session_cookie(request), session, "/", _SESSION_LASTS)
+
+
+def end_session(request: Request, response: Response) -> None:
+    _set_cookie(request, response, _session_cookie(request), "", "/", 0)
+
+
+def redirect(request: Request, path: str) -> Response:
+    """Go to a path of the console, and never to another site."""
+    return RedirectResponse(f"{site_of(request).settings.prefix}/{path.lstrip('/')}", 303)
+
+
+def here(request: Request, **changes: object) -> str:
+    """This page's path and query, without secrets. A change to `None` removes a parameter."""
+    query = {**request.query_params, "token": None, "grant": None, "done": None, "count": None, **changes}
+    kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return "/" + quote(path_of(request).lstrip("/")) + (kept and f"?{kept}")
+
+
+async def _trade(request: Request, call: str | None) -> Response:
+    site, response = site_of(request), redirect(request, here(request))
+    if is_token(request, request.query_params.get("token", "")):
+        begin_session(request, response)
+    if call and await site.reach.links.verify(call, grant := request.query_params.get("grant", "")):
+        _set_cookie(request, response, _GRANT_COOKIE, grant, f"/review/{call}", int(site.settings.link_lifetime) + 1)
+    return response
+
+
+def _operator(request: Request) -> Visitor | None:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and is_token(request, bearer):
+        return Visitor("")
+    session = request.cookies.get(_session_cookie(request), "")
+    expiry = session.partition(".")[0]
+    if not is_api(request) and _same(session, _session(request, expiry)) and int(expiry) > time.time():
+        return Visitor(_sign(session, "form"))
+    return None
+
+
+async def _guest(request: Request, call: str | None) -> Visitor | None:
+    grant = request.cookies.get(_GRANT_COOKIE)
+    if call and grant and await site_of(request).reach.links.verify(call, grant):
+        return Visitor(_sign(grant, "form"), call)
+    return None
+
+
+def _session(request: Request, expiry: str) -> str:
+    return f"{expiry}.{_sign(site_of(request).token, f'session {expiry}')}"
+
+
+def _session_cookie(request: Request) -> str:
+    """Browsers share cookies between ports, so two consoles on one host need two names."""
+    return f"reach_session_{request.url.port or ''}"
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, path: str, seconds: int) -> None:
+    settings = site_of(request).settings
+    public = urlsplit(settings.public_url or "")
+    secure = request.url.scheme == "https" or (public.scheme, public.hostname) == ("https", request.url.hostname)
+    # Lax, since a notice's link is followed from another site.
+    response.set_cookie(name, value, seconds, path=settings.prefix + path, secure=secure, httponly=True, samesite="lax")
+
+
+def _sign(secret: str, text: str) -> str:
+    return hmac.digest(secret.encode(), text.encode(), "sha256").hex()
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())

@@ -1,0 +1,72 @@
+"""The ASGI application: its routes, and what stands in front of them."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reach_console import api
+from reach_console.access import admit, check_form
+from reach_console.errors import explain
+from reach_console.pages import entrance, inbox, overview, task, tasks
+from reach_console.settings import ConsoleSettings
+from reach_console.site import Site
+from reach_core import Reach, ReachError
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
+    """`reach` must stay open while the application serves."""
+    largest_body = 3 * reach.config.limits.payload_bytes + 65_536  # JSON's escapes can triple a text
+    app = FastAPI(
+        title="Agent-Reach",
+        version=version("reach-console"),
+        root_path=settings.prefix,
+        openapi_url=None,
+        redirect_slashes=False,
+        max_body_size=largest_body,
+        form_limits={"max_fields": 20, "max_files": 1, "max_part_size": largest_body},
+        telemetry={"exclude": lambda _: True},  # a span would record the URL, and with it a token or a grant
+    )
+    app.state.site = Site(reach, settings, token)
+    app.add_middleware(_Door)
+    for kind in (ReachError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, explain)
+    app.include_router(api.router)
+    app.include_router(entrance.public, include_in_schema=False)
+    for page in (entrance, tasks, task, inbox, overview):
+        app.include_router(page.router, include_in_schema=False, dependencies=[Depends(check_form)])
+    return app
+
+
+class _Door:
+    """Turns strangers away, and gives every response its headers."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope)
+        try:
+            answer = await admit(request)
+        except (HTTPException, ReachError) as error:
+            answer = await explain(request, error)
+        await (answer or self._app)(scope, receive, send_with_headers)

@@ -1,0 +1,51 @@
+"""Signing in and out, and the files that come with the console."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, HTTPException, Request, Response
+from fastapi.responses import FileResponse
+
+from reach_console import api
+from reach_console.access import begin_session, end_session, is_token, redirect
+from reach_console.rendering import STATIC, render
+
+public = APIRouter(max_body_size=16_384)
+router = APIRouter()
+
+
+@public.get("/static/{name}")
+async def static(name: str) -> Response:
+    if not (STATIC / name).is_file():
+        raise HTTPException(404)
+    return FileResponse(STATIC / name, headers={"Cache-Control": "max-age=31536000, immutable"})
+
+
+@public.get("/sign-in")
+async def sign_in_form(request: Request, next: str = "/") -> Response:
+    return render(request, "sign_in.html", message="", next=next)
+
+
+@public.post("/sign-in")
+async def sign_in(request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/") -> Response:
+    if not is_token(request, token):
+        return render(request, "sign_in.html", 401, message="That is not this console's token.", next=next)
+    response = redirect(request, next)
+    begin_session(request, response)
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    response = redirect(request, "/sign-in")
+    end_session(request, response)
+    return response
+
+
+@router.get("/")
+async def home(request: Request) -> Response:
+    return redirect(request, "/tasks")
+
+
+@router.get("/openapi.json")
+async def openapi(request: Request) -> Response:
+    return api.describe(request.app)

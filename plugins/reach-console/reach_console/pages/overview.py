@@ -1,0 +1,57 @@
+"""Lanes, workers and agents, with charts over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import floor, log10
+
+from fastapi import APIRouter, Request, Response
+from reach_insights import read_stats
+
+from reach_console.rendering import page
+from reach_console.site import CurrentSite
+from reach_console.windows import WINDOWS, Window, start_of
+
+router = APIRouter()
+
+
+@dataclass
+class Chart:
+    """Stacked bars. `series` pairs each part's label with its colour, and `bars` has its value at each point."""
+
+    title: str
+    series: Sequence[tuple[str, str]]
+    bars: Sequence[Sequence[float]]
+    is_time: bool = False
+
+    @property
+    def top(self) -> float:
+        """A round number, with a round half, that no bar exceeds."""
+        highest = max(map(sum, self.bars), default=0) or 1
+        unit = 10.0 ** floor(log10(highest))
+        return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= highest)
+
+
+@router.get("/overview")
+async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Response:
+    stats = await read_stats(site.reach, since=await start_of(window, site.reach))
+    calls = [(point.calls - point.failures, point.failures) for point in stats.timeline]
+    latencies = [point.task_latency for point in stats.timeline]
+    durations = [(each.p50, each.p95 - each.p50) if each else (0, 0) for each in latencies]
+    tokens = [(point.input_tokens or 0, point.output_tokens or 0) for point in stats.timeline]
+    charts = [
+        Chart("Calls", [("Completed", "run"), ("Failed or in review", "retry")], calls),
+        Chart("Task duration", [("Median", "run"), ("to p95", "whole")], durations, is_time=True),
+        Chart("Tokens", [("In", "model"), ("Out", "review")], tokens),
+    ]
+    served = await site.served()
+    return await page(
+        request,
+        "overview.html",
+        stats=stats,
+        charts=charts,
+        window=window,
+        windows=WINDOWS,
+        workers=[worker for worker in stats.workers if worker.agents],
+        unserved=[each for each in stats.backlogs if each.ready and (each.agent, each.lane) not in served],
+        undelivered=await site.reach.overview.undelivered_notices(),
+    )

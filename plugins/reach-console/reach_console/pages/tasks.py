@@ -1,0 +1,47 @@
+"""The list of tasks."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from reach_console.access import redirect
+from reach_console.rendering import page
+from reach_console.search import search
+from reach_console.site import CurrentSite
+from reach_console.windows import WINDOWS, Window, start_of
+from reach_core import NotFound, State
+
+router = APIRouter()
+
+_PAGE = 50
+
+
+@router.get("/tasks")
+async def show(
+    request: Request,
+    site: CurrentSite,
+    q: Annotated[str, Query(max_length=2000)] = "",
+    state: State | None = None,
+    agent: str = "",
+    window: Window | Literal[""] = "",
+    before: str | None = None,
+) -> Response:
+    reach, text = site.reach, q.strip()
+    if re.fullmatch("[0-9a-f]{24}", id := text.lower()):
+        with suppress(NotFound):  # it may still be a key
+            task_id = (await reach.call(id)).call.task_id
+            return redirect(request, f"/tasks/{task_id}" + f"?call={id}" * (id != task_id))
+    since = await start_of(window, reach) if window else None
+    found = await search(site, text, state=state, agent=agent or None, since=since, before=before, limit=_PAGE + 1)
+    return await page(
+        request,
+        "tasks.html",
+        tasks=found[:_PAGE],
+        has_more=len(found) > _PAGE,
+        agents=sorted({*await site.profiles(), agent} - {""}),
+        windows=WINDOWS,
+        is_filtered=any((text, state, agent, window, before)),
+        has_workers=bool(await site.served()),
+    )

@@ -1,0 +1,95 @@
+"""Templates, and how they write numbers, times and states. Whatever a template prints is escaped."""
+
+from datetime import UTC, datetime
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from reach_insights import units
+
+from reach_console import values
+from reach_console.access import here, visitor_of
+from reach_console.site import site_of
+from reach_core import State
+
+STATIC = Path(__file__).with_name("static")
+
+_STATES = {
+    State.DISPATCHED: "Queued",
+    State.PROCESSING: "Running",
+    State.SUSPENDED: "Waiting",
+    State.MANUAL_REVIEW: "In review",
+    State.COMPLETED: "Completed",
+    State.FAILED: "Failed",
+    State.CANCELLED: "Cancelled",
+}
+_MOST_COUNTED = 100
+
+
+async def page(request: Request, template: str, status: int = 200, **context: object) -> Response:
+    """Render a whole page, with the store's time and the number of calls in review."""
+    reach = site_of(request).reach
+    waiting = 0 if visitor_of(request).only_call else len(await reach.review.list(limit=_MOST_COUNTED))
+    badge = f"{waiting - 1}+" if waiting == _MOST_COUNTED else waiting
+    return render(request, template, status, now=await reach.overview.now(), badge=badge, **context)
+
+
+def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
+    """Render without asking the store, which may be what has failed."""
+    site = site_of(request)
+    common = {
+        "root": site.settings.prefix,
+        "namespace": site.reach.config.namespace,
+        "visitor": getattr(request.state, "visitor", None),
+        "query": request.query_params,
+        "here": partial(_link, request),
+        "badge": 0,
+    }
+    return HTMLResponse(_templates().get_template(template).render(common | context), status)
+
+
+def _link(request: Request, **changes: object) -> str:
+    return site_of(request).settings.prefix + here(request, **changes)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("reach_console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    assets = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
+    templates.globals |= {"states": _STATES, "assets": assets}
+    templates.filters |= {
+        "duration": units.seconds,
+        "number": units.amount,
+        "percent": units.percent,
+        "cost": units.money,
+        "size": units.size,
+        "counted": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        "moment": lambda at: datetime.fromtimestamp(at, UTC),
+        "short": _short,
+        "ago": _ago,
+        "excerpt": values.excerpt,
+    }
+    return templates
+
+
+def _short(number: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.3g}"
+
+
+def _ago(seconds: float) -> str:
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"

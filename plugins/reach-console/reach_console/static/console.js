@@ -1,0 +1,155 @@
+// Every page works without this file. It adds live updates, opening a call in place, and local times.
+
+const main = document.querySelector("main");
+const live = document.getElementById("live");
+const drafts = new Map(); // panels with unsent edits, by message id
+let wanted = null; // the call that was last asked for, so that a slow answer never replaces a newer one
+let paused = false;
+
+async function load(url, headers) {
+  const response = await fetch(url, { headers });
+  if (!response.ok) throw new Error(response.status === 401 ? "Signed out" : "Offline");
+  return prepare(new DOMParser().parseFromString(await response.text(), "text/html"));
+}
+
+function prepare(page) {
+  for (const time of page.querySelectorAll("time")) {
+    const local = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    time[time.matches(".ago") ? "title" : "textContent"] = local;
+  }
+  for (const input of page.querySelectorAll("input[name=name]")) input.defaultValue = localStorage.operator ?? "";
+  return page;
+}
+
+// Makes `old` like `fresh` by changing only what differs, so that focus, scrolling and open sections stay.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  if (old.matches("[data-keep]") || fresh.matches("[data-unchanged]")) return;
+  if (old.dataset.editor) {
+    if (old.dataset.editor === fresh.dataset.editor) return;
+    return old.matches("[data-dirty]") ? old.setAttribute("data-stale", "") : old.replaceWith(fresh);
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+}
+
+function morphChildren(old, fresh) {
+  const keyOf = (node) => node.id || node.nodeName;
+  const spare = Map.groupBy(old.childNodes, keyOf);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) if (!hasDraft(node)) node.remove();
+  let previous = null;
+  for (const [match, node] of pairs) {
+    // Moving an element would cost it its focus, so only new ones are placed, and the text between them.
+    if (!match || match.nodeType !== Node.ELEMENT_NODE) {
+      const place = previous ? previous.nextSibling : old.firstChild;
+      if (place !== match) old.insertBefore(match ?? node, place);
+    } else if (previous?.compareDocumentPosition(match) & Node.DOCUMENT_POSITION_PRECEDING) previous.after(match);
+    if (match) morph(match, node);
+    previous = match?.parentNode ? match : node;
+  }
+}
+
+function hasDraft(node) {
+  return node.matches?.("[data-dirty], :has([data-dirty])");
+}
+
+async function refresh() {
+  const began = performance.now();
+  if (!paused && !document.hidden) {
+    try {
+      const url = main.dataset.live;
+      const page = await load(url, { "Reach-Shown": document.getElementById("panel")?.dataset.stamp ?? "" });
+      if (url === main.dataset.live && !paused && !isSelecting()) update(page);
+      showStatus(paused ? "Paused" : "Live");
+    } catch (error) {
+      showStatus(error.message === "Signed out" ? error.message : "Offline");
+    }
+  }
+  setTimeout(refresh, Math.max(1500, 8 * (performance.now() - began))); // a heavy page is asked for less often
+}
+
+function update(page) {
+  main.dataset.live = page.querySelector("main").dataset.live;
+  for (const region of document.querySelectorAll("[data-region]:not([data-region] *)")) {
+    morph(region, page.getElementById(region.id));
+  }
+}
+
+function isSelecting() {
+  return !getSelection().isCollapsed && !document.activeElement.matches("input, textarea");
+}
+
+function showStatus(status) {
+  live.textContent = live.dataset.status = status;
+}
+
+async function openCall(link, { focus }) {
+  const id = link.dataset.call;
+  const row = document.getElementById(`call-${id}`);
+  if (!row) return location.assign(link.href);
+  wanted = id;
+  history.replaceState(null, "", row.href);
+  const shown = new URL(main.dataset.live, location);
+  shown.searchParams.set("call", id);
+  const page = await load(row.href, { "Reach-Part": "panel" }).catch(() => location.assign(link.href));
+  if (!page || wanted !== id) return;
+  main.dataset.live = shown;
+  const panel = document.getElementById("panel");
+  if (hasDraft(panel)) drafts.set(panel.dataset.stamp.split(".")[0], panel);
+  const next = drafts.get(id) ?? page.getElementById("panel");
+  if (next !== panel) panel.replaceWith(next);
+  document.querySelector("[data-list] [aria-current]")?.removeAttribute("aria-current");
+  row.setAttribute("aria-current", "true");
+  if (focus || getComputedStyle(next).position !== "sticky") next.focus();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-call]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  openCall(link, { focus: !event.detail || !link.closest("[data-list]") });
+});
+
+document.addEventListener("keydown", (event) => {
+  const { target, key } = event;
+  const row = target.closest("[data-list] > a");
+  if (row && (key === "ArrowDown" || key === "ArrowUp")) {
+    event.preventDefault();
+    const next = key === "ArrowDown" ? row.nextElementSibling : row.previousElementSibling;
+    next?.focus();
+    if (next) openCall(next, { focus: false });
+  } else if (key === "Escape" && target.closest("#panel") && !event.isComposing) {
+    document.querySelector("[data-list] [aria-current]")?.focus();
+  } else if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
+    target.form?.requestSubmit();
+  } else if (key === "/" && !target.matches("input, textarea, select")) {
+    event.preventDefault();
+    document.querySelector("input[type=search]")?.focus();
+  }
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (target.name === "name") localStorage.operator = target.value;
+  if (target.form) target.closest("[data-editor]")?.setAttribute("data-dirty", "");
+});
+
+document.addEventListener("change", ({ target }) => target.matches(".filters select") && target.form.requestSubmit());
+
+prepare(document);
+if (main.dataset.live) {
+  const url = new URL(location);
+  for (const name of ["done", "count"]) url.searchParams.delete(name);
+  history.replaceState(null, "", url);
+  live.hidden = false;
+  live.addEventListener("click", () => showStatus((paused = !paused) ? "Paused" : "Live"));
+  showStatus("Live");
+  setTimeout(refresh, 1000);
+}
