@@ -108,6 +108,14 @@ class Directory:
         self._targets[wanted] = time.monotonic() + _PUBLISHED_FOR, target
         return target
 
+    async def next_on_route(self, name: str) -> Target:
+        """The sender has checked the route, so an agent that is unknown here just has no worker yet."""
+        try:
+            return await self.resolve(name)
+        except UnknownAgent:
+            profile = self.profile(Agent(None, name=name))
+            return Target(profile, profile, (), profile.priority, ANY)
+
     async def find(self, wanted: AgentRef) -> tuple[Profile, Agent[Any, Any] | None]:
         """Return an agent's profile, and the agent itself if its code is at hand."""
         if isinstance(wanted, Agent):

@@ -111,7 +111,7 @@ class Review:
             await self._reopen_callers(commit, stored, action)
             call = commit.take(stored)
             if call.route:
-                target = await self._runtime.directory.resolve(call.route[0])
+                target = await self._runtime.directory.next_on_route(call.route[0])
                 commit.hand_off(call, data, target, call.route[1:], None, action.by)
             else:
                 commit.complete(call, data, action.by)

@@ -31,7 +31,8 @@ async def pass_on(run: Run, value: Any) -> Callable[[Commit], None]:
         payload = target.input.encode(value.payload, f"the input of {target.named.name}", limits)
     else:
         payload = run.service.agent.output.encode(value, f"the result of {call.agent}", limits)
-        target, route, lane = await run.worker.resolve(call.route[0]), call.route[1:], None
+        directory, name, route, lane = run.runtime.directory, call.route[0], call.route[1:], None
+        target = directory.cached(name) or await run.runtime.session.patiently(lambda: directory.next_on_route(name))
     if call.successor and (ending := await run.runtime.session.patiently(lambda: _earlier(run, target, payload))):
         return partial(Commit.hand_off_again, call=call, payload=payload, ending=ending)
     return partial(Commit.hand_off, call=call, payload=payload, target=target, route=route, lane=lane)

@@ -16,6 +16,7 @@ from contextlib import aclosing
 from contextvars import Context
 from typing import Any, Protocol, TypeVar
 
+from reach_core.config import LANES
 from reach_core.errors import StoreUnavailable
 from reach_core.protocol.ids import Ids
 from reach_core.storage import EVERYTHING, Batch, Change, Reply, Store, Want
@@ -118,6 +119,11 @@ class Session:
         plain = _Plain(change, patient=patient, urgent=urgent)
         self.send(plain)
         return plain.future
+
+    @property
+    def unsent_rank(self) -> int:
+        """Ranks, as a position in `LANES`, the highest lane that may have changes waiting behind the current batch."""
+        return 0 if self._urgent else 1 if self._ordinary else len(LANES)
 
     def poke(self) -> None:
         """Have a batch sent even if no change is waiting, since there may be something to claim."""

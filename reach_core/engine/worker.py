@@ -134,7 +134,7 @@ class Worker:
             return None
         ready, served = self._ready, self._served
         kinds = [served[queue].queues[queue] for queue in ready if queue in served]
-        backlog = min((LANES.index(lane) for lane, new in kinds if not new), default=len(LANES))
+        backlog = min([self._session.unsent_rank, *(LANES.index(lane) for lane, new in kinds if not new)])
         queued = {step.queue for change in changes for step in change.operations if type(step) is Enqueue}
         ready.update(queue for queue in queued if queue in served or queue == keys.CHORES)
 
@@ -157,6 +157,19 @@ class Worker:
             self._reserve(reply.claims, 1)
             self.loop.call_soon(self._accept_all, reply.claims)
         self._nudge()
+
+    def _start_over(self, claims: list[Claim]) -> None:
+        """The store may show calls as held that this worker has finished, and lack what the others have recorded.
+
+        Under a new name the old lease lapses, so all of them are taken over, and replay from what the store has kept.
+        """
+        self.log.warning("the store has lost its latest writes; calls in progress go on from what it has kept")
+        for run in list(self.runs.values()):
+            run.drop()
+        for claim in claims:
+            self._put_back(claim)
+        self._suspects.clear()
+        self._session.rename()
 
     def _reserve(self, claims: list[Claim], amount: int) -> None:
         for claim in claims:

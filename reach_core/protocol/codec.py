@@ -21,6 +21,7 @@ UNTYPED: Any = Parameter.empty
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_WEIGHTLESS = frozenset({int, float, bool, type(None)})
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -110,6 +111,8 @@ def _refuse_huge(value: object, what: str, limits: Limits) -> None:
     for _ in range(limits.payload_depth):
         containers: list[Collection[Any]] = []
         for item in level:
+            if type(item) in _WEIGHTLESS:
+                continue
             if isinstance(item, (str, bytes)):
                 weight += len(item)
             elif isinstance(item, (list, tuple, set, frozenset)):

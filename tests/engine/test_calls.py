@@ -147,6 +147,14 @@ async def test_a_pipeline_crosses_workers_and_shows_in_order(project):
         assert (bytes(second.request.payload), second.reply.intent) == (b"4", "response")
 
 
+async def test_a_stage_whose_worker_has_never_run_waits_for_it(project):
+    async with project.open(double) as reach:
+        task = await reach.submit(pipeline("chain", double, describe), 1)
+        await until_state(task, "dispatched", "describe")
+        async with project.open(describe):
+            assert await task.result() == "got 2"
+
+
 async def test_a_handoff_answers_the_same_caller(project):
     @agent
     async def triage(ctx: Context, n: int) -> str | Handoff[str]:
