@@ -12,6 +12,7 @@ from reach_core.agents.directory import AgentRef
 from reach_core.client.reach import Reach
 from reach_core.config import Config, check
 from reach_core.config import Settings as BaseSettings
+from reach_core.engine.lease import Lease
 from reach_core.engine.session import resolve
 from reach_core.engine.worker import Worker
 from reach_core.escalation.notice import Notice
@@ -70,7 +71,7 @@ class Sandbox(Reach):
     async def _recover_from_crashes(self) -> None:
         while await self._store.crashed.wait():
             self._store.crashed.clear()
-            await take_over(self._runtime)
+            await take_over(self._runtime, _SteadyLease(self._runtime.session))
 
     async def _skip_waits(self) -> None:
         session = self._runtime.session
@@ -105,6 +106,12 @@ def _is_quiet(worker: Worker) -> bool:
     activities = [run.activity for run in worker.runs.values()]
     hurried = any(wait.code in ("replay", "review") for each in activities for wait in each.waits.values())
     return not hurried and all(activity.is_settled(0.005) for activity in activities)
+
+
+class _SteadyLease(Lease):
+    """A crash here is certain, so there is no need to wait and see whether the store was merely away."""
+
+    is_steady = True
 
 
 class _Plugin:
