@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 import click
+from pydantic import BaseModel
 
 from reach_core.agents.agent import Agent
 from reach_core.cli import exits
@@ -39,7 +41,9 @@ async def serving(reach: Reach, new_tasks: Collection[str]) -> AsyncIterator[Sto
     try:
         yield stop
     finally:
+        slow = asyncio.get_running_loop().call_later(_MENTION_AFTER, _mention_drain)
         await unless(stop.drain, reach.stop_serving())
+        slow.cancel()
 
 
 async def wind_down(reach: Reach, stop: Stop) -> None:
@@ -123,8 +127,6 @@ async def print_result(reach: Reach, task: Task[Any], result: Any, *, as_json: b
 
 async def readable(reach: Reach, task_id: str, agent: str, result: Any, *, indent: int) -> str:
     """Text as it is, a model through its own `__str__` if it has one, and anything else as JSON."""
-    from pydantic import BaseModel
-
     if isinstance(result, str):
         return result
     with suppress(UsageError):  # the agent's code is broken here, or its type has changed: the result stands
@@ -148,6 +150,11 @@ def _can_move(calls: Sequence[Call], served: Collection[str]) -> bool:
 
 def _sleeps(call: Call) -> bool:
     return call.history[-1].code == "sleep"
+
+
+def _mention_drain() -> None:
+    if sys.stderr.isatty():
+        say("Finishing the other calls and notices that this process has taken on. Ctrl-C hands them back.")
 
 
 async def _mention_missing_worker(task: Task[Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
@@ -78,20 +79,13 @@ class Intake:
         return value
 
     def from_file(self, file: BinaryIO) -> Any:
-        data = file.read(self._limits.payload_bytes + 1)
-        self._check_size(data, file.name)
+        if self._first and self._first.reader:
+            return _read_with(self._first.reader, file)  # the file may be far larger than the payload made of it
+        self._check_size(data := file.read(self._limits.payload_bytes + 1), file.name)
         try:
-            if not (reader := self._first and self._first.reader):
-                return self.from_text(data.decode("utf-8-sig"))
-            if Path(file.name).is_file() and file.seekable():
-                return reader(Path(file.name))
-            with tempfile.TemporaryDirectory() as folder:  # a reader needs a path, and a pipe can be read only once
-                (copy := Path(folder, "input")).write_bytes(data)
-                return reader(copy)
+            return self.from_text(data.decode("utf-8-sig"))
         except UnicodeDecodeError as error:
             raise InvalidPayload(f"{file.name} is not UTF-8 text (byte {error.start:,}): save it as UTF-8") from None
-        except ValueError as error:
-            raise InvalidPayload(str(error)) from error
 
     def from_lines(self, file: BinaryIO) -> Iterator[tuple[int, Any]]:
         """Yield the number and payload of each line that is not blank."""
@@ -139,3 +133,15 @@ class Intake:
 
         validator = Draft202012Validator(self._schema)
         return lambda value: exceptions.best_match(validator.iter_errors(value))
+
+
+def _read_with(reader: Callable[[Path], Any], file: BinaryIO) -> Any:
+    try:
+        if Path(file.name).is_file() and file.seekable():
+            return reader(Path(file.name))
+        with tempfile.TemporaryDirectory() as folder:  # a reader needs a path, and a pipe can be read only once
+            with (copy := Path(folder, "input")).open("wb") as target:
+                shutil.copyfileobj(file, target)
+            return reader(copy)
+    except ValueError as error:
+        raise InvalidPayload(str(error)) from error

@@ -41,7 +41,7 @@ _payload = click.option("--payload", metavar="JSON", callback=_parse, help="Repl
 _agent = click.option("--agent", metavar="NAME", help="The calls of this agent.")
 _reason = click.option("--reason", metavar="TEXT", help="The calls with this code, or with this in their reason.")
 _all = click.option("--all", "everything", is_flag=True, help="Every call in review.")
-_serve = click.option(" /--no-serve", "serve", default=True, help="Leave the work to a worker, even if none is up.")
+_serve = click.option("--no-serve", is_flag=True, help="Leave the work to a worker, even if none is up.")
 
 
 @click.group()
@@ -140,27 +140,26 @@ def _choose(id: str | None, options: dict[str, Any]) -> dict[str, Any]:
 
 @serves
 async def _act_on_one(
-    verb: str, id: str, action: Callable[[Review], Awaitable[None]], *, serve: bool, as_json: bool
+    verb: str, id: str, action: Callable[[Review], Awaitable[None]], *, no_serve: bool, as_json: bool
 ) -> None:
     async with Reach(config=load_config(quiet=True)) as reach:
         await action(reach.review)
         call = (await reach.call(id)).call
         task = reach.task(call.task_id)
         say(f"{verb} {call.agent} ({id}).")
-        unserved, new_tasks = await _unserved(reach, [task.id]) if serve else ([], set())
+        unserved, new_tasks = await _unserved(reach, [] if no_serve else [task.id])
         if unserved:
             async with serving(reach, new_tasks) as stop:
                 await attend(reach, task, stop, as_json=as_json)
-        elif serve and (await task.status()).state is State.COMPLETED:
+        elif (status := await task.status()).state is State.COMPLETED:
             await print_result(reach, task, await task.result(), as_json=as_json)
         else:
-            status = await task.status()
-            say(f"Task {task.id} is {status.state}" + (f": {status.reason}" if status.reason else "."))
+            say(f"Task {task.id} is {status.state}" + (f" ({status.reason})." if status.reason else "."))
 
 
 @serves
 async def _act_on_many(
-    verb: str, action: Callable[[Review], Awaitable[list[ReviewItem]]], *, serve: bool, as_json: bool
+    verb: str, action: Callable[[Review], Awaitable[list[ReviewItem]]], *, no_serve: bool, as_json: bool
 ) -> None:
     async with Reach(config=load_config(quiet=True)) as reach:
         items = await action(reach.review)
@@ -168,7 +167,7 @@ async def _act_on_many(
         say(f"{verb} {count(len(items), 'call')} in {count(len(task_ids), 'task')}.")
         if as_json:
             print_json(items)
-        unserved, new_tasks = await _unserved(reach, task_ids) if serve else ([], set())
+        unserved, new_tasks = await _unserved(reach, [] if no_serve else task_ids)
         if unserved:
             async with serving(reach, new_tasks) as stop:
                 if (codes := await unless(stop.drain, _exit_codes(reach, unserved))) is None:

@@ -23,8 +23,8 @@ COLUMNS = (
     Column("message id", spare=6),
 )
 TROUBLE = (State.MANUAL_REVIEW, State.FAILED)
-_CROWD = 12
-"""More children than this are folded, by agent."""
+_CROWD, _FEW = 12, 3
+"""Among more children than a crowd, those that are alike are folded, unless there are only a few of them."""
 _TROUBLES_SHOWN, _OTHERS_SHOWN = 10, 2
 
 
@@ -78,9 +78,12 @@ class Tree:
         shown = sorted(troubled, key=lambda call: call.state is not State.MANUAL_REVIEW)[:_TROUBLES_SHOWN]
         shown += sorted(critical, key=lambda call: call.created_at - _end(call))[:_OTHERS_SHOWN]
         alone = {call.message_id for call in shown}
+        sizes = Counter(map(_kind, calls))
         groups = defaultdict(list)
         for call in calls:
-            groups[call.message_id if call.message_id in alone else (call.agent, call.state)].append(call)
+            groups[call.message_id if call.message_id in alone or sizes[_kind(call)] <= _FEW else _kind(call)].append(
+                call
+            )
         return list(groups.values())
 
     def _folded_rows(self, calls: list[Call], lead: str, indent: str) -> Iterator[Row]:
@@ -91,11 +94,11 @@ class Tree:
         for call in pending:
             pending += (children := self._children.get(call.message_id, []))
             for child in children:
-                below[child.agent, child.state].append(child)
+                below[_kind(child)].append(child)
         groups = list(below.values())
         for group in (calls, *groups):
             start = lead if group is calls else indent + ("└ " if group is groups[-1] else "├ ")
-            handed = "→ " * all(call.predecessor for call in group)
+            handed = "→ " * bool(group[0].predecessor)
             mark = " *" * any(call.message_id in self.critical for call in group)
             name = f"{start}{handed}{group[0].agent} ×{len(group):,}{mark}"
             yield [name, group[0].state, *_figures(group), group[0].message_id if len(group) == 1 else ""]
@@ -135,6 +138,10 @@ def _figures(calls: list[Call]) -> list[str]:
         *(duration(time) if time else "" for time in times),
         tokens(sum((call.usage for call in calls), NO_USAGE)),
     ]
+
+
+def _kind(call: Call) -> tuple[str, State, bool]:
+    return call.agent, call.state, bool(call.predecessor)
 
 
 def _end(call: Call) -> float:

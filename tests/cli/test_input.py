@@ -78,7 +78,8 @@ def test_a_file_is_decoded_as_utf8_with_or_without_a_mark(app):
 def test_a_pipeline_reads_its_file_as_its_first_stage_does(app):
     app.app(READERS, "readers.py")
     app.configure(pipelines={"sum_up": ["total", "double"]})
-    app.write("numbers.txt", "1 2 3")
+    app.configure(limits={"payload_bytes": 100})
+    app.write("numbers.txt", "1 2 3" + " " * 100)
     assert app.json("run", "sum_up", "--file", "numbers.txt") == 12
     assert app.json("run", "sum_up", "--file", "-", input="4 5") == 18
     assert "has no numbers" in app.run("run", "sum_up", "--file", "-", input="", check=2).stderr
