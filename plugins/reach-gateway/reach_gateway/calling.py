@@ -5,17 +5,19 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import CancelledError
+from contextlib import asynccontextmanager
 from contextvars import Context as Variables
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from pydantic import TypeAdapter
 
-from reach_core import Context, Lane, Reach, current_context
+from reach_core import Context, Lane, Profile, Reach, current_context
+from reach_gateway.coroutines import block
 from reach_gateway.isolation import current_visit
-from reach_gateway.loops import block, start_loop
+from reach_gateway.loops import background_loop
 from reach_gateway.parameters import as_payload
 
 _T = TypeVar("_T")
@@ -39,21 +41,22 @@ def proxy(
     or has the type `output`. The function raises `CallFailed`, `TimeoutError` or, outside a call, `NeedsReview`.
     """
     restore = TypeAdapter(output or Any).validate_python
-    schema: dict[str, Any] | None = None
+    first: Profile | None = None
 
     async def send(arguments: tuple[Any, ...], keywords: dict[str, Any], through: Context | Reach) -> Any:
-        nonlocal schema
-        if schema is None:
-            schema = await _input_schema(through, agent)
-        payload = as_payload(agent, schema, arguments, keywords)
+        nonlocal first
+        first = first or await _first_stage(through, agent)
+        payload = as_payload(agent, first.input_schema, arguments, keywords)
         if isinstance(through, Reach):
-            return await _run_task(through, agent, payload, priority, timeout)
+            async with _explaining_a_wait(through, first.name):
+                return await through.run(agent, payload, priority=priority, timeout=timeout)
         child = through.call(agent, payload, priority=priority)
         return await child if timeout is None else (await through.gather(child, timeout=timeout, on_timeout="raise"))[0]
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         context, visit, work = current_context(), current_visit.get(), partial(send, arguments, keywords)
-        if context and not (visit and visit.is_over):  # a thread can outlive the call that started it
+        # A thread can outlive the call that started it, and a forked process has no worker to make a child.
+        if context and not (visit and (visit.is_over or visit.process != os.getpid())):
             return restore(block(partial(_within, context, work)))
         return restore(block(partial(_Connection.shared().perform, work)))
 
@@ -68,23 +71,24 @@ def _within(context: Context, work: Callable[[Context], Coroutine[Any, Any, _T]]
         raise asyncio.CancelledError from None  # which a loop that retries on `Exception` does not catch
 
 
-async def _input_schema(through: Context | Reach, agent: str) -> dict[str, Any]:
+async def _first_stage(through: Context | Reach, agent: str) -> Profile:
     profile, seen = await through.describe(agent), {agent}
     while profile.stages and profile.stages[0] not in seen:
         seen.add(profile.stages[0])
         profile = await through.describe(profile.stages[0])
-    return profile.input_schema
+    return profile
 
 
-async def _run_task(reach: Reach, agent: str, payload: Any, priority: Lane | None, timeout: float | None) -> Any:
-    async def explain_the_wait() -> None:
+@asynccontextmanager
+async def _explaining_a_wait(reach: Reach, agent: str) -> AsyncIterator[None]:
+    async def explain() -> None:
         await asyncio.sleep(_WARN_AFTER)
-        if not await reach.overview.workers():
+        if not any(agent in worker.agents for worker in await reach.overview.workers()):
             logging.getLogger("reach").warning("%s waits for a worker: start one with `reach worker`", agent)
 
-    explaining = asyncio.create_task(explain_the_wait())
+    explaining = asyncio.create_task(explain())
     try:
-        return await reach.run(agent, payload, priority=priority, timeout=timeout)
+        yield
     finally:
         if not explaining.cancel():
             explaining.exception()  # the run has reported an outage itself
@@ -104,7 +108,7 @@ class _Connection:
             return cls._by_process[os.getpid()]
 
     def __init__(self) -> None:
-        self._loop = start_loop("reach-proxy")
+        self._loop = background_loop("reach-proxy")
         self._process = os.getpid()
         self._opening = asyncio.Lock()
         self._reach: Reach | None = None

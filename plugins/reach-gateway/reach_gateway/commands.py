@@ -12,6 +12,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from reach_core import Agent, Context, Settings, UsageError
 from reach_gateway.isolation import OldCodeError
+from reach_gateway.loops import background_loop, run_on
 from reach_gateway.processes import run_process
 
 _FIELD = re.compile(r"\{(\{[^\W\d]\w*\})\}|\{([^\W\d]\w*)\}")
@@ -62,6 +63,7 @@ class Command:
             name=name,
             input=Annotated[Any, AfterValidator(self._check), WithJsonSchema(schema)] if self._fields else Any,
             output=str if self._settings.output == "text" else Any,
+            reader=None if self._fields or self._settings.input == "json" else self._read,
             source=f"{shlex.join(self._template)}\n{self._settings.model_dump_json(exclude={'env'})}",
             **{"description": f"Runs {Path(self._template[0]).name}", **options},
         )
@@ -71,7 +73,9 @@ class Command:
         arguments, limit = self._arguments(payload), ctx.config.limits.payload_bytes
         folder, environment = ctx.config.root / settings.cwd, {**os.environ, **settings.env} if settings.env else None
         try:
-            ended = await run_process(arguments, self._stdin(payload), folder, environment, limit)
+            # Not on the worker's loop: uvloop starts a process by a full fork, and stands still meanwhile.
+            running = run_process(arguments, self._stdin(payload), folder, environment, limit)
+            ended = await run_on(background_loop("reach-commands"), running)
         except OSError as error:
             raise OldCodeError(f"cannot start {program} in {folder}: {error.strerror}") from error
         if ended.overflowed:
@@ -87,6 +91,10 @@ class Command:
             raise OldCodeError(f"{program} ran, but its output is not {settings.encoding}: set `encoding`") from error
         except ValueError as error:
             raise OldCodeError(f"{program} ran, but its output is not JSON: {error}") from error
+
+    def _read(self, file: Path) -> str:
+        """`--file` reaches stdin as it is, whether or not it looks like JSON."""
+        return file.read_bytes().decode(self._settings.encoding)
 
     def _check(self, payload: Any) -> Any:
         self._arguments(to_jsonable_python(payload, bytes_mode="base64"))

@@ -1,6 +1,5 @@
 """An old function as an agent."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +10,10 @@ from pydantic import GetPydanticSchema
 from pydantic_core import to_jsonable_python
 
 from reach_core import Agent, CallFailed, Failure
+from reach_gateway.coroutines import shared_loop
 from reach_gateway.isolation import OldCodeError, running
 from reach_gateway.loading import Reference
-from reach_gateway.loops import shared_loop
+from reach_gateway.loops import run_on
 from reach_gateway.parameters import Parameters
 
 
@@ -53,11 +53,8 @@ class FunctionAgent(Agent[Any, Any]):
         with running(self.name), _explained():
             result = self._old(*arguments, **keywords)
             is_async = inspect.isawaitable(result) or inspect.isasyncgen(result)
-            return self._hand_over(result) if is_async else _plain(result)
+            return run_on(shared_loop(), self._finish(result)) if is_async else _plain(result)
         return None
-
-    async def _hand_over(self, work: Any) -> Any:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._finish(work), shared_loop()))
 
     async def _finish(self, work: Awaitable[Any]) -> Any:
         with running(self.name), _explained():

@@ -6,6 +6,7 @@ code sees no change. Threads that old code starts count as old code, and as part
 """
 
 import io
+import os
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
@@ -33,6 +34,7 @@ class Visit:
 
     program: str
     is_over: bool = False
+    process: int = field(default_factory=os.getpid)
 
 
 current_visit: ContextVar[Visit | None] = ContextVar("reach_gateway_visit", default=None)

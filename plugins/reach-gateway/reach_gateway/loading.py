@@ -10,8 +10,8 @@ from traceback import walk_tb
 from typing import Any
 
 from reach_core import ConfigError, UsageError, import_source
+from reach_gateway.coroutines import shared_loop
 from reach_gateway.isolation import OldCodeError, importing
-from reach_gateway.loops import shared_loop
 
 
 class Reference:

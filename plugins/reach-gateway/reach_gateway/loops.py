@@ -1,108 +1,47 @@
-"""The event loop that old async functions run on.
-
-It is not the worker's, which a `time.sleep` or a `sys.exit` would harm. There is one for the whole process, because a
-client kept in a module belongs to the loop that first used it. A blocking proxy would stop that loop, and with it the
-very function it waits for. So each task runs in a greenlet, from which plain code can wait while the others go on.
-"""
+"""Event loops beside the worker's, each in a thread that belongs to no call and does not keep the process alive."""
 
 import asyncio
+import os
 import threading
-import types
-from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
-from functools import cache
 from typing import Any, TypeVar
 
-from greenlet import getcurrent, greenlet
-
 _T = TypeVar("_T")
+_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
+"""By process as well, since a forked child has its parent's entries but not their threads."""
 _starting = threading.Lock()
 
 
-class _Runner(greenlet):
-    """Runs one task's coroutine."""
-
-
-def shared_loop() -> asyncio.AbstractEventLoop:
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """This process's loop of that name, which is started on first use."""
     with _starting:
-        return _start_shared_loop()
+        if (key := (os.getpid(), name)) not in _loops:
+            _loops[key] = loop = asyncio.new_event_loop()
+            loop.set_default_executor(_UntilTheEnd())
+            Context().run(threading.Thread(target=_serve, args=[loop], name=name, daemon=True).start)
+        return _loops[key]
 
 
-def start_loop(name: str) -> asyncio.AbstractEventLoop:
-    """Run a new loop in a thread that belongs to no call, and does not keep the process alive."""
-
-    def serve() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # a task has passed it to its waiter as well
-                loop.run_forever()
-
-    loop = Context().run(asyncio.new_event_loop)
-    Context().run(threading.Thread(target=serve, name=name, daemon=True).start)
-    return loop
+async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await work on another loop. Context variables and cancellation go with it."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-def block(wait: Callable[[], _T]) -> _T:
-    """Call a function that blocks. On the shared loop, only the calling task stands still."""
-    if not isinstance(getcurrent(), _Runner):
-        return wait()
-    outcome: Future[_T] = Future()
-
-    def wait_aside() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(wait())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    # Not a pool: calls that wait for each other could fill it.
-    threading.Thread(target=wait_aside, name="reach-gateway-wait", daemon=True).start()
-    return _drive(asyncio.wrap_future(outcome).__await__())
-
-
-@cache
-def _start_shared_loop() -> asyncio.AbstractEventLoop:
-    loop = start_loop("reach-gateway")
-    loop.set_task_factory(_create_task)
-    return loop
-
-
-def _create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
-    async def in_a_greenlet() -> Any:
-        return await _relay(work)
-
-    task = asyncio.Task(in_a_greenlet(), loop=loop, **options)
-    task.add_done_callback(lambda _: work.close())  # it may have been cancelled before it began
-    return task
-
-
-@types.coroutine
-def _relay(work: Coroutine[Any, Any, _T]) -> Generator[Any, None, Any]:
-    """The loop's side: pass each future that the greenlet waits for to the task, and each wake-up back."""
-    runner = _Runner(_drive)
-    runner.gr_context = getcurrent().gr_context
-    awaited = runner.switch(work)
-    while not runner.dead:
-        try:
-            yield awaited
-        except GeneratorExit:  # from the collector, perhaps on another thread
-            raise
-        except BaseException as error:
-            awaited = runner.switch(error)
-        else:
-            awaited = runner.switch(None)
-    return awaited
-
-
-def _drive(steps: Coroutine[Any, Any, _T] | Generator[Any, None, _T]) -> _T:
-    """The greenlet's side: what `await` does, from a plain function."""
-    loop, error = getcurrent().parent, None
-    assert loop is not None
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
-        try:
-            awaited = steps.send(None) if error is None else steps.throw(error)
-        except StopIteration as end:
-            result: _T = end.value
-            return result
-        error = loop.switch(awaited)
+        with suppress(SystemExit, KeyboardInterrupt):  # a task has passed it to its waiter as well
+            loop.run_forever()
+
+
+class _UntilTheEnd(ThreadPoolExecutor):
+    """Python closes every pool as the main thread ends, when other threads and `atexit` may still need the loop."""
+
+    def submit(self, job: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        if threading.main_thread().is_alive():
+            return super().submit(job, *args, **kwargs)
+        done: Future[_T] = Future()
+        done.set_result(job(*args, **kwargs))
+        return done

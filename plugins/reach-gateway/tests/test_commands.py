@@ -110,10 +110,10 @@ async def test_a_failure_goes_to_review_with_its_cause(sqlite_project, old, reas
 
 
 async def test_a_timeout_kills_the_process_group(sqlite_project):
-    async with sqlite_project.open(wrap(FAMILY, name="old", timeout=1)) as reach:
+    async with sqlite_project.open(wrap(FAMILY, name="old", timeout=2)) as reach:
         task = await reach.submit("old")
         pids = await family()
-        assert "timeout = 1" in (await until_state(task, "manual_review")).reason
+        assert "timeout = 2" in (await until_state(task, "manual_review")).reason
         await until(lambda: not alive(pids))
 
 
@@ -134,3 +134,20 @@ async def test_the_worker_s_death_kills_the_process_group(sqlite_project):
     assert len(alive(pids)) == 2
     os.killpg(running.pid, signal.SIGKILL)
     await until(lambda: not alive(pids))
+
+
+def test_the_command_line_keeps_stdout_for_the_result(sqlite_project):
+    source = """
+        import os
+        print("on import")
+        def count(text, unit="words"):
+            print("in the call")
+            os.system("echo in a subprocess")
+            return {unit: len(text.split())}
+    """
+    sqlite_project.write("legacy.py", source)
+    gateway = {"upper": {"command": ["tr", "a-z", "A-Z"]}, "count": {"function": "legacy.py:count"}}
+    sqlite_project.configure(gateway=gateway, pipelines={"both": ["upper", "count"]})
+    done = sqlite_project.run("run", "both", "--file", sqlite_project.write("log.txt", "[INFO] not JSON"))
+    assert json.loads(done.stdout) == {"words": 3}
+    assert all(line in done.stderr for line in ("on import", "in the call", "in a subprocess"))

@@ -60,6 +60,7 @@ async def test_without_a_worker_a_script_says_so_and_waits_for_one(sqlite_projec
         assert "start one with `reach worker`" in await asyncio.to_thread(caller.stderr.readline)
         async with sqlite_project.open("add"):
             assert await asyncio.to_thread(caller.stdout.read) == "3\n"
+        assert (caller.stderr.read(), caller.wait()) == ("", 0)
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
