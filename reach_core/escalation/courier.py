@@ -183,6 +183,6 @@ class _Route:
 def _command(notice: Notice) -> str:
     if not notice.message_id:
         return "reach agents"
-    if notice.kind == "question" or notice.agent == "@person":
+    if notice.kind == "question":
         return f"reach review complete {notice.message_id} --result JSON"
     return f"reach review retry {notice.message_id}"

@@ -110,7 +110,7 @@ async def test_a_stalled_agent_is_told_once_and_again_only_after_progress(serve,
     async def unserved() -> None: ...
 
     def told():
-        return [notice.agent for notice in inboxes["main"].accepted]
+        return sorted(notice.agent for notice in inboxes["main"].accepted)
 
     async with serve(slow, agents={"unserved": {"stalled_after": 0.5}}) as reach:
         first, _ = await reach.submit(slow), await reach.submit(slow)
@@ -119,9 +119,9 @@ async def test_a_stalled_agent_is_told_once_and_again_only_after_progress(serve,
         assert told() == ["slow", "unserved"]
         gate.release()
         await first.result()
-        await until(lambda: told() == ["slow", "unserved", "slow"])
+        await until(lambda: told() == ["slow", "slow", "unserved"])
         gate.release()
-    slow_notice, unserved_notice, _ = inboxes["main"].accepted
+    slow_notice, _, unserved_notice = sorted(inboxes["main"].accepted, key=lambda notice: notice.agent)
     assert (slow_notice.kind, slow_notice.message_id, slow_notice.command) == ("stalled", None, "reach agents")
     assert "no worker serves it" in unserved_notice.reason
     assert "no worker" not in slow_notice.reason

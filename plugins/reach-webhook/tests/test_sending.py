@@ -223,3 +223,18 @@ async def test_a_wrong_table_is_refused_at_the_start_without_its_secrets(sqlite_
         async with sqlite_project.open(fragile, escalation={label: table}):
             pass
     assert "TOKEN" not in str(refused.value)
+
+
+@pytest.mark.parametrize("service", ["slack"])
+async def test_a_flood_of_reviews_reaches_a_chat_as_a_few_digests(project, receiver):
+    escalation, console = {"slack": {"url": receiver.url}}, {"public_url": "https://reach.example"}
+
+    def counted():
+        titles = [message["text"].splitlines()[0] for message in receiver.accepted]
+        return sum(int(title.split()[1]) if title.endswith("notices") else 1 for title in titles)
+
+    async with project.open(fragile, escalation=escalation, console=console) as reach:
+        await asyncio.gather(*(reach.submit(fragile, "") for _ in range(500)))
+        await until(lambda: counted() == 500)
+    assert all(later.at - earlier.at >= 1 for earlier, later in pairwise(receiver.requests))
+    assert counted() == 500
