@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _LATE = "true"
 _REPLAY_PAUSE = 0.2
+_WAVE = 200
+"""Branches start this many at a time, in step with the store, so that early ones are done and freed as late ones start."""
 
 
 async def gather(
@@ -32,10 +34,20 @@ async def gather(
         parent.gathers += 1
         path = f"{parent.path}/{parent.gathers}."
         timer = await run.journal.match("gather", "", variant=path) if timeout is not None else None
-        for position, item in enumerate(work):
-            join = path if getattr(item, "cr_code", None) is bare_call else None
-            coroutine = item if isinstance(item, Coroutine) else _await(item)
-            tasks.append(activity.fork(parent, f"{path}{position}", coroutine, join))
+        if (
+            timer
+            and timeout is not None
+            and (not timer.until or (timer.edition < run.call.edition and not timer.value))
+        ):
+            timer.until, timer.edition = run.runtime.session.now() + timeout, run.call.edition
+            run.write(run.commit(), timer)
+        async with activity.working():
+            for position, item in enumerate(work):
+                join = path if getattr(item, "cr_code", None) is bare_call else None
+                coroutine = item if isinstance(item, Coroutine) else _await(item)
+                tasks.append(activity.fork(parent, f"{path}{position}", coroutine, join))
+                if len(tasks) % _WAVE == 0:
+                    await run.runtime.session.flush()
         if timer and timeout is not None:
             await _wait_in_time(run, tasks, path, timer, timeout, raises)
         else:
@@ -60,9 +72,6 @@ async def _wait_in_time(
     run: Run, tasks: list[asyncio.Task[Any]], path: str, timer: Entry, timeout: float, raises: bool
 ) -> None:
     session, journal = run.runtime.session, run.journal
-    if not timer.until or (timer.edition < run.call.edition and not timer.value):
-        timer.until, timer.edition = session.now() + timeout, run.call.edition
-        run.write(run.commit(), timer)
     until = 0 if timer.value == _LATE else timer.until
     while True:
         claims, run.deadlines[path] = journal.claims, until

@@ -18,6 +18,7 @@ from reach_core.engine.presence import Presence
 from reach_core.engine.run import ALONE_AFTER, Run
 from reach_core.engine.runtime import Runtime
 from reach_core.engine.service import Service
+from reach_core.engine.session import resolve
 from reach_core.engine.threads import Threads
 from reach_core.escalation.courier import Courier
 from reach_core.logs import get_logger
@@ -79,6 +80,7 @@ class Worker:
         self._suspects: deque[tuple[Service, Claim, Call]] = deque()
         self._alone: set[Run] = set()
         self._draining = False
+        self._rest: asyncio.Future[None] | None = None
         self._duties: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -150,6 +152,8 @@ class Worker:
     def receive(self, reply: Reply) -> None:
         self._ready |= self._asked.difference(reply.drained)
         self._poll_at = min(reply.now + _POLL_EVERY, reply.next_due or float("inf"))
+        if self._rest and (reply.claims or reply.next_due):
+            resolve(self._rest, None)
         if reply.forgot:
             self._start_over(reply.claims)
         elif reply.claims:
@@ -272,6 +276,12 @@ class Worker:
                 self._session.poke()
             runs.clear()
             await asyncio.sleep(_TICK + min(20 * (monotonic() - started), 1))
+            if not self.runs and not self._suspects and not self._ready:
+                self._rest = self.loop.create_future()
+                await asyncio.wait(
+                    [self._rest], timeout=min(self._poll_at - self._session.now(), self._session.lease / 2)
+                )
+                self._rest = None
 
     async def _wind_down(self) -> None:
         session = self._session
