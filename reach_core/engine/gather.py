@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LATE = "true"
 _REPLAY_PAUSE = 0.2
 _WAVE = 200
-"""Branches start this many at a time, in step with the store, so that early ones are done and freed as late ones start."""
+"""Branches start this many at a time, in step with the store, so that early ones are freed as late ones start."""
 
 
 async def gather(
