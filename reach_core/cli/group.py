@@ -106,6 +106,11 @@ class _Group(click.Group):
         except ReachError as error:
             say(exits.explain(error))
             ctx.exit(exits.code_of(error))
+        except UnicodeEncodeError as error:
+            if error.encoding != "utf-8":
+                raise
+            say("Error: an argument is not UTF-8 text: check the terminal's encoding")
+            ctx.exit(exits.USAGE)
         except KeyboardInterrupt:
             ctx.exit(exits.INTERRUPTED)
         except BrokenPipeError:

@@ -61,10 +61,7 @@ class Intake:
                 raise UsageError(f"{self._what} is missing: give INPUT, --file or --each") from None
 
     def from_text(self, text: str) -> Any:
-        try:
-            return self.from_json(json.encode(text) if self._is_text(text) else text.encode())
-        except UnicodeEncodeError:
-            raise InvalidPayload(f"{self._what} is not UTF-8 text") from None
+        return self.from_json(json.encode(text) if self._is_text(text) else text.encode())
 
     def from_json(self, data: bytes) -> Any:
         check_limits(data or b" ", self._what, self._limits)

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 
@@ -56,6 +57,7 @@ def test_input_is_text_or_json_by_the_agents_type(app, arguments, result):
         (["same", '{"item": '], "Invalid JSON"),
         (["same", '{"item": "tea", "amount": "many"}'], "amount: Input should be a valid integer"),
         (["double"], "is missing"),
+        (["echo", os.fsdecode("你好".encode("gbk"))], "not UTF-8"),
         (["echo", "x", "--file", "app.py"], "only one of"),
     ],
 )
