@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
+from daachorse import MATCH_KIND_LEFTMOST_LONGEST
+from daachorse import CharwiseDoubleArrayAhoCorasick as AhoCorasick
 
 from reach_agent_inspection.secrets import SHAPES, Shape
 from reach_agent_inspection.settings import SensitiveRules
@@ -23,7 +24,7 @@ class Scanner:
         self._allowed = {fold(phrase) for phrase in rules.allow}
         self._words = {fold(word): word for word in rules.words}
         # An allowed phrase takes part in the search, where it wins over the shorter word inside it.
-        self._search = AhoCorasick(self._allowed | self._words.keys(), MatchKind.LeftmostLongest)
+        self._search = AhoCorasick([*self._allowed | self._words.keys()], MATCH_KIND_LEFTMOST_LONGEST)
 
     def check(self, ticket: Ticket) -> Iterator[Finding]:
         for part in PARTS:
@@ -53,7 +54,7 @@ class Scanner:
             yield Finding(rule="secret", message=f"{name} in {place}{more}", part=part, spans=sorted(spans))
 
     def _find_words(self, text: str) -> Iterator[str]:
-        for _, start, end in self._search.find_matches_as_indexes(text):
+        for start, end, _ in self._search.find(text):
             if text[start:end] not in self._allowed and not _splits_word(text, start) and not _splits_word(text, end):
                 yield self._words[text[start:end]]
 
@@ -62,13 +63,13 @@ class Mask:
     """Hides known secrets wherever they appear, also where nothing around them gives them away."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._search = AhoCorasick(set(map(_narrow, secrets)), implementation=Implementation.ContiguousNFA)
+        self._search = AhoCorasick([*set(map(_narrow, secrets))])
 
     def __call__(self, text: str) -> str:
-        matches = self._search.find_matches_as_indexes(_narrow(text), overlapping=True)
+        matches = self._search.find_overlapping(_narrow(text))
         pieces: list[str] = []
         done = 0
-        for start, end in sorted(match[1:] for match in matches):
+        for start, end, _ in sorted(matches):
             if start >= done:
                 pieces += text[done:start], HIDDEN
             done = max(done, end)

@@ -54,7 +54,7 @@ def test_an_unreadable_file_is_a_usage_error(sqlite_project):
 def test_building_the_agents_imports_no_heavy_library():
     code = (
         "import sys, reach_core, reach_agent_inspection.plugin as plugin; plugin.reach_agents(reach_core.Config());"
-        "print({'numpy', 'sklearn', 'dateutil', 'python_calamine', 'ahocorasick_rs'} & set(sys.modules))"
+        "print({'numpy', 'sklearn', 'dateutil', 'python_calamine', 'daachorse'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
