@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from reach_core.protocol.records import PERSON, Action, Call, ModelAttempt, Move
     from reach_core.protocol.states import State
     from reach_core.protocol.usage import Usage
+    from reach_core.thread_context import follow_threads
 
 __all__ = [
     "LANES",
@@ -117,6 +118,7 @@ __all__ = [
     "WorkerStatus",
     "agent",
     "current_context",
+    "follow_threads",
     "hookimpl",
     "import_source",
     "pipeline",
@@ -143,6 +145,7 @@ _HOMES = {
     "hookspecs": "Command Storage hookimpl",
     "models.adapter": "ModelAdapter ModelResponse",
     "models.http": "Complaint HTTPAdapter HTTPSettings",
+    "thread_context": "follow_threads",
     "protocol.envelope": "Envelope",
     "protocol.records": "PERSON Action Call ModelAttempt Move",
     "protocol.states": "State",

@@ -8,11 +8,10 @@ from __future__ import annotations
 import logging
 import os
 import sys
-import threading
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import click
@@ -58,27 +57,9 @@ def configure_structlog() -> None:
 
 def adopt_old_code() -> None:
     """Keep the lines of code that was written to own its process in this log, with their call's fields."""
-    from concurrent.futures import ThreadPoolExecutor
+    from reach_core import current_context, follow_threads
 
-    from structlog.contextvars import bound_contextvars, get_contextvars
-
-    def within(fields: Mapping[str, Any], function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        with bound_contextvars(**fields):
-            return function(*arguments, **named)
-
-    def start(thread: threading.Thread) -> None:
-        # A pool's thread outlives the call that happened to start it, so its jobs carry the fields instead.
-        pooled = getattr(getattr(thread, "_target", None), "__module__", None) == ThreadPoolExecutor.__module__
-        if not pooled and (fields := get_contextvars()):
-            thread.run = partial(within, fields, thread.run)  # type: ignore[method-assign]
-        plain_start(thread)
-
-    def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        return plain_submit(pool, within, get_contextvars(), function, *arguments, **named)
-
-    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
-    threading.Thread.start = start  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
+    follow_threads(current_context)
     logging.basicConfig = lambda **_: None  # it does nothing here anyway, unless `force=True` removes the handler
 
 

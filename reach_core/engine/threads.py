@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
 
@@ -32,7 +32,8 @@ class Threads:
             inbox = self._idle.pop()
         else:
             inbox = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="reach-agent", daemon=True).start()
+            thread = threading.Thread(target=self._serve, args=(inbox,), name="reach-agent", daemon=True)
+            Context().run(thread.start)  # it outlives this call
         inbox.put((lambda: context.run(function), future))
         return future
 

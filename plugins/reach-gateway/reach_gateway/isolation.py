@@ -8,15 +8,14 @@ code sees no change. Threads that old code starts count as old code, and as part
 import io
 import os
 import sys
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import Context, ContextVar, copy_context
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Any
+
+from reach_core import follow_threads
 
 _NO_INPUT = io.TextIOWrapper(io.BytesIO(), "utf-8")
 _STREAMS = ("stdout", "stderr", "stdin")
@@ -43,7 +42,7 @@ current_visit: ContextVar[Visit | None] = ContextVar("reach_gateway_visit", defa
 @contextmanager
 def running(program: str) -> Iterator[None]:
     """Run the block as old code."""
-    _follow_threads()
+    follow_threads(current_visit.get)
     # Checked each time, since a test runner or a live display puts its own in place.
     for name, kind in (("stdout", _Stdout), ("stdin", _Stdin), ("argv", _Arguments)):
         if not isinstance(theirs := getattr(sys, name), kind | None):
@@ -138,23 +137,3 @@ class _Arguments(list[str]):
 
     def __len__(self) -> int:
         return 1 if current_visit.get() else super().__len__()
-
-
-@cache
-def _follow_threads() -> None:
-    """Pass old code's context on to its threads and to its jobs in a pool, which Python does not do."""
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
-
-    def start_within(thread: threading.Thread) -> None:
-        if current_visit.get():
-            thread.run = partial(copy_context().run, thread.run)  # type: ignore[method-assign]
-        start(thread)
-
-    def submit_within(pool: ThreadPoolExecutor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if not current_visit.get():
-            return submit(pool, job, *args, **kwargs)
-        # The pool's own threads stay outside, since the next job may be someone else's.
-        return Context().run(submit, pool, partial(copy_context().run, job, *args, **kwargs))
-
-    threading.Thread.start = start_within  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit_within  # type: ignore[method-assign, assignment]
