@@ -16,7 +16,7 @@ from reach_core.agents.agent import Agent
 from reach_core.client.reach import Reach
 from reach_core.config import Limits, suggest
 from reach_core.errors import InvalidPayload, LimitExceeded, UnknownAgent, UsageError
-from reach_core.protocol.codec import ANY, check_limits
+from reach_core.protocol.codec import ANY, SchemaCheck, check_limits
 
 
 def stage(installed: dict[str, Agent[Any, Any]], name: str, position: int) -> Agent[Any, Any] | str:
@@ -35,6 +35,7 @@ class Intake:
     def __init__(self, name: str, first: Agent[Any, Any] | None, schema: dict[str, Any], limits: Limits) -> None:
         self._first = first
         self._schema = schema
+        self._check = None if first else SchemaCheck(schema)
         self._limits = limits
         self._what = f"the input of {name}"
 
@@ -71,8 +72,8 @@ class Intake:
             if "Invalid JSON" in str(error) and data.lstrip()[:1] not in b'{["' and self._allows_text:
                 raise InvalidPayload(f'{error} (in JSON, text has double quotes: "like this")') from None
             raise
-        if not self._first and (problem := self._schema_problem(value)):
-            raise InvalidPayload(f"{self._what} is invalid at {problem.json_path}: {problem.message[:200]}")
+        if self._check:
+            self._check(value, self._what)
         return value
 
     def from_file(self, file: BinaryIO) -> Any:
@@ -123,13 +124,6 @@ class Intake:
             named.get(c.get("$ref", "").rpartition("/")[2], c) for c in self._schema.get("anyOf", [self._schema])
         ]
         return [choice for choice in choices if choice.get("type") != "null"]
-
-    @cached_property
-    def _schema_problem(self) -> Callable[[Any], Any]:
-        from jsonschema import Draft202012Validator, exceptions
-
-        validator = Draft202012Validator(self._schema)
-        return lambda value: exceptions.best_match(validator.iter_errors(value))
 
 
 def _read_with(reader: Callable[[Path], Any], file: BinaryIO) -> Any:

@@ -17,9 +17,9 @@ from reach_core.config import Lane
 from reach_core.engine.commit import Commit
 from reach_core.engine.session import Session
 from reach_core.engine.stored import Stored, load, load_one, load_task
-from reach_core.errors import Conflict, InvalidPayload, UnknownAgent, UsageError
+from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
-from reach_core.protocol.codec import ANY
+from reach_core.protocol.codec import ANY, SchemaCheck, digest
 from reach_core.protocol.envelope import payload_of, read_envelope
 from reach_core.protocol.records import PERSON, Action, Call
 from reach_core.protocol.states import ENDED, State
@@ -186,7 +186,7 @@ class Review:
             [raw] = await self._runtime.store.pick([(keys.call(call.message_id), keys.REQUEST)])
             request, data = read_envelope(raw or b""), await self._encode(call, payload, "payload")
             before, after = ANY.decode(bytes(request.payload), "the payload"), ANY.decode(data, "the payload")
-            if edited := before != after:
+            if edited := digest(before) != digest(after):  # to Python, 1 == True
                 action.before["payload"], action.after["payload"] = before, after
                 commit.put_request(call, data, request.from_agent)
         await self._reopen_callers(commit, stored, action)
@@ -250,10 +250,7 @@ class Review:
                 schema = profile.input_schema if part == "payload" else profile.output_schema
             except UnknownAgent:
                 pass  # no worker has ever served it, and the first that does will check
-        from jsonschema import Draft202012Validator, exceptions
-
-        if error := exceptions.best_match(Draft202012Validator(schema).iter_errors(ANY.decode(data, what))):
-            raise InvalidPayload(f"{what} is invalid at {error.json_path}: {error.message[:200]}")
+        SchemaCheck(schema)(ANY.decode(data, what), what)
         return data
 
 

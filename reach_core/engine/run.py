@@ -68,6 +68,7 @@ class Run:
         call.version = service.versions[call.lane]
         call.limit_spending(options.max_tokens_per_task, options.max_cost_per_task)
         call.begin(self.runtime.session.now())
+        self._earlier_times = call.own_time, call.model_time, call.wait_time
         self.activity = Activity(service.slots, call.lane)
         self.activity.main.task = asyncio.get_running_loop().create_task(self._main(), context=Variables())
 
@@ -275,6 +276,7 @@ class Run:
             return
         shown = _describe(list(self.activity.waits.values())) if wait else ""
         if shown != self._shown and not self.runtime.session.is_stalled:
+            self._note_times()
             commit = self.commit()
             commit.save(self.call)
             if wait:
@@ -287,12 +289,15 @@ class Run:
     def _stop(self) -> Commit:
         """End the run, and return the commit that says what becomes of the call."""
         self.drop()
-        call, activity, commit = self.call, self.activity, self.commit()
-        call.own_time += max(0, activity.running_time - self.model_clock.seconds)
-        call.model_time += self.model_clock.seconds
-        call.wait_time += activity.wait_time
-        commit.release(call, waited=self._noted)
+        self._note_times()
+        commit = self.commit()
+        commit.release(self.call, waited=self._noted)
         return commit
+
+    def _note_times(self) -> None:
+        call, (own, model, waited), asking = self.call, self._earlier_times, self.model_clock.seconds
+        call.own_time = own + max(0, self.activity.running_time - asking)
+        call.model_time, call.wait_time = model + asking, waited + self.activity.wait_time
 
     def _send_last(self, commit: Commit) -> None:
         call, journal = self.call, vars(self).pop("journal", None)

@@ -92,6 +92,21 @@ codec_for = lru_cache(maxsize=1024)(Codec)
 ANY = Codec(Any)
 
 
+class SchemaCheck:
+    """Stands in for a type whose code is elsewhere, by the JSON Schema that its worker published."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        from jsonschema import Draft202012Validator
+
+        self._validator = Draft202012Validator(schema)
+
+    def __call__(self, value: Any, what: str) -> None:
+        from jsonschema.exceptions import best_match
+
+        if error := best_match(self._validator.iter_errors(value)):
+            raise InvalidPayload(f"{what} is invalid at {error.json_path}: {error.message[:200]}")
+
+
 def check_limits(data: bytes, what: str, limits: Limits) -> None:
     if len(data) > limits.payload_bytes:
         raise LimitExceeded(f"{what} has {len(data):,} bytes, over limits.payload_bytes = {limits.payload_bytes:,}")
