@@ -40,9 +40,8 @@ def visitor_of(request: Request) -> Visitor:
 
 
 def path_of(request: Request) -> str:
-    """The path without the prefix, which a proxy may or may not have taken off."""
-    path, prefix = str(request.scope["path"]), site_of(request).settings.prefix
-    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+    """The path that the router matches, which has lost its prefix."""
+    return str(request.scope["path"])
 
 
 def is_api(request: Request) -> bool:

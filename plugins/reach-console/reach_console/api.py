@@ -104,11 +104,11 @@ router = APIRouter(
 )
 
 
-def describe(app: FastAPI) -> Response:
+def describe(app: FastAPI, prefix: str) -> Response:
     """The OpenAPI document, with the core's structs, which FastAPI cannot read."""
     document = app.openapi()
     document["components"]["schemas"] |= msgspec.json.schema_components(_SHAPES, ref_template=_REFERENCE)[1]
-    return _json(document)
+    return _json(document | {"servers": [{"url": prefix or "/"}]})
 
 
 @router.post("/tasks", status_code=202, responses=_gives(Submitted, 202))

@@ -32,7 +32,6 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     app = FastAPI(
         title="Agent-Reach",
         version=version("reach-console"),
-        root_path=settings.prefix,
         openapi_url=None,
         redirect_slashes=False,
         max_body_size=largest_body,
@@ -40,7 +39,7 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
         telemetry={"exclude": lambda _: True},  # a span would record the URL, and with it a token or a grant
     )
     app.state.site = Site(reach, settings, token)
-    app.add_middleware(_Door)
+    app.add_middleware(_Door, prefix=settings.prefix)
     for kind in (ReachError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
     app.include_router(api.router)
@@ -53,8 +52,9 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
 class _Door:
     """Turns strangers away, and gives every response its headers."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
         self._app = app
+        self._prefix = prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -64,6 +64,8 @@ class _Door:
                     headers.setdefault(name, value)
             await send(message)
 
+        if f"{scope['path']}/".startswith(f"{self._prefix}/"):  # a proxy may or may not have taken the prefix off
+            scope["path"] = scope["path"].removeprefix(self._prefix) or "/"
         request = Request(scope)
         try:
             answer = await admit(request)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from reach_console.timeline import ENDED, Timeline
+from reach_console.timeline import BACKOFFS, ENDED, Timeline
 from reach_core import Call, State
 
 _URGENCY = ["review", "question", "unserved", "retrying", "running", "waiting", "queued"]
@@ -40,7 +40,7 @@ def _situation(call: Call, served: Collection[tuple[str, str]]) -> str:
     if (call.agent, call.lane) not in served:
         return "unserved"
     if call.state is State.SUSPENDED:
-        return "retrying" if code in ("error", "backoff", "worker_lost") else "waiting"
+        return "retrying" if code in BACKOFFS else "waiting"
     return "running" if call.state is State.PROCESSING else "queued"
 
 

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from reach_core import Call, Move, State
 ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED})
 
 Interval = tuple[float, float]
+
+BACKOFFS = frozenset({"error", "backoff", "worker_lost"})
+"""The codes of a call that is suspended until its next attempt."""
 
 _BUSY = frozenset({"queue", "run", "retry"})
 _SHORTEST_BREAK = 5
@@ -100,17 +104,24 @@ class Timeline:
     def spans(self, call: Call) -> list[Span]:
         """What to draw, in this order, over a bar that stands for waiting."""
         stages = [Span(*stage) for stage in self._stages(call) if stage[0] != "wait"]
-        measured = [span for span in stages if span.kind == "run" and span.end != self._now]
-        total = max(sum(span.end - span.start for span in measured), call.own_time + call.model_time, 1e-9)
-        spans = []
-        for span in sorted(stages, key=lambda span: span.start - span.end)[:_MOST_SPANS]:
-            if span.kind != "run" or span.end == self._now:
+        # An attempt's times are stored when its worker lets the call go.
+        has_times = call.own_time or call.model_time
+        stages = [
+            span._replace(kind="live") if span.kind == "run" and (span.end == self._now or not has_times) else span
+            for span in stages
+        ]
+        running = sum(span.end - span.start for span in stages if span.kind == "run")
+        total = max(running, call.own_time + call.model_time)
+        spans: list[Span] = []
+        for span in nlargest(_MOST_SPANS, stages, key=lambda span: span.end - span.start):
+            if span.kind == "run":
+                own, model = ((span.end - span.start) * part / total for part in (call.own_time, call.model_time))
+                spans += (
+                    Span("run", span.start, span.start + own),
+                    Span("model", span.start + own, span.start + own + model),
+                )
+            else:
                 spans.append(span)
-                continue
-            own = span.start + (span.end - span.start) * call.own_time / total
-            spans.append(Span("run", span.start, own))
-            if call.model_time:
-                spans.append(Span("model", own, own + (span.end - span.start) * call.model_time / total))
         return sorted(spans, key=lambda span: span.start)
 
     def _below(self, parent: str | None, depth: int) -> list[Row]:
@@ -129,7 +140,7 @@ class Timeline:
 
 def _kind(move: Move) -> str:
     if move.state is State.SUSPENDED:
-        return "retry" if move.code in ("error", "backoff", "worker_lost") else "wait"
+        return "retry" if move.code in BACKOFFS else "wait"
     return "run" if move.state is State.PROCESSING else "review" if move.state is State.MANUAL_REVIEW else "queue"
 
 

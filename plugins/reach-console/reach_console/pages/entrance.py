@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse
 from reach_console import api
 from reach_console.access import begin_session, end_session, is_token, redirect
 from reach_console.rendering import STATIC, render
+from reach_console.site import CurrentSite
 
 public = APIRouter(max_body_size=16_384)
 router = APIRouter()
@@ -47,5 +48,5 @@ async def home(request: Request) -> Response:
 
 
 @router.get("/openapi.json")
-async def openapi(request: Request) -> Response:
-    return api.describe(request.app)
+async def openapi(request: Request, site: CurrentSite) -> Response:
+    return api.describe(request.app, site.settings.prefix)

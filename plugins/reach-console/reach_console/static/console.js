@@ -44,7 +44,7 @@ function morphChildren(old, fresh) {
   const keyOf = (node) => node.id || node.nodeName;
   const spare = Map.groupBy(old.childNodes, keyOf);
   const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
-  for (const node of [...spare.values()].flat()) if (!hasDraft(node)) node.remove();
+  for (const node of [...spare.values()].flat()) hasDraft(node) ? node.setAttribute("data-stale", "") : node.remove();
   let previous = null;
   for (const [match, node] of pairs) {
     // Moving an element would cost it its focus, so only new ones are placed, and the text between them.
