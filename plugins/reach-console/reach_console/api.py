@@ -1,5 +1,6 @@
 """The JSON API, for callers in other languages."""
 
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from fastapi.security import HTTPBearer
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from reach_console.site import CurrentSite
-from reach_core import CallDetail, CallFailed, Lane, NeedsReview, ReviewItem, State, TaskStatus
+from reach_core import CallDetail, CallFailed, InvalidPayload, Lane, NeedsReview, ReviewItem, State, TaskStatus
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
@@ -96,6 +97,13 @@ def _json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
+def _as_json(payload: object) -> bytes:
+    try:
+        return json.dumps(payload, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except (ValueError, RecursionError) as error:  # Python's parser lets NaN and half a surrogate pair through
+        raise InvalidPayload(f"the payload is not valid JSON: {error}") from None
+
+
 router = APIRouter(
     prefix="/api",
     dependencies=[Security(HTTPBearer(auto_error=False))],  # for OpenAPI only: `access.admit` checks the token
@@ -113,8 +121,14 @@ def describe(app: FastAPI, prefix: str) -> Response:
 
 @router.post("/tasks", status_code=202, responses=_gives(Submitted, 202))
 async def submit(site: CurrentSite, body: Submission) -> Response:
-    """Store a task for the workers."""
-    task = await site.reach.submit(body.agent, body.payload, priority=body.priority, key=body.key)
+    """Check the payload against the agent's type, and store a task for the workers."""
+    intake = await site.intake(body.agent)
+    if "payload" in body.model_fields_set:
+        body.payload = intake.from_json(_as_json(body.payload))
+    else:
+        intake.from_nothing()
+    agent = site.reach.installed.get(body.agent, body.agent)
+    task = await site.reach.submit(agent, body.payload, priority=body.priority, key=body.key)
     return _json(Submitted(task.id), 202)
 
 

@@ -1,15 +1,18 @@
 """What every request works with."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 
 from reach_console.settings import ConsoleSettings
 from reach_core import Profile, Reach
+from reach_core.cli import Intake
 
-_PROFILES_LAST = 2
+_T = TypeVar("_T")
+_SCHEMAS_LAST = 2
 
 
 @dataclass
@@ -17,19 +20,25 @@ class Site:
     reach: Reach
     settings: ConsoleSettings
     token: str = field(repr=False)
-    _profiles: tuple[float, dict[str, Profile]] | None = None
+    _remembered: dict[str, tuple[float, Any]] = field(default_factory=dict)
 
     async def profiles(self) -> dict[str, Profile]:
-        """The known agents by name, as they were a moment ago: their schemas are slow to work out."""
-        if not self._profiles or self._profiles[0] < monotonic():
-            found = {profile.name: profile for profile in await self.reach.overview.agents()}
-            self._profiles = monotonic() + _PROFILES_LAST, found
-        return self._profiles[1]
+        return {profile.name: profile for profile in await self._recent("profiles", self.reach.overview.agents)}
+
+    async def intake(self, agent: str) -> Intake:
+        return await self._recent(f"intake {agent}", lambda: Intake.of(self.reach, agent))
 
     async def served(self) -> set[tuple[str, str]]:
         """Each agent and lane that a live worker serves."""
         workers = await self.reach.overview.workers()
         return {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
+
+    async def _recent(self, name: str, read: Callable[[], Awaitable[_T]]) -> _T:
+        """Agents' schemas are slow to work out, and change only when a worker starts."""
+        if name not in self._remembered or self._remembered[name][0] < monotonic():
+            self._remembered[name] = monotonic() + _SCHEMAS_LAST, await read()
+        value: _T = self._remembered[name][1]
+        return value
 
 
 def site_of(request: Request) -> Site:
@@ -38,6 +47,7 @@ def site_of(request: Request) -> Site:
 
 
 async def _site(request: Request) -> Site:
+    """FastAPI would run a plain function in a thread."""
     return site_of(request)
 
 

@@ -72,8 +72,11 @@ async def test_bad_requests_get_a_short_error_and_store_nothing(start_console):
         ('{"agent": "chekc"}', 422, "did you mean 'check'"),
         ('{"agent": "check", "paylod": 1}', 422, "paylod"),
         ('{"agent": "check", "priority": "urgent"}', 422, "priority"),
+        ('{"agent": "check", "payload": {"id": "one", "note": ""}}', 422, "$.id"),
+        ('{"agent": "check", "payload": NaN}', 422, "not valid JSON"),
+        ('{"agent": "check"}', 422, "missing"),
         ('{"agent": ', 422, "JSON"),
-        (r'{"agent": "proofread", "payload": "\ud800"}', 422, ""),
+        (r'{"agent": "proofread", "payload": "\ud800"}', 422, "not valid JSON"),
         (json.dumps({"agent": "proofread", "payload": "x" * 2000}), 413, "limits.payload_bytes"),
         (json.dumps({"agent": "proofread", "payload": "x" * 100_000}), 413, "Too Large"),
     ]:
