@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+from collections import defaultdict
 from itertools import islice
 
 from reach_core.engine.runtime import Runtime
@@ -12,6 +13,7 @@ from reach_core.protocol.states import ENDED, State
 from reach_core.storage import Add, Change, Delete, Dequeue, Equals, Operation, Unindex
 
 _PAGE = 200
+_CALLS_AT_ONCE = 1000
 
 
 async def forget_old_tasks(runtime: Runtime) -> None:
@@ -32,8 +34,17 @@ async def forget_old_tasks(runtime: Runtime) -> None:
 
 
 async def _forget_all(runtime: Runtime, tasks: list[tuple[str, State]], cutoff: float) -> bool:
+    """Tasks go in groups, so that neither memory nor the store's pauses grow with the number of large ones."""
     firsts = {stored.call.message_id: stored for stored in await load(runtime.session, [id for id, _ in tasks])}
-    return any(await asyncio.gather(*(_forget(runtime, id, state, firsts.get(id), cutoff) for id, state in tasks)))
+    groups: defaultdict[int, list[tuple[str, State]]] = defaultdict(list)
+    calls = 0
+    for id, state in tasks:
+        groups[calls // _CALLS_AT_ONCE].append((id, state))
+        calls += 1 + (int(firsts[id].record.get(keys.CALLS, 0)) if id in firsts else 0)
+    gone = []
+    for group in groups.values():
+        gone += await asyncio.gather(*(_forget(runtime, id, state, firsts.get(id), cutoff) for id, state in group))
+    return any(gone)
 
 
 async def _forget(runtime: Runtime, id: str, state: State, first: Stored | None, cutoff: float) -> bool:
@@ -55,6 +66,7 @@ async def _forget(runtime: Runtime, id: str, state: State, first: Stored | None,
         changes[0].guards.append(Equals(keys.call(id), keys.OUTCOME, first.record[keys.OUTCOME]))
         changes[0].operations += _removal([first])
         changes[0].operations += Unindex(keys.tasks_of(call.called), id), Add(keys.TOTALS, {state.value: -1})
+        changes[0].operations += [Delete(keys.ALARMS, (f"budget:{id}",))]
         changes[0].operations += [Delete(keys.submission(call.called, call.key))] if call.key is not None else []
     for change in changes:
         if await session.send_now(change, urgent=False) is not None:
@@ -69,4 +81,6 @@ def _removal(calls: list[Stored]) -> list[Operation]:
         operations += map(Delete, (keys.call(id), keys.journal(id), keys.notes(id)))
         operations += Delete(keys.results(call.task_id, call.agent), (id,)), Unindex(keys.MESSAGES, id)
         operations += Unindex(keys.calls_of(call.task_id), id), Dequeue(keys.chore("sweep", id))
+        if call.edition:  # an operator's action lifts a TTL, and leaves its timer to run out
+            operations.append(Dequeue(keys.chore("expire", id)))
     return operations

@@ -1,0 +1,172 @@
+"""Agents that block, hang or kill their process, and workers that are killed."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from reach_core import NeedsReview, agent
+from tests.faults.sizes import report, size
+from tests.support.project import until
+
+APP = """
+    import asyncio, os, pathlib, time
+    from reach_core import Context, agent
+
+    def note(line):
+        with open("notes.txt", "a") as notes:
+            notes.write(f"{line} {os.getpid()} {time.time()}\\n")
+
+    @agent
+    def blocks_its_thread() -> str:
+        note("thread")
+        time.sleep(4)
+        return "done"
+
+    @agent
+    async def blocks_the_loop() -> str:
+        note("loop")
+        time.sleep(4)
+        return "done"
+
+    @agent(timeout=1)
+    async def wedges_the_loop(ctx: Context) -> int:
+        note("wedged")
+        while ctx.attempt == 1 and not pathlib.Path("go").exists():
+            time.sleep(0.02)
+        return ctx.attempt
+
+    @agent
+    async def waits(name: str) -> str:
+        note(name)
+        while not pathlib.Path("go").exists():
+            await asyncio.sleep(0.02)
+        return name
+
+    @agent
+    async def poison() -> None:
+        note("poison")
+        os._exit(9)
+
+    @agent
+    async def bystander(n: int) -> int:
+        await asyncio.sleep(0.1)
+        return n
+
+    @agent
+    async def parent(ctx: Context) -> None:
+        await ctx.call(poison)
+
+    @agent
+    def plain_parent(ctx: Context) -> None:
+        ctx.block_on(ctx.call(poison))
+"""
+
+
+@pytest.fixture
+def notes(project):
+    """Gives the process and time of each execution that noted this word."""
+    project.app(APP)
+    project.configure(worker={"lease": 1})
+    path = project.write("notes.txt", "")
+    return lambda word: [
+        (int(pid), float(at)) for noted, pid, at in map(str.split, path.read_text().splitlines()) if noted == word
+    ]
+
+
+async def start_workers(project, client, *agents_of_each):
+    workers = [project.start("worker", *(f"--agent={name}" for name in names.split())) for names in agents_of_each]
+
+    async def all_are_up():
+        return {worker.pid for worker in workers} <= {worker.pid for worker in await client.overview.workers()}
+
+    await until(all_are_up, within=60)
+    return workers
+
+
+async def test_a_call_that_blocks_for_four_leases_runs_once(project, notes):
+    async with project.open() as client:
+        await start_workers(project, client, *["blocks_its_thread blocks_the_loop"] * 2)
+        in_thread = await client.submit("blocks_its_thread")
+        await until(lambda: notes("thread"))
+        assert [await client.run("blocks_the_loop"), await in_thread.result()] == ["done", "done"]
+    assert (len(notes("thread")), len(notes("loop"))) == (1, 1)
+
+
+async def test_a_loop_that_is_stuck_past_the_timeout_loses_its_call_and_its_late_result(project, notes):
+    async with project.open() as client:
+        workers = await start_workers(project, client, *["wedges_the_loop"] * 2)
+        task = await client.submit("wedges_the_loop")
+        assert await task.result(timeout=30) == 2
+        project.write("go", "")
+        [stuck] = [worker for worker in workers if worker.pid == notes("wedged")[0][0]]
+        await until(lambda: "outcome is dropped" in stuck.log.read_text())
+        assert await task.results("wedges_the_loop") == [2]
+
+
+@pytest.mark.timeout(size(short=120, full=400))
+async def test_a_killed_worker_s_calls_resume_on_another(project, notes):
+    lease, kills = size(short=(1, 1), full=(10, 10))
+    project.configure(worker={"lease": lease})
+    async with project.open() as client:
+        workers = await start_workers(project, client, "waits", "waits")
+        tasks, delays = [], []
+        for name in map(str, range(kills)):
+            tasks.append(await client.submit("waits", name))
+            [(owner, _)] = await until(lambda name=name: notes(name))
+            await asyncio.sleep(int(name) / kills)  # at each point between two renewals
+            next(worker for worker in workers if worker.pid == owner).kill()
+            killed_at = time.time()
+            [(_, resumed_at)] = await until(lambda name=name: notes(name)[1:], within=60)
+            delays.append(resumed_at - killed_at)
+            go = project.write("go", "")
+            assert await tasks[-1].result(timeout=30) == name
+            go.unlink()
+            workers += await start_workers(project, client, "waits") if len(tasks) < kills else []
+        history = (await tasks[0].trace()).calls[0].history
+    assert [move.code for move in history if move.code] == ["worker_lost"]
+    report("resuming after a kill", lease=lease, kills=kills, soonest=min(delays), latest=max(delays))
+
+
+async def test_an_agent_that_kills_its_process_reaches_review_and_its_neighbours_complete(project, notes):
+    project.configure(worker={"lease": 0.5})
+    command = ["worker", "--agent=poison", "--agent=bystander", "--agent=parent", "--agent=plain_parent"]
+    async with project.open() as client:
+        neighbours = [await client.submit("bystander", n) for n in range(5)]
+        parents = [await client.submit(name) for name in ("parent", "plain_parent")]
+        workers = [project.start(*command)]
+
+        async def all_are_in_review():
+            workers[:] = [worker if worker.poll() is None else project.start(*command) for worker in workers]
+            return len(await client.review.list(agent="poison")) == len(parents)
+
+        await until(all_are_in_review, within=100)
+        assert [await task.result(timeout=30) for task in neighbours] == list(range(5))
+        assert {(item.agent, item.code) for item in await client.review.list()} == {("poison", "worker_lost")}
+    assert len(notes("poison")) <= 5 * len(parents)
+
+
+async def test_hung_functions_go_to_review_use_up_no_slot_and_their_late_results_are_ignored(project):
+    release, returned = threading.Event(), []
+
+    @agent(concurrency=10)
+    def hangs(n: int) -> int:
+        if n:
+            release.wait(60)
+            returned.append(n)
+        return n
+
+    async with project.open(hangs, agents={"hangs": {"timeout": 0.2}}) as reach:
+        try:
+            tasks = [await reach.submit(hangs, n) for n in range(1, 51)]  # more than asyncio's own pool has threads
+            for task in tasks:
+                with pytest.raises(NeedsReview, match=r"timeout = 0\.2"):
+                    await task.result(timeout=30)
+            assert await reach.run(hangs, 0, timeout=30) == 0
+        finally:
+            release.set()
+        await until(lambda: len(returned) == 50)
+        await reach.run(hangs, 0, timeout=30)
+        assert len(await reach.review.list()) == 50
+        assert [await task.results(hangs) for task in tasks] == [[]] * 50
