@@ -164,6 +164,8 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
                 problems.append(f"unknown key {key}{suggest(str(detail['loc'][-1]), known)}")
             else:
                 problems.append(f"{key}: {detail['msg'].removeprefix('Value error, ')}")
+            if "." in key and key.rpartition(".")[2] in ("storage", "namespace", "apps", "retention", "log_level"):
+                problems[-1] += " (a top-level key goes above the first [table])"
         raise ConfigError("configuration: " + "; ".join(problems)) from None
 
 

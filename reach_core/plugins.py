@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("reach_"))
 CORE = "core"
+_MEMBERS = {
+    "reach_adapters": ("Settings", "complete"),
+    "reach_escalators": ("Settings", "send"),
+    "reach_metrics": ("observe",),
+}
 
 
 @dataclass
@@ -68,9 +73,12 @@ class Plugins:
                 supplied = implementation.function(*(config for _ in implementation.argnames))
                 if not isinstance(supplied, list):
                     raise TypeError(f"it must return a list, not {type(supplied).__name__}")
+                for item in supplied:
+                    if lacks := [member for member in _MEMBERS.get(hook, ()) if not hasattr(item, member)]:
+                        raise TypeError(f"{item!r} has no {lacks[0]}")
             except ConfigError:
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.report(name, f"{hook} failed: {type(error).__name__}: {error}")
             else:
                 found += [(name, item) for item in supplied]
@@ -114,6 +122,8 @@ class Plugins:
         for hook in HOOKS:
             if hasattr(plugin, hook) and hook not in status.hooks:
                 self.report(name, f"{hook} lacks the decorator @reach_core.hookimpl")
+        if not status.hooks and not status.problems:
+            self.report(name, f"it has no hook; the hooks are {', '.join(HOOKS)}, under @reach_core.hookimpl")
 
 
 class _BuiltIn:

@@ -86,6 +86,11 @@ class Agent(Generic[In, Out]):
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
 
+    if not TYPE_CHECKING:  # so that mypy reports the mistake too
+
+        def __call__(self, *args: Any, **kwargs: Any) -> None:
+            raise TypeError(f"{self.name} is an agent: pass it to reach.run or ctx.call, or use {self.name}.function")
+
     @cached_property
     def source(self) -> str:
         """The code that the agent's version is a fingerprint of."""

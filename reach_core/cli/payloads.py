@@ -46,7 +46,7 @@ class Intake:
             return cls(name, first, first.input.schema(), reach.config.limits)
         profiles = {profile.name: profile for profile in await reach.overview.agents()}
         if first not in profiles:
-            hint = suggest(first, profiles) or ": add its file to `apps` in reach.toml, or start its worker"
+            hint = suggest(first, profiles) or ": add its file to `apps`, install its plugin, or start its worker"
             raise UnknownAgent(f"unknown agent {first!r}{hint}")
         for _ in profiles:  # a published pipeline has no schema if it knew its first stage only by name
             if (stages := profiles[first].stages) and stages[0] in profiles:
@@ -69,7 +69,7 @@ class Intake:
         try:
             value = (self._first.input if self._first else ANY).decode(data, self._what)
         except InvalidPayload as error:
-            if "Invalid JSON" in str(error) and data.lstrip()[:1] not in b'{["' and self._allows_text:
+            if "Invalid JSON" in str(error) and self._allows_text:
                 raise InvalidPayload(f'{error} (in JSON, text has double quotes: "like this")') from None
             raise
         if self._check:

@@ -246,6 +246,8 @@ class Reach:
     ) -> tuple[Commit, Call, bytes]:
         runtime = self._runtime
         await runtime.session.set_clock()
+        if isinstance(agent, Agent) and runtime.directory.local.get(agent.name, agent) is not agent:
+            raise UsageError(f"this Reach serves another {agent.name}: open a new one to serve this definition")
         target = await runtime.directory.resolve(agent)
         what = f"the input of {target.named.name}"
         data = target.input.encode(payload, what, self.config.limits)

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
-from pydantic import BaseModel
 
 NoticeKind = Literal["review", "question", "failed", "stalled"]
 
@@ -32,7 +31,8 @@ class Escalator(Protocol):
     """
 
     name: ClassVar[str]
-    Settings: ClassVar[type[BaseModel]]
+    Settings: ClassVar[type[Any]]
+    """A pydantic model."""
 
     def __init__(self, settings: Any) -> None: ...
 

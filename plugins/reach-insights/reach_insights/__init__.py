@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reach_insights import units
     from reach_insights.figures import Calls, Models, Tasks
     from reach_insights.histogram import Percentiles
     from reach_insights.stats import AgentStats, LaneStats, PipelineStats, Point, Stats, read_stats
@@ -19,6 +20,7 @@ __all__ = [
     "Stats",
     "Tasks",
     "read_stats",
+    "units",
 ]
 
 if not TYPE_CHECKING:
@@ -26,4 +28,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "units":
+            return import_module(f"{__name__}.units")
         return getattr(import_module(f"{__name__}.stats"), name)
