@@ -66,10 +66,12 @@ async def admit(request: Request) -> Response | None:
 
 async def check_form(request: Request) -> None:
     """A dependency of every page: a form is accepted only from a page that the console gave this visitor."""
-    if request.method == "POST" and (key := visitor_of(request).form_key):
-        given = (await request.form()).get("form_key")
-        if not _same(str(given), key):
-            raise HTTPException(403, "This form is out of date or came from another site. Reload the page.")
+    if request.method != "POST":
+        return
+    form, key = await request.form(), visitor_of(request).form_key
+    if key and not _same(str(form.get("form_key")), key):
+        raise HTTPException(403, "This form is out of date or came from another site. Go back, and reload the page.")
+    request.state.draft = form.get("value")  # should anything fail from here on, the error page gives it back
 
 
 def is_token(request: Request, given: str) -> bool:

@@ -12,6 +12,7 @@ from reach_console import api
 from reach_console.access import admit, check_form
 from reach_console.errors import explain
 from reach_console.pages import entrance, inbox, overview, task, tasks
+from reach_console.rendering import compile_templates
 from reach_console.settings import ConsoleSettings
 from reach_console.site import Site
 from reach_core import Reach, ReachError
@@ -38,6 +39,7 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
         form_limits={"max_fields": 20, "max_files": 1, "max_part_size": largest_body},
         telemetry={"exclude": lambda _: True},  # a span would record the URL, and with it a token or a grant
     )
+    compile_templates()
     app.state.site = Site(reach, settings, token)
     app.add_middleware(_Door, prefix=settings.prefix)
     for kind in (ReachError, HTTPException, RequestValidationError):

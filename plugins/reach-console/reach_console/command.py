@@ -1,6 +1,7 @@
 """`reach console`."""
 
 import secrets
+import signal
 import socket
 from urllib.parse import urlencode
 
@@ -35,9 +36,12 @@ async def console(port: int | None) -> None:
                 ws="none",
                 timeout_graceful_shutdown=2,
             )
+            server = uvicorn.Server(config)
+            for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again, which would leave the store open
+                signal.signal(number, server.handle_exit)
             query = "" if settings.token else "?" + urlencode({"token": token})
             click.echo(f"The console is at {_address(listener)}{settings.prefix}/{query}", err=True)
-            await uvicorn.Server(config).serve([listener])
+            await server.serve([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

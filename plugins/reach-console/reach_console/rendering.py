@@ -51,6 +51,12 @@ def render(request: Request, template: str, status: int = 200, **context: object
     return HTMLResponse(_templates().get_template(template).render(common | context), status)
 
 
+def compile_templates() -> None:
+    """Spare the first visitor of each page the wait."""
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 def _link(request: Request, **changes: object) -> str:
     return site_of(request).settings.prefix + here(request, **changes)
 

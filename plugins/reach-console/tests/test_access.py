@@ -113,7 +113,7 @@ async def test_the_command_listens_on_loopback_and_shows_a_token_once(sqlite_pro
         assert "No tasks yet" in (await browser.get(link[0].strip())).text
     assert "cannot listen" in sqlite_project.run("console", "--port", link[1], check=2).stderr
     server.terminate()
-    server.wait()
+    assert server.wait() == 0
     assert server.log.read_text().count(link[2]) == 1 and "Traceback" not in server.log.read_text()
 
 

@@ -8,6 +8,7 @@ from reach_console.timeline import Axis
 
 from tests.support.model_server import ModelServer
 from tests.support.project import until_state
+from tests.support.redis_server import RedisServer
 
 
 async def get(console, path, **params):
@@ -71,6 +72,16 @@ async def test_a_refused_edit_is_explained_and_kept(console, draft, complaint):
     assert page.status_code == 422 and complaint in re.search('role="alert">(.*?)</p>', page.text, re.S)[1]
     assert f"\n{draft}</textarea>" in html.unescape(page.text)
     assert (await task.status()).state == "manual_review"
+
+
+async def test_an_edit_is_given_back_when_the_store_is_down(start_console, tmp_path):
+    with RedisServer(tmp_path) as redis:
+        console = await start_console(storage=redis.url)
+        _, call = await console.stuck()
+        await console.worker.stop_serving()
+    page = await act(console, call, "retry", format="json", value="my careful edit")
+    assert page.status_code == 503 and "my careful edit</textarea>" in page.text
+    assert "cannot reach Redis" in (await console.http.get("/api/tasks")).json()["error"]
 
 
 async def test_an_untouched_payload_is_no_edit(console):

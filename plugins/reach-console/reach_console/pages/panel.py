@@ -93,7 +93,6 @@ async def act(request: Request, form: ActionForm) -> Refusal | None:
     beyond_its_call = form.action == "rollback" or form.max_tokens or form.max_cost
     if not visitor.may_act_on(form.call) or (visitor.only_call and beyond_its_call):
         raise HTTPException(403, "This link can retry, complete or discard its own call. Sign in to do more.")
-    request.state.draft = form.value  # should the store fail, the error page gives it back
     try:
         await _apply(site_of(request), form, form.by(visitor))
     except (Conflict, UsageError) as error:
