@@ -120,7 +120,8 @@ class OutputFormat(Generic[T]):
         data = json.loads(document, object_pairs_hook=_without_conflicts)
         if isinstance(data, dict):
             # Either of these would pass for a type whose fields have defaults, or are called "title".
-            if data.get("type") == "object" and "properties" in data and self._fields and "type" not in self._fields:
+            like_a_schema = data.get("type") == "object" and "properties" in data
+            if data == self.schema or (like_a_schema and self._fields and "type" not in self._fields):
                 raise Unusable("the reply repeats the schema; give an object that follows it")
             if data and self._fields and self._fields.isdisjoint(data):
                 raise Unusable(f"the object has none of the expected keys: {', '.join(sorted(self._fields))}")

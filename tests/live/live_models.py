@@ -107,8 +107,9 @@ async def test_under_one_percent_end_unparsed_where_the_server_enforces_the_sche
     assert outcomes["unusable"] + outcomes["error"] < outcomes.total() / 100
 
 
-async def test_where_it_does_not_the_rate_is_the_models_own_and_is_only_reported(sqlite_project, model):
+async def test_where_it_does_not_what_ends_unparsed_goes_to_review(sqlite_project, model):
     """Over Anthropic's protocol the schema is still sent, but llama.cpp ignores it."""
     outcomes = await sample(sqlite_project, model | {"native_schema": model["adapter"] == "anthropic"})
     assert outcomes.keys() <= {"clean", "repaired", "asked_again", "unusable"}
-    assert outcomes["unusable"] < outcomes.total()
+    async with sqlite_project.open() as reach:
+        assert len(await reach.review.list(reason="no usable answer in 5 tries")) == outcomes["unusable"]

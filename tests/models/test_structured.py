@@ -125,6 +125,13 @@ def test_no_value_is_guessed(kind, reply):
         OutputFormat(kind).parse(reply)
 
 
+@pytest.mark.parametrize("kind", [Any, dict[str, Any], int])
+def test_the_schema_itself_is_no_answer(kind):
+    output = OutputFormat(kind)
+    with pytest.raises(Unusable, match="repeats the schema"):
+        output.parse(json.dumps(output.schema))
+
+
 def test_errors_stay_short_and_quote_no_value():
     with pytest.raises(Unusable, match=r"value\.0: .*and 992 more") as caught:
         OutputFormat(list[int]).parse(json.dumps({"value": ["secret" * 100] * 1000}))
