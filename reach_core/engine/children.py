@@ -66,6 +66,9 @@ async def ask(run: Run, question: str, output: Any, key: str | None) -> Any:
 
 async def _await_child(run: Run, entry: Entry, create: Callable[[Commit], Call], wait: Wait) -> Ending:
     journal, outcomes = run.journal, run.runtime.outcomes
+    if entry.child and entry.edition < run.call.retried_in:  # kept by that retry, so a later failure is its own news
+        entry.edition = run.call.edition
+        run.write(run.commit(), entry)
     if entry.child and (ending := journal.endings.pop(entry.child, None)):
         return ending
     if entry.child:

@@ -62,7 +62,8 @@ class Run:
         self._request = claim.record[keys.REQUEST]
         self._replays = call.state is not State.DISPATCHED or call.edition > 0
         self._noted = keys.WAKE_AFTER in claim.record
-        self._shown: str | None = None
+        self.shown: str | None = None
+        """What the store says that the call waits for."""
         self._verdict: tuple[str, str, str | None] | None = None
         self._redeployed = call.state is State.SUSPENDED and call.version not in ("", service.versions[call.lane])
         call.version = service.versions[call.lane]
@@ -275,15 +276,15 @@ class Run:
         if monotonic() - (self.activity.idle_since or self.started) < _SHOW_AFTER:
             return
         shown = _describe(list(self.activity.waits.values())) if wait else ""
-        if shown != self._shown and not self.runtime.session.is_stalled:
+        if shown != self.shown and not self.runtime.session.is_stalled:
             self._note_times()
             commit = self.commit()
             commit.save(self.call)
             if wait:
                 commit.put(self.key, keys.WAITING, waiting_note(commit.now, wait.code, shown))
-            elif self._shown:
+            elif self.shown:
                 commit.operations.append(Delete(self.key, (keys.WAITING,)))
-            self._shown, self._noted = shown, True
+            self.shown, self._noted = shown, True
             self.write(commit)
 
     def _stop(self) -> Commit:

@@ -199,6 +199,8 @@ class Session:
                 _log.exception("the store failed on a batch")
                 for outgoing in sending:
                     outgoing.settle(error)
+                if claimer:  # it may hold calls that it no longer knows of
+                    claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
             else:
                 self._deliver(reply, sending, claimer)
             sending.clear()

@@ -270,7 +270,7 @@ class Worker:
                 if not run.activity.ended:
                     run.supervise(_TICK / 2, unload=unload)
                     surplus -= run.activity.ended
-            if self._suspects and not self._draining and all(run.activity.idle_since for run in self.runs.values()):
+            if self._suspects and not self._draining and self._is_clear_for_a_suspect():
                 self._alone.add(self._start(*self._suspects.popleft()))
             if self._ready or self._session.now() >= self._poll_at:
                 self._session.poke()
@@ -282,6 +282,10 @@ class Worker:
                     [self._rest], timeout=min(self._poll_at - self._session.now(), self._session.lease / 2)
                 )
                 self._rest = None
+
+    def _is_clear_for_a_suspect(self) -> bool:
+        """An earlier suspect must be seen to wait, or it would share the blame for a death."""
+        return all(run.activity.idle_since for run in self.runs.values()) and all(run.shown for run in self._alone)
 
     async def _wind_down(self) -> None:
         session = self._session
