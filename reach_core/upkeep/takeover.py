@@ -6,7 +6,7 @@ from reach_core.engine.commit import Commit
 from reach_core.engine.lease import Lease
 from reach_core.engine.run import ALONE_AFTER
 from reach_core.engine.runtime import Runtime
-from reach_core.engine.stored import Stored, load
+from reach_core.engine.stored import load
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.records import read_call
@@ -23,16 +23,14 @@ async def take_over(runtime: Runtime, lease: Lease) -> None:
         await runtime.session.flush()  # reads the store's clock
         if not lease.is_steady:
             return
-        calls = await load(runtime.session, [key.removeprefix(keys.call("")) for key in abandoned])
-        by_key = {keys.call(stored.call.message_id): stored for stored in calls}
-        applied = await asyncio.gather(
-            *(_free(runtime, key, token, by_key.get(key)) for key, token in abandoned.items())
-        )
+        applied = await asyncio.gather(*(_free(runtime, key, token) for key, token in abandoned.items()))
         if len(abandoned) < _PAGE or not any(applied):
             return
 
 
-async def _free(runtime: Runtime, key: str, token: bytes, stored: Stored | None) -> bool:
+async def _free(runtime: Runtime, key: str, token: bytes) -> bool:
+    # Read apart from the others, so that a call that cannot be read holds none of them back.
+    stored = next(iter(await load(runtime.session, [key.removeprefix(keys.call(""))])), None)
     commit = Commit(runtime, "high")
     commit.fence(key, token)
     if not stored or stored.record.get(LEASE) != token or stored.call.state not in (State.PROCESSING, State.SUSPENDED):

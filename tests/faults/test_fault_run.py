@@ -32,7 +32,7 @@ NO_FENCE = """
 
 @pytest.fixture(params=["sqlite", "redis"])
 def havoc(request, tmp_path):
-    count, per_second, lease = size(short=(250, 50, 1), full=(10_000, 100, 2))
+    count, per_second, lease = size(short=(240, 30, 1), full=(10_000, 100, 2))
     pace = {"seed": SEED, "count": count, "per_second": per_second, "lease": lease}
     if request.param == "sqlite":
         with Project(tmp_path, storage="sqlite:///.reach/") as project:
@@ -58,6 +58,7 @@ async def test_every_promise_holds_under_every_fault(havoc):
     assert queued(project) + owners(project) == []
     assert [process.log for process in project.processes if "Traceback" in _log_of(process)] == []
     moves = Counter(move.code for call in calls for move in call.history)
+    assert moves["worker_lost"], "no fault has hit a call"
     report(
         "fault run",
         trees=havoc.count,

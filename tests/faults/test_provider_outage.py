@@ -22,7 +22,9 @@ APP = """
 async def test_the_queue_waits_out_a_provider_s_outage_and_then_drains(project):
     count, seconds = size(short=(300, 2), full=(5000, 600))
     # At the short size, a call that spent its retries on the outage would be in review within a second.
-    project.configure(**size(short={"defaults": {"backoff": 0.02}, "worker": {"unload_after": 1}}, full={"defaults": {}}))
+    project.configure(
+        **size(short={"defaults": {"backoff": 0.02}, "worker": {"unload_after": 1}}, full={"defaults": {}})
+    )
     down = True
     with ModelServer(lambda request: Reply("down", status=503) if down else request.user) as provider:
         project.configure(models={"default": provider.settings()}, log_level="warning")

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from reach_core import CallFailed, Conflict, Context, Failure, agent, pipeline
+from reach_core.storage import Change, Put
 from tests.faults.audit import queued
 from tests.support.project import until, until_state
 
@@ -128,7 +129,9 @@ async def test_a_cancellation_whose_client_dies_after_the_first_commit_is_finish
         await until(all_are_cancelled)
 
 
-async def test_a_retry_that_comes_just_before_a_failed_parent_s_children_are_cancelled_keeps_them(project, before_batch):
+async def test_a_retry_that_comes_just_before_a_failed_parent_s_children_are_cancelled_keeps_them(
+    project, before_batch
+):
     @agent
     async def impatient(ctx: Context) -> int:
         if ctx.attempt > 1:
@@ -172,3 +175,23 @@ async def test_a_call_whose_last_commit_meets_a_bug_in_the_store_is_not_left_hel
         broke = before_batch(reach, [":result:echo"], crash)
         assert await reach.run(echo, 1, timeout=15) == 1
         assert broke.is_set()
+
+
+async def test_one_unreadable_call_does_not_keep_the_others_with_a_dead_worker(project):
+    @agent
+    async def slow(ctx: Context, n: int) -> int:
+        await asyncio.sleep(60 if ctx.attempt == 1 else 0)
+        return n
+
+    project.configure(worker={"lease": 0.5, "drain": 0})
+    async with project.open(slow) as dying, project.open() as heir:
+        damaged, sound = await heir.submit(slow, 0), await heir.submit(slow, 1)
+
+        async def both_are_written():  # as a call that takes a while is, once
+            return all(call.version for call in await heir.messages())
+
+        await until(both_are_written)
+        await heir._runtime.session.send_now(Change([], [Put(f"call:{damaged.id}", {"call": b"{"})], []))
+        dying._worker._lease.stop()
+        await heir.serve([slow])
+        assert await sound.result(timeout=15) == 1

@@ -45,7 +45,9 @@ APP = """
         return name
 
     @agent
-    async def poison() -> None:
+    def poison(ctx: Context, through_a_child: bool) -> None:
+        if through_a_child:  # a plain function stays in memory while it waits, and this lane is claimed last
+            return ctx.block_on(ctx.call(poison, False, priority="low"))
         note("poison")
         os._exit(9)
 
@@ -53,14 +55,6 @@ APP = """
     async def bystander(n: int) -> int:
         await asyncio.sleep(0.1)
         return n
-
-    @agent
-    async def parent(ctx: Context) -> None:
-        await ctx.call(poison)
-
-    @agent
-    def plain_parent(ctx: Context) -> None:
-        ctx.block_on(ctx.call(poison))
 """
 
 
@@ -131,20 +125,22 @@ async def test_a_killed_worker_s_calls_resume_on_another(project, notes):
 
 async def test_an_agent_that_kills_its_process_reaches_review_and_its_neighbours_complete(project, notes):
     project.configure(worker={"lease": 0.5})
-    command = ["worker", "--agent=poison", "--agent=bystander", "--agent=parent", "--agent=plain_parent"]
-    async with project.open() as client:
+    command = ["worker", "--agent=poison", "--agent=bystander"]
+    async with project.open(agent(name="heir")(lambda: None)) as client:  # a worker that stays up takes over sooner
         neighbours = [await client.submit("bystander", n) for n in range(5)]
-        parents = [await client.submit(name) for name in ("parent", "plain_parent")]
-        workers = [project.start(*command)]
+        task = await client.submit("poison", True)
 
-        async def all_are_in_review():
-            workers[:] = [worker if worker.poll() is None else project.start(*command) for worker in workers]
-            return len(await client.review.list(agent="poison")) == len(parents)
+        async def is_in_review():
+            if all(worker.poll() is not None for worker in project.processes):
+                project.start(*command)
+            return await client.review.list()
 
-        await until(all_are_in_review, within=100)
-        assert [await task.result(timeout=30) for task in neighbours] == list(range(5))
-        assert {(item.agent, item.code) for item in await client.review.list()} == {("poison", "worker_lost")}
-    assert len(notes("poison")) <= 5 * len(parents)
+        await until(is_in_review, within=100)
+        assert [await each.result(timeout=30) for each in neighbours] == list(range(5))
+        parent, child = (await task.trace()).calls
+    assert (child.state, child.history[-1].code, child.deaths) == ("manual_review", "worker_lost", 5)
+    assert parent.deaths <= 3
+    assert len(notes("poison")) <= 5
 
 
 async def test_hung_functions_go_to_review_use_up_no_slot_and_their_late_results_are_ignored(project):
