@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from msgspec import structs
 
 from reach_core.agents.agent import Agent, Out
 from reach_core.agents.directory import AgentRef
@@ -12,7 +16,7 @@ from reach_core.client.review import operator_name, read_items
 from reach_core.client.status import TaskStatus, read_status, summarise
 from reach_core.client.trace import Trace
 from reach_core.engine.commit import Commit
-from reach_core.engine.observers import CallEvent, snapshot
+from reach_core.engine.observers import CallEvent
 from reach_core.engine.outcomes import Ending, InReview
 from reach_core.engine.results import read_results, result_of
 from reach_core.engine.stored import follow_handoffs, load, load_one, load_task
@@ -73,23 +77,21 @@ class Task(Generic[Out]):
 
     async def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
         """Yield every move of every call, from the start, until the task has ended. It looks `every` so often."""
-        seen: dict[str, int] = {}
-        done: set[str] = set()
+        told: dict[str, list[State]] = {}
         while True:
             first = await load_one(self._session, self.id, "task")
-            ids = [id for id in await self._session.members(keys.calls_of(self.id)) if id not in done]
+            ids = await self._session.members(keys.calls_of(self.id))
+            unfinished = await load(self._session, [id for id in ids if id not in told or told[id][-1] not in ENDED])
             events = []
-            for call in [first.call, *(stored.call for stored in await load(self._session, ids))]:
-                history = call.history
-                # A wait in memory is not kept in the history, which can therefore be shorter than at the last look.
-                start = min(
-                    seen.get(call.message_id, 0), len(history) - (call.state in ENDED and call.message_id not in done)
-                )
-                for length in range(start + 1, len(history) + 1):
-                    events.append(CallEvent(then := snapshot(call)))
-                    then.history, then.state = history[:length], history[length - 1].state
-                seen[call.message_id] = len(history)
-                done |= {call.message_id} if call.state in ENDED else set()
+            for call in [first.call, *(stored.call for stored in unfinished)]:
+                # A wait in memory leaves no line in the history, so the end of what was told may be gone from it.
+                states, earlier = [move.state for move in call.history], told.get(call.message_id, [])
+                same = sum(1 for _ in takewhile(bool, map(eq, states, earlier)))
+                told[call.message_id] = states
+                events += [
+                    CallEvent(structs.replace(call, state=states[n], history=call.history[: n + 1]))
+                    for n in range(same, len(states))
+                ]
             for event in sorted(events, key=lambda event: event.call.history[-1].at):
                 yield event
             if first.outcome:

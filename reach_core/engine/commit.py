@@ -12,8 +12,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import Raw
-
 from reach_core.agents.directory import Target
 from reach_core.config import Lane
 from reach_core.engine import counters
@@ -23,7 +21,7 @@ from reach_core.engine.session import resolve
 from reach_core.engine.stored import Stored
 from reach_core.escalation.notice import Notice, NoticeKind
 from reach_core.protocol import keys
-from reach_core.protocol.envelope import PROTOCOL_VERSION, Envelope
+from reach_core.protocol.envelope import write_reply, write_request
 from reach_core.protocol.records import PERSON, Call, ModelAttempt, Move, Note, Outcome, encode
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import Usage
@@ -145,11 +143,7 @@ class Commit:
 
     def put_request(self, call: Call, payload: bytes, sender: str | None) -> None:
         self.size += len(payload)
-        request = Envelope(
-            *(PROTOCOL_VERSION, call.message_id, call.task_id, call.parent_message_id, sender, call.agent),
-            *("request", Raw(payload), call.lane, call.ttl_seconds, call.created_at, call.route),
-        )
-        self.put(keys.call(call.message_id), keys.REQUEST, encode(request))
+        self.put(keys.call(call.message_id), keys.REQUEST, write_request(call, payload, sender))
 
     def dispatch(self, call: Call, code: str = "", reason: str = "", by: str | None = None) -> None:
         new = call.message_id == call.task_id and call.state is State.CREATED
@@ -354,13 +348,7 @@ class Commit:
 
     def _reply(self, call: Call, intent: Literal["response", "error"], payload: bytes) -> bytes:
         self.size += len(payload)
-        caller = call.caller
-        return encode(
-            Envelope(
-                *(PROTOCOL_VERSION, self._runtime.session.new_id(), call.task_id, call.message_id, call.agent, caller),
-                *(intent, Raw(payload), call.lane, None, self.now, ()),
-            )
-        )
+        return write_reply(call, intent, payload, self._runtime.session.new_id(), self.now)
 
     def _count_ending(self, call: Call) -> None:
         self.operations += counters.count(call, self.now, counters.of_ending(call))

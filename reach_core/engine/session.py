@@ -201,6 +201,7 @@ class Session:
                     outgoing.settle(error)
                 if claimer:  # it may hold calls that it no longer knows of
                     claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
+                await asyncio.sleep(_RETRY_EVERY)
             else:
                 self._deliver(reply, sending, claimer)
             sending.clear()

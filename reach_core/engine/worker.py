@@ -1,4 +1,4 @@
-"""Claims calls for the agents it serves, as far as it has room, and watches over their runs."""
+"""Serves agents: starts a run for each call that it claims, and watches over the runs until it stops."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 from reach_core.agents.agent import Agent
 from reach_core.agents.directory import AgentRef, Target
 from reach_core.config import LANES, Lane
+from reach_core.engine.claiming import Claiming
 from reach_core.engine.commit import Commit
 from reach_core.engine.lease import Lease
 from reach_core.engine.presence import Presence
@@ -26,12 +27,11 @@ from reach_core.models.registry import Models
 from reach_core.protocol import keys
 from reach_core.protocol.records import Call, read_call
 from reach_core.protocol.states import State
-from reach_core.storage import EVERYTHING, LEASE, Change, Claim, Dequeue, Enqueue, Reply, Want
+from reach_core.storage import EVERYTHING, LEASE, Claim, Dequeue, Enqueue
 from reach_core.upkeep.chores import Chores
 from reach_core.upkeep.rounds import Rounds
 
 _TICK = 0.05
-_POLL_EVERY = 1
 _FLUSH_WITHIN = 5
 
 
@@ -52,7 +52,9 @@ class Worker:
         self.loop = asyncio.get_running_loop()
         self.log = get_logger()
         self.runs: dict[str, Run] = {}
+        self.is_draining = False
         self.threads = Threads()
+        self.chores = Chores(runtime)
         self.models = Models(runtime, check=bool(agents))
         self.services = {
             agent.name: Service(
@@ -61,7 +63,7 @@ class Worker:
                 lanes=lanes,
                 new_tasks=new_tasks is None or agent.name in new_tasks,
                 concurrency=concurrency,
-                on_free=self._nudge,
+                on_free=lambda: self._claiming.nudge(),
             )
             for agent in agents
             if not agent.stages
@@ -69,17 +71,12 @@ class Worker:
         _ = runtime.observers  # so that their settings are checked, and they are up, before the first call
         self._session = runtime.session
         self._lease = Lease(runtime.session)
-        self._chores = Chores(runtime)
+        self._claiming = Claiming(self)
         self._presence = Presence(self, agents) if agents else None
         self._courier = Courier(runtime, self._presence) if self._presence else None
-        self._served = {queue: service for service in self.services.values() for queue in service.queues}
-        self._ready = {*self._served, keys.CHORES}
-        """The queues that may hold work. Only these are read."""
-        self._asked: set[str] = set()
-        self._poll_at = self._vouched = 0.0
+        self._vouched = 0.0
         self._suspects: deque[tuple[Service, Claim, Call]] = deque()
         self._alone: set[Run] = set()
-        self._draining = False
         self._rest: asyncio.Future[None] | None = None
         self._duties: list[asyncio.Task[None]] = []
 
@@ -90,13 +87,14 @@ class Worker:
             duties += [self._presence.keep_reporting, self._courier.run]
         self._lease.start()
         session.listen(self._hear)
-        session.claimer = self
+        session.listen(self._claiming.hear)
+        session.claimer = self._claiming
         self._duties = [session.spawn(duty()) for duty in duties]
         session.poke()
 
     async def stop(self, drain: float) -> None:
         """Claim no more, let running calls finish for up to `drain` seconds, and hand back the rest."""
-        self._draining = True
+        self.is_draining = True
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(drain):
@@ -116,7 +114,7 @@ class Worker:
     def forget(self, run: Run) -> None:
         del self.runs[run.key]
         self._alone.discard(run)
-        self._nudge()
+        self._claiming.nudge()
 
     def log_move(self, call: Call, outcome: int | Exception | None) -> None:
         move = call.history[-1]
@@ -129,71 +127,18 @@ class Worker:
             log = self.log.info if move.state is State.SUSPENDED and move.code != "error" else self.log.warning
             log(f"call {move.state}", **ids, attempts=call.attempts, code=move.code)
 
-    # Claiming, for the session.
+    # Taking calls on.
 
-    def wants(self, changes: Sequence[Change]) -> list[Want] | None:
-        if self._draining:
-            return None
-        ready, served = self._ready, self._served
-        kinds = [served[queue].queues[queue] for queue in ready if queue in served]
-        backlog = min([self._session.unsent_rank, *(LANES.index(lane) for lane, new in kinds if not new)])
-        queued = {step.queue for change in changes for step in change.operations if type(step) is Enqueue}
-        ready.update(queue for queue in queued if queue in served or queue == keys.CHORES)
+    @property
+    def is_quarantined(self) -> bool:
+        """Whether a call that may have killed workers is running alone, or waits to."""
+        return bool(self._suspects) or any(not run.activity.idle_since for run in self._alone)
 
-        wants = [Want([keys.CHORES], self._chores.room)] if keys.CHORES in ready and self._chores.room > 0 else []
-        if not self._suspects and all(run.activity.idle_since for run in self._alone):
-            for service in {served[queue] for queue in ready if queue in served}:
-                wants += service.wants(ready, backlog)
-        # Taken out before the request, so that a hint that arrives meanwhile is not lost to the reply.
-        self._asked = {queue for want in wants for queue in want.queues}
-        ready -= self._asked
-        return wants if wants or self._session.now() >= self._poll_at else None
-
-    def receive(self, reply: Reply) -> None:
-        self._ready |= self._asked.difference(reply.drained)
-        self._poll_at = min(reply.now + _POLL_EVERY, reply.next_due or float("inf"))
-        if self._rest and (reply.claims or reply.next_due):
-            resolve(self._rest, None)
-        if reply.forgot:
-            self._start_over(reply.claims)
-        elif reply.claims:
-            # Reserved now and started a moment later, so that the next batch is on its way meanwhile.
-            self._reserve(reply.claims, 1)
-            self.loop.call_soon(self._accept_all, reply.claims)
-        self._nudge()
-
-    def _start_over(self, claims: list[Claim]) -> None:
-        """The store may show calls as held that this worker has finished, and lack what the others have recorded.
-
-        Under a new name the old lease lapses, so all of them are taken over, and replay from what the store has kept.
-        """
-        self.log.warning("the store has lost its latest writes; calls in progress go on from what it has kept")
-        for run in list(self.runs.values()):
-            run.drop()
-        for claim in claims:
-            self._put_back(claim)
-        self._suspects.clear()
-        self._session.rename()
-
-    def _reserve(self, claims: list[Claim], amount: int) -> None:
-        for claim in claims:
-            if service := self._served.get(claim.queue):
-                service.reserved += amount
-
-    def _accept_all(self, claims: list[Claim]) -> None:
-        self._reserve(claims, -1)
-        for claim in claims:
-            if self._draining:
-                self._put_back(claim)
-            elif claim.queue == keys.CHORES:
-                self._chores.start(claim, self._nudge)
-            else:
-                try:
-                    self._accept(claim)
-                except Exception:  # it stays held, out of the way of the calls behind it
-                    self.log.exception("cannot read a stored call", key=claim.key)
-
-    def _accept(self, claim: Claim) -> None:
+    def accept(self, claim: Claim, service: Service | None) -> None:
+        if self.is_draining:
+            return self._put_back(claim)
+        if not service:
+            return self.chores.start(claim, self._claiming.nudge)
         if former := self.runs.get(claim.key):
             former.drop()
         call = read_call(claim.record[keys.CALL]) if keys.CALL in claim.record else None
@@ -205,9 +150,23 @@ class Worker:
             commit.expire(call)
             commit.send()
         elif call.deaths >= ALONE_AFTER:
-            self._suspects.append((self._served[claim.queue], claim, call))
+            self._suspects.append((service, claim, call))
         else:
-            self._start(self._served[claim.queue], claim, call)
+            self._start(service, claim, call)
+        return None
+
+    def start_over(self, claims: list[Claim]) -> None:
+        """The store may show calls as held that this worker has finished, and lack what the others have recorded.
+
+        Under a new name the old lease lapses, so all of them are taken over, and replay from what the store has kept.
+        """
+        self.log.warning("the store has lost its latest writes; calls in progress go on from what it has kept")
+        for run in list(self.runs.values()):
+            run.drop()
+        for claim in claims:
+            self._put_back(claim)
+        self._suspects.clear()
+        self._session.rename()
 
     def _start(self, service: Service, claim: Claim, call: Call) -> Run:
         self.runs[claim.key] = run = Run(self, service, claim, call)
@@ -240,19 +199,15 @@ class Worker:
         commit.fence(claim.key, claim.record[LEASE])
         return commit
 
-    def _nudge(self) -> None:
-        if self._ready:
-            self._session.poke()
-
     # Watching.
 
+    def wake(self) -> None:
+        """There is something to watch again."""
+        if self._rest:
+            resolve(self._rest, None)
+
     def _hear(self, topics: Sequence[str]) -> None:
-        everything = EVERYTHING in topics
-        self._ready.update(self._served if everything else self._served.keys() & topics)
-        if everything or keys.CHORES in topics:
-            self._ready.add(keys.CHORES)
-        self._nudge()
-        if doubted := [self.runs[key] for key in (self.runs if everything else self.runs.keys() & topics)]:
+        if doubted := [self.runs[key] for key in (self.runs if EVERYTHING in topics else self.runs.keys() & topics)]:
             self._session.spawn(self._verify(doubted))
 
     async def _verify(self, runs: list[Run]) -> None:
@@ -261,27 +216,27 @@ class Worker:
                 run.drop()
 
     async def _supervise(self) -> None:
+        session, claiming = self._session, self._claiming
         while True:
-            started, runs = monotonic(), list(self.runs.values())
-            self._vouch(max((run.options.timeout for run in runs), default=0))
-            surplus = sum(1 for run in runs if run.activity.idle_since) - self.runtime.config.worker.max_waiting
-            for run in reversed(runs):  # the newest are the furthest from being woken
-                unload = surplus > 0 or self._draining or run in self._alone
-                if not run.activity.ended:
-                    run.supervise(_TICK / 2, unload=unload)
-                    surplus -= run.activity.ended
-            if self._suspects and not self._draining and self._is_clear_for_a_suspect():
+            started = monotonic()
+            self._look_over_runs()
+            if self._suspects and not self.is_draining and self._is_clear_for_a_suspect():
                 self._alone.add(self._start(*self._suspects.popleft()))
-            if self._ready or self._session.now() >= self._poll_at:
-                self._session.poke()
-            runs.clear()
-            await asyncio.sleep(_TICK + min(20 * (monotonic() - started), 1))
-            if not self.runs and not self._suspects and not self._ready:
+            if claiming.ready or session.now() >= claiming.poll_at:
+                session.poke()
+            await asyncio.sleep(_TICK + min(20 * (monotonic() - started), 1))  # at most a twentieth of the time
+            if not self.runs and not self._suspects and not claiming.ready:
                 self._rest = self.loop.create_future()
-                await asyncio.wait(
-                    [self._rest], timeout=min(self._poll_at - self._session.now(), self._session.lease / 2)
-                )
-                self._rest = None
+                await asyncio.wait([self._rest], timeout=min(claiming.poll_at - session.now(), session.lease / 2))
+
+    def _look_over_runs(self) -> None:
+        runs = list(self.runs.values())
+        self._vouch(max((run.options.timeout for run in runs), default=0))
+        surplus = sum(1 for run in runs if run.activity.idle_since) - self.runtime.config.worker.max_waiting
+        for run in reversed(runs):  # the newest are the furthest from being woken
+            if not run.activity.ended:
+                run.supervise(_TICK / 2, unload=surplus > 0 or self.is_draining or run in self._alone)
+                surplus -= run.activity.ended
 
     def _is_clear_for_a_suspect(self) -> bool:
         """An earlier suspect must be seen to wait, or it would share the blame for a death."""
@@ -293,7 +248,7 @@ class Worker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FLUSH_WITHIN):
                     await session.flush()  # may bring claims that were asked for before the drain
-                    await self._chores.finish()
+                    await self.chores.finish()
             if self._courier:
                 await self._courier.finish()
         finally:

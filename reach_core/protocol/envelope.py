@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Raw, Struct, json
 
 from reach_core.config import Lane
+from reach_core.protocol.records import Call, encode
 
 PROTOCOL_VERSION = 1
 
@@ -27,6 +28,42 @@ class Envelope(Struct, gc=False):
 
 
 read_envelope = json.Decoder(Envelope).decode
+
+
+def write_request(call: Call, payload: bytes, sender: str | None) -> bytes:
+    request = Envelope(
+        protocol_version=PROTOCOL_VERSION,
+        message_id=call.message_id,
+        task_id=call.task_id,
+        parent_message_id=call.parent_message_id,
+        from_agent=sender,
+        to_agent=call.agent,
+        intent="request",
+        payload=Raw(payload),
+        priority=call.lane,
+        ttl_seconds=call.ttl_seconds,
+        created_at=call.created_at,
+        route=call.route,
+    )
+    return encode(request)
+
+
+def write_reply(call: Call, intent: Literal["response", "error"], payload: bytes, id: str, now: float) -> bytes:
+    reply = Envelope(
+        protocol_version=PROTOCOL_VERSION,
+        message_id=id,
+        task_id=call.task_id,
+        parent_message_id=call.message_id,
+        from_agent=call.agent,
+        to_agent=call.caller,
+        intent=intent,
+        payload=Raw(payload),
+        priority=call.lane,
+        ttl_seconds=None,
+        created_at=now,
+        route=(),
+    )
+    return encode(reply)
 
 
 def payload_of(envelope: bytes) -> bytes:

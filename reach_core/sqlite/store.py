@@ -23,6 +23,7 @@ from reach_core.storage import EVERYTHING, FORMAT, LEASE, Batch, Claim, Health, 
 
 _T = TypeVar("_T")
 _LOCK_PATIENCE = 5
+_CLAIM_KEYS = 10_000  # each is a variable of one statement
 _CLAIM_BYTES = 32_000_000
 
 
@@ -231,7 +232,7 @@ class SQLiteStore(Store):
             FROM (SELECT key FROM items WHERE place = ? ORDER BY at, rowid LIMIT ?) head"""
         size = 0
         for want in batch.wants:
-            room = want.count
+            room = min(want.count, _CLAIM_KEYS)
             for queue in want.queues:
                 if room <= 0 or size > _CLAIM_BYTES:
                     break
