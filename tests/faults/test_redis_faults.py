@@ -230,3 +230,25 @@ async def test_a_submit_that_got_no_answer_does_not_claim_that_nothing_was_store
             proxy.lose_replies(0)
             stored = await client.find("echo", "one")
             assert (await client.submit(echo, 1, key="one")).id == stored.id
+
+
+async def test_a_redis_that_is_still_loading_is_unavailable_and_not_misconfigured(redis_project, own_redis):
+    """While it replays its log, Redis reports that it has none."""
+    with own_redis.admin() as admin:
+        writes = admin.pipeline(transaction=False)
+        for n in range(5000):
+            writes.set(n, n)
+        writes.execute()
+    own_redis.kill()
+    own_redis.args += ["--key-load-delay", "200"]
+    starting, refusals = asyncio.ensure_future(asyncio.to_thread(own_redis.start)), set()
+    try:
+        while not starting.done():
+            try:
+                async with redis_project.open():
+                    pass
+            except StoreUnavailable as error:
+                refusals.add(str(error).lower())
+    finally:
+        await starting
+    assert any("loading" in refusal for refusal in refusals)
