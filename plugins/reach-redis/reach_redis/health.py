@@ -38,6 +38,8 @@ class ServerInfo:
 
     def check(self, *, allow_data_loss: bool) -> None:
         """Raise `ConfigError` unless the store can work on this server."""
+        if self.number("loading"):  # until it is done, it reports that it has no AOF
+            raise StoreUnavailable(f"Redis at {self.location} is still loading its data")
         version = self.fields["redis_version"]
         if tuple(map(int, version.split(".")[:2])) < _OLDEST:
             raise ConfigError(f"Redis at {self.location} is version {version}; 6.2 or newer is needed")
