@@ -15,7 +15,7 @@ class Proxy:
         self.refusing = False
         """While set, new connections are closed at once."""
         self.lost = 0
-        self._to_lose, self._marker = 0, b""
+        self._lose_until, self._marker = 0, b""
         self._sockets = set()
         self._threads = []
 
@@ -38,7 +38,7 @@ class Proxy:
 
     def lose_replies(self, count, to=b"Equals"):
         """Let the next requests that hold these bytes (by default, a guarded write) be applied, and then hang up."""
-        self._to_lose, self._marker = count, to
+        self._lose_until, self._marker = self.lost + count, to
 
     def _start(self, work, *arguments):
         self._threads.append(thread := threading.Thread(target=work, args=arguments, daemon=True))
@@ -66,8 +66,7 @@ class Proxy:
     def _pass_requests(self, client, server, doomed):
         with suppress(OSError):
             while data := client.recv(1 << 16):
-                if self._to_lose > 0 and self._marker in data:
-                    self._to_lose -= 1
+                if self.lost < self._lose_until and self._marker in data:
                     doomed.set()
                 server.sendall(data)
         _shut(server)
