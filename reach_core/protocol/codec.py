@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from hashlib import sha256
 from inspect import Parameter
 from itertools import accumulate, chain
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -21,7 +22,9 @@ UNTYPED: Any = Parameter.empty
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_WEIGHTLESS = frozenset({int, float, bool, type(None)})
+_WEIGHTLESS = frozenset({int, bool, type(None)})
+_EXCLUDED = "'serialization_exclude': True"
+_HAZARDS = re.compile(f"'function-|{_EXCLUDED}")
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -56,17 +59,14 @@ class Codec:
             raise self._explain(error, what) from None
 
     def encode(self, value: object, what: str, limits: Limits) -> bytes:
-        _refuse_huge(value, what, limits)
+        non_finite = _survey(value, what, limits)
         value = self.validate(value, what)
-        try:
-            data = self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
-        except ValueError as error:
-            if "depth exceeded" in str(error):
-                raise _too_deep(what, limits.payload_depth) from None
-            raise InvalidPayload(f"{what} cannot be stored as JSON: {error}") from None
+        data = self._dump(value, what, limits)
         check_limits(data, what, limits)
-        if b'"**********"' in data and self.decode(data, what) != value:
-            raise InvalidPayload(f"{what} holds a secret, which would be stored as asterisks; pass its name instead")
+        if non_finite and self.annotation is not Any and _survey(self.decode(data, what), what, limits) < non_finite:
+            raise InvalidPayload(f"{what} holds NaN or infinity, which would come back as something else; use None")
+        if self._hazards:
+            self._check_round_trip(value, data, what, limits)
         return data
 
     def decode(self, data: bytes | str, what: str) -> Any:
@@ -74,6 +74,31 @@ class Codec:
             return self._adapter.validator.validate_json(data, by_name=True, by_alias=True)
         except ValidationError as error:
             raise self._explain(error, what) from None
+
+    def _dump(self, value: object, what: str, limits: Limits) -> bytes:
+        try:
+            return self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
+        except ValueError as error:
+            if "depth exceeded" in str(error):
+                raise _too_deep(what, limits.payload_depth) from None
+            raise InvalidPayload(f"{what} cannot be stored as JSON: {error}") from None
+
+    @cached_property
+    def _hazards(self) -> set[str]:
+        """The features of the type through which a value can come back changed. Most types have none."""
+        return set(_HAZARDS.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
+
+    def _check_round_trip(self, value: object, data: bytes, what: str, limits: Limits) -> None:
+        if (read := self.decode(data, what)) == value:
+            return
+        if b'"**********"' in data:
+            raise InvalidPayload(f"{what} holds a secret, which would be stored as asterisks; pass its name instead")
+        if _EXCLUDED in self._hazards:
+            raise InvalidPayload(f"{what} has a field with exclude=True, which would come back as its default")
+        if (again := self._dump(read, what, limits)) != data and self.decode(again, what) != read:
+            raise InvalidPayload(
+                f"{what} would change each time it is read: a validator must leave its own result as is"
+            )
 
     def _explain(self, error: ValidationError, what: str) -> UsageError:
         details = error.errors(include_url=False)
@@ -117,12 +142,13 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
             raise _too_deep(what, limits.payload_depth)
 
 
-def _refuse_huge(value: object, what: str, limits: Limits) -> None:
+def _survey(value: object, what: str, limits: Limits) -> int:
     """Weigh a value level by level, before it is copied: pydantic aborts the process when memory runs out.
 
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
+    Returns how many of its floats are NaN or infinite.
     """
-    level, weight = [value], 0
+    level, weight, non_finite = [value], 0, 0
     for _ in range(limits.payload_depth):
         containers: list[Collection[Any]] = []
         for item in level:
@@ -130,6 +156,8 @@ def _refuse_huge(value: object, what: str, limits: Limits) -> None:
                 continue
             if isinstance(item, (str, bytes)):
                 weight += len(item)
+            elif isinstance(item, float):
+                non_finite += not isfinite(item)
             elif isinstance(item, (list, tuple, set, frozenset)):
                 containers.append(item)
             elif isinstance(item, dict):
@@ -140,8 +168,9 @@ def _refuse_huge(value: object, what: str, limits: Limits) -> None:
         if weight > 2 * limits.payload_bytes:
             raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
         if not containers:
-            return
+            break
         level = list(chain.from_iterable(containers))
+    return non_finite
 
 
 def _too_deep(what: str, limit: int) -> LimitExceeded:

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 import random
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from reach_core import CallFailed, Context, NeedsReview, agent
 from tests.support.project import until, until_state
@@ -252,3 +252,38 @@ async def test_telling_steps_apart_does_not_use_up_an_iterator(sqlite_project):
 
     async with sqlite_project.open(add) as reach:
         assert await reach.run(add) == [3, 7]
+
+
+class Price(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda units: units * 100)]
+
+
+class Hidden(BaseModel):
+    note: str = Field("", exclude=True)
+
+
+class Score(BaseModel):
+    best: float | None
+    label: Annotated[str, AfterValidator(str.lower)] = ""
+    extra: Any = None
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        (Price(cents=1), "would change each time it is read"),
+        (Hidden(note="kept?"), "exclude=True"),
+        (Score(best=float("inf")), "NaN or infinity"),
+        ({"mean": float("nan")}, "NaN or infinity"),
+        (Score(best=1, label="Fine", extra=(1, 2)), None),
+        (Hidden(), None),
+    ],
+)
+async def test_a_value_that_would_come_back_changed_is_refused(sqlite_project, value, complaint):
+    give = agent(name="give", output=type(value))(lambda: value)
+    async with sqlite_project.open(give) as reach:
+        if complaint:
+            with pytest.raises(CallFailed, match=complaint):
+                await reach.run(give)
+        else:
+            assert (await reach.run(give)).model_dump_json() == value.model_dump_json()
