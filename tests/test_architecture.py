@@ -125,6 +125,7 @@ for holder, names in {
 }.items():
     for name in vars(holder).keys() & names.split():
         delattr(holder, name)
+os.process_cpu_count = os.cpu_count  # as Python 3.13 defines it where there is no sched_getaffinity
 
 class WindowsSys:
     platform = "win32"
@@ -173,4 +174,5 @@ def test_supervised_workers_serve_and_stop_without_posix(without_posix):
     task = without_posix.run("submit", "both", "a b").stdout.strip()
     assert without_posix.run("result", task, "--wait", 60).stdout == "A B\n"
     worker.send_signal(signal.SIGINT)
-    assert worker.wait() == 0, worker.log.read_text()
+    assert worker.wait() == 0
+    assert "Traceback" not in worker.log.read_text()
