@@ -18,7 +18,7 @@ from reach_core.engine.retries import backoff
 from reach_core.errors import Failure, ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable
 from reach_core.models.adapter import ModelAdapter
 from reach_core.models.gate import Report, Ticket
-from reach_core.models.structured import OutputFormat, Unusable
+from reach_core.models.structured import Mistaken, OutputFormat, Unusable
 from reach_core.protocol import keys
 from reach_core.protocol.codec import codec_for, digest
 from reach_core.protocol.records import Entry, ModelAttempt
@@ -203,17 +203,24 @@ class _Completion:
         except Unusable as problem:
             entry.value = None
             attempt.outcome, attempt.error = "unusable", str(problem)
-            entry.feedback = f"\n\nYour last reply was:\n{text[:2000]}\n\nIt cannot be used: {problem}\n"
-            entry.feedback += self._form.reminder
+            entry.feedback = self._feedback(text, problem)
             self._count_failure(str(problem), 0)
             return None
+
+    def _feedback(self, text: str, problem: Unusable) -> str:
+        """What to append to the next request. A weak model copies what it is shown, so it is then shown less."""
+        entry, reminders = self._entry, self._form.reminders
+        quote = f"\n\nYour last reply was:\n{text[:2000]}\n\n"
+        shown = isinstance(problem, Mistaken) and not entry.feedback.startswith(quote)
+        complaint = f"{quote}(Not accepted: {problem}.)" if shown else f"\n\n(Not accepted: {problem}.)"
+        return f"{complaint}\n\n{reminders[entry.failures % len(reminders)]}"
 
     async def _checked(self, value: Any) -> Any:
         try:
             if self._check and inspect.isawaitable(checked := self._check(value)):
                 await checked
         except ValueError as error:
-            raise Unusable(str(error)[:2000]) from error
+            raise Mistaken(str(error)[:2000]) from error
         return value
 
     def _count_failure(self, problem: str, retry_after: float) -> None:

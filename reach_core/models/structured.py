@@ -6,8 +6,10 @@ The same text always gives the same outcome, since the journal stores the text a
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -18,6 +20,7 @@ from reach_core.errors import InvalidPayload
 T = TypeVar("T")
 
 _WRAPPER = "value"
+_ANY_STRING = "any_string"  # not "string", which can be a true answer, so that a copy of it could not be refused
 _MAX_REPAIRED_CHARACTERS = 100_000  # json-repair is slower than linear on some texts
 _MAX_ERRORS = 8
 
@@ -36,18 +39,80 @@ _TOKEN = re.compile(
        | [^][{}:,"\s]++ """,
     re.DOTALL | re.VERBOSE,
 )
+_REFERENCE = re.compile(r'"\$ref": "#/\$defs/([^"]+)"')
 _COLON = re.compile(r"\s*:")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _REQUOTED = {"\\'": "'", '"': '\\"'}
+_dump = partial(json.dumps, ensure_ascii=False)
 
 
 class Unusable(ValueError):
     """The reply holds no answer. The message is sent back to the model and stored, so it quotes no values."""
 
 
+class Mistaken(Unusable):
+    """The reply could be read, and what it says is wrong. Only then does it help the model to see it again."""
+
+
 class _WithoutFieldTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # they repeat the keys, and every request would pay for them
+
+
+class _Outline:
+    """The shape of an answer, then whatever else its schema says. Shown the schema itself, a weak model repeats it."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._definitions = schema.get("$defs", {})
+        self._uses = Counter(_REFERENCE.findall(_dump(schema)))
+        self._named: list[str] = []
+        self._notes: list[str] = []
+        shapes = [self._draw(schema, "")]
+        for name in self._named:  # it grows as they are drawn
+            shapes.append(f"where {name} is {self._draw(self._definitions.get(name, True), name)}")
+        self.text = "\n".join(shapes + self._notes)
+
+    def _name(self, name: str) -> str:
+        if name not in self._named:
+            self._named.append(name)
+        return name
+
+    def _draw(self, node: dict[str, Any] | bool, path: str) -> str:
+        """Take from the node what a shape can show, and note the rest."""
+        rest = {key: node[key] for key in node if key not in ("$defs", "title")} if isinstance(node, dict) else {}
+        place = len(self._notes)
+        if (name := rest.get("$ref", "").removeprefix("#/$defs/")) in self._definitions:
+            del rest["$ref"]
+            shape = self._name(name) if self._uses[name] > 1 else self._draw(self._definitions[name], path)
+        elif choices := rest.pop("anyOf", None) or rest.pop("oneOf", None):
+            rest.pop("discriminator", None)
+            shape = " | ".join(self._draw(choice, path) for choice in choices)
+        else:
+            shape = self._of_type(rest.pop("type", "any"), rest, path)
+        for name in _REFERENCE.findall(_dump(rest)):
+            self._name(name)
+        said = [rest.pop("description", ""), *(f"{key}: {_dump(value)}" for key, value in rest.items())]
+        if any(said):
+            self._notes.insert(place, f"- {path.lstrip('.') or 'The object'}: {'; '.join(filter(None, said))}")
+        return shape
+
+    def _of_type(self, kind: str | list[str], rest: dict[str, Any], path: str) -> str:
+        if values := [rest.pop("const")] if "const" in rest else rest.pop("enum", None):
+            return " | ".join(map(_dump, values))
+        if kind == "array":
+            parts = [self._draw(item, f"{path}[{n}]") for n, item in enumerate(rest.pop("prefixItems", ()))]
+            if (item := rest.pop("items", not parts)) is not False:
+                parts += [self._draw(item, f"{path}[]"), "..."]
+            return f"[{', '.join(parts)}]"
+        if kind == "object":
+            required, parts = rest.pop("required", ()), []
+            for key, field in rest.pop("properties", {}).items():
+                optional = {} if key in required or "default" in field else {"optional": True}
+                parts.append(f"{_dump(key)}: {self._draw(field | optional, f'{path}.{key}')}")
+            if (other := rest.pop("additionalProperties", not parts)) is not False:
+                parts += [f"{_ANY_STRING}: {self._draw(other, f'{path}.*')}", "..."]
+            return f"{{{', '.join(parts)}}}"
+        return _ANY_STRING if kind == "string" else kind if isinstance(kind, str) else " | ".join(kind)
 
 
 class OutputFormat(Generic[T]):
@@ -58,8 +123,8 @@ class OutputFormat(Generic[T]):
         """A JSON Schema with an object at its root, or `None` for plain text."""
         self.instruction = ""
         """What to append to the system prompt."""
-        self.reminder = "Reply again."
-        """How to end a complaint about a reply."""
+        self.reminders = ["Reply again."]
+        """Ways to end a complaint about a reply, to use in turn: the same words tend to get the same reply."""
         if output_type is str:
             return
         try:
@@ -75,12 +140,13 @@ class OutputFormat(Generic[T]):
         if self._wrapped:
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER]}
         self.schema = schema | ({"$defs": definitions} if definitions else {})
-        if keys := ", ".join(map(json.dumps, schema.get("properties", ()))):
-            self.reminder = f"Reply again. Write a JSON object with the keys {keys}."
-        self.instruction = (
-            "\n\nReply with one JSON object and nothing else. It must be valid under this JSON Schema:\n"
-            + json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
-        )
+        outline = _Outline(self.schema).text
+        self.instruction = f"\n\nReply with one JSON object and nothing else, in this form:\n{outline}"
+        keys = " and ".join(map(_dump, schema.get("properties", ())))
+        self.reminders = [
+            f"Give the answer as JSON{keys and ' with the keys '}{keys}. Start with ```json",
+            "Answer in JSON.",
+        ]
 
     def parse(self, text: str) -> tuple[T, bool]:
         """Return the value and whether the reply had to be repaired, or raise `Unusable`."""
@@ -118,6 +184,8 @@ class OutputFormat(Generic[T]):
 
     def _validate(self, document: str) -> T:
         data = json.loads(document, object_pairs_hook=_without_conflicts)
+        if _dump(_ANY_STRING) in document:
+            raise Unusable("the reply repeats a placeholder; give real values")
         if isinstance(data, dict):
             # Either of these would pass for a type whose fields have defaults, or are called "title".
             like_a_schema = data.get("type") == "object" and "properties" in data
@@ -130,7 +198,7 @@ class OutputFormat(Generic[T]):
         try:
             return self._adapter.validate_json(document)
         except ValidationError as error:
-            raise Unusable(self._describe(error)) from None
+            raise Mistaken(self._describe(error)) from None
 
     def _describe(self, error: ValidationError) -> str:
         root = (_WRAPPER,) if self._wrapped else ()

@@ -3,7 +3,8 @@
     REACH_LIVE_URL=http://127.0.0.1:8089 pytest tests/live/live_models.py -s
 
 The server speaks Anthropic's protocol at that URL and OpenAI's under /v1, as llama.cpp does. `REACH_LIVE_MODEL` names
-the model, `REACH_LIVE_KEY` holds its key if it needs one, and `REACH_LIVE_CALLS` (200) sets the size of each sample.
+the model, `REACH_LIVE_KEY` holds its key if it needs one, `REACH_LIVE_CALLS` (200) sets the size of each sample, and
+`REACH_LIVE_CONCURRENT` (2) how many requests are sent at once.
 """
 
 import asyncio
@@ -64,12 +65,13 @@ async def extract(ctx: Context, case: tuple[str, int]) -> str:
 
 @pytest.fixture(params=["openai", "anthropic"])
 def model(request, sqlite_project):
-    sqlite_project.configure(defaults={"backoff": 0.01, "max_output_tokens": 64}, log_level="error")
+    defaults = {"backoff": 0.01, "max_output_tokens": 64, "model_timeout": 600, "timeout": 3600}
+    sqlite_project.configure(defaults=defaults, log_level="error")
     return {
         "adapter": request.param,
         "model": os.environ.get("REACH_LIVE_MODEL", "local"),
         "base_url": os.environ["REACH_LIVE_URL"].rstrip("/") + "/v1",
-        "max_concurrent": 2,
+        "max_concurrent": int(os.environ.get("REACH_LIVE_CONCURRENT", 2)),
         **({"api_key_env": "REACH_LIVE_KEY"} if "REACH_LIVE_KEY" in os.environ else {}),
     }
 
@@ -80,9 +82,9 @@ async def sample(project, model):
     async with project.open(extract, models={"default": model}) as reach:
         tasks = [await reach.submit(extract, case) for case in cases]
         await asyncio.gather(*(task.result() for task in tasks), return_exceptions=True)
-        last = [(await reach.call(task.id)).model_attempts[-1] for task in tasks]
-    outcomes = Counter(attempt.outcome for attempt in last)
-    print(f"\n{model['adapter']}, sent {last[0].sent}: {dict(outcomes)}")
+        tries = [(await reach.call(task.id)).model_attempts for task in tasks]
+    outcomes = Counter(attempts[-1].outcome for attempts in tries)
+    print(f"\n{model['adapter']}, sent {tries[0][-1].sent}: {dict(outcomes)} in {sum(map(len, tries))} requests")
     return outcomes
 
 

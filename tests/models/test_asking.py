@@ -97,6 +97,17 @@ async def test_an_answer_is_recorded_as_clean_repaired_or_asked_again(project, s
     assert "score: Input should be a valid integer" in server.requests[-1].user
 
 
+async def test_a_reply_is_shown_to_the_model_only_if_it_can_be_mended_and_is_no_copy(sqlite_project, server):
+    server.queue("It is rather high.", {"score": "high"}, {"score": "high"}, {"score": 3})
+    async with sqlite_project.open(judge, models={"default": server.settings()}, defaults={"backoff": 0.01}) as reach:
+        assert await reach.run(judge, "this") == Verdict(score=3)
+    _, after_prose, after_mistake, after_copy = (request.user for request in server.requests)
+    assert ["high" in prompt for prompt in (after_prose, after_mistake, after_copy)] == [False, True, False]
+    assert "no JSON object" in after_prose
+    assert "score: Input should be a valid integer" in after_copy
+    assert after_prose.splitlines()[-1] != after_mistake.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     "reply",
     [
@@ -133,6 +144,7 @@ async def test_the_users_check_goes_back_to_the_model(project, server, awaited):
     async with project.open(count) as reach:
         assert await reach.run(count) == [1, 2]
     assert "put them in order" in server.requests[1].user
+    assert "[2, 1]" in server.requests[1].user
 
 
 async def test_a_check_that_breaks_does_not_cost_the_answer(project, server):

@@ -1,13 +1,14 @@
 import json
 from dataclasses import dataclass
 from datetime import date
+from enum import Enum
 from typing import Any, Literal
 
 import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from reach_core import InvalidPayload
 from reach_core.models.structured import OutputFormat, Unusable
@@ -30,6 +31,23 @@ class Tree(BaseModel):
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True)
     day: date
+
+
+class Line(BaseModel):
+    """One product."""
+
+    name: str = Field(description="As on the label")
+    count: int = Field(1, ge=1)
+
+
+class Order(BaseModel):
+    """What was bought."""
+
+    title: Literal["gift", "für mich"]
+    lines: list[Line] = Field(min_length=1)
+    day: date | None
+    place: tuple[float, bool]
+    notes: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass
@@ -130,6 +148,47 @@ def test_the_schema_itself_is_no_answer(kind):
     output = OutputFormat(kind)
     with pytest.raises(Unusable, match="repeats the schema"):
         output.parse(json.dumps(output.schema))
+
+
+def test_the_instruction_keeps_nesting_choices_descriptions_and_constraints():
+    assert OutputFormat(Order).instruction.splitlines()[3:] == [
+        '{"title": "gift" | "für mich", "lines": [{"name": any_string, "count": integer}, ...], '
+        '"day": any_string | null, "place": [number, boolean], "notes": {any_string: any, ...}}',
+        "- The object: What was bought.",
+        "- lines: minItems: 1",
+        "- lines[]: One product.",
+        "- lines[].name: As on the label",
+        "- lines[].count: default: 1; minimum: 1",
+        '- day: format: "date"',
+        "- place: maxItems: 2; minItems: 2",
+        "- notes: optional: true",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (Tree, '{"children": [Tree, ...]}\nwhere Tree is {"children": [Tree, ...]}'),
+        (Point | list[Point], '{"value": Point | [Point, ...]}\nwhere Point is {"x": number}'),
+        (dict[Enum("Size", {"S": "small", "L": "large"}), int], 'where Size is "small" | "large"'),
+    ],
+)
+def test_a_type_that_cannot_be_drawn_in_place_is_described_once(kind, text):
+    assert OutputFormat(kind).instruction.count(text) == 1
+
+
+@pytest.mark.parametrize("placeholder", ["any_string", '"any_string"', "'any_string'"])
+@pytest.mark.parametrize("kind", [Optional, Order, list[str], dict[str, str], Any, bool, Literal["yes", "no"]])
+def test_a_copy_of_the_outline_is_no_answer(kind, placeholder):
+    output = OutputFormat(kind)
+    copy = output.instruction.splitlines()[3].replace("any_string", placeholder)
+    for reply in copy, copy.replace(", ...", ""):
+        with pytest.raises(Unusable):
+            output.parse(reply)
+
+
+def test_the_name_of_a_type_can_be_an_answer():
+    assert OutputFormat(list[str]).parse('{"value": ["string", "integer"]}') == (["string", "integer"], False)
 
 
 def test_errors_stay_short_and_quote_no_value():
