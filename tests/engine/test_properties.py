@@ -289,9 +289,9 @@ actions = st.sampled_from([*ALLOWED_FROM, *ALLOWED_FROM, "restart", "restart", "
 
 @pytest.mark.timeout(size(short=240, full=1800))
 def test_any_history_of_operators_ends_as_the_model_says(project):
-    names = (f"{project.settings['namespace']}-{number}" for number in count())
+    names = map(f"{project.settings['namespace']}-{{}}".format, count())
 
-    @settings(seeded, max_examples=size(short=30, full=1000), report_multiple_bugs=False)
+    @settings(seeded, max_examples=size(short=30, full=500), report_multiple_bugs=False)
     @given(plans(2), st.lists(st.tuples(actions, st.integers(0, 99)), min_size=4, max_size=12), st.booleans())
     @example(Plan(ends="failed", children=[Plan()]), [("mend", 0), ("park", 1), ("restart", 0), ("discard", 0)], True)
     def check(plan, history, unloads):

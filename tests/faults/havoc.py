@@ -38,11 +38,12 @@ class Havoc:
         self.workers = [self._start_worker() for _ in range(3)]
         await self.until_all_serve()
         self._start_client()
-        while self.client.poll() is None:
-            for fault in self.random.sample(faults, len(faults)):
-                await asyncio.sleep(self.random.uniform(0.1, 0.6))
-                await fault(self.random.randrange(3))
-                self.faults[fault.__name__] += 1
+        order = []
+        while self.client.poll() is None or len(self.faults) < len(faults):
+            order = order or self.random.sample(faults, len(faults))
+            await asyncio.sleep(self.random.uniform(0.1, 0.6))
+            await (fault := order.pop(0))(self.random.randrange(3))
+            self.faults[fault.__name__] += 1
         assert self.client.returncode == 0
 
     async def stop(self):

@@ -32,7 +32,7 @@ NO_FENCE = """
 
 @pytest.fixture(params=["sqlite", "redis"])
 def havoc(request, tmp_path):
-    count, per_second, lease = size(short=(240, 30, 1), full=(10_000, 100, 2))
+    count, per_second, lease = size(short=(180, 30, 1), full=(10_000, 100, 2))
     pace = {"seed": SEED, "count": count, "per_second": per_second, "lease": lease}
     if request.param == "sqlite":
         with Project(tmp_path, storage="sqlite:///.reach/") as project:

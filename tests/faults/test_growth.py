@@ -108,8 +108,13 @@ async def test_after_retention_the_store_is_back_to_its_starting_size(project):
             peak = await used()
 
     async with project.open(leaf, retention=0.2) as reach:
-        with suppress(AssertionError):
-            await until(lambda: not names_of_tasks(project), within=size(short=20, full=300))
+
+        async def all_are_deleted():
+            return not await reach.messages(limit=1)
+
+        await until(all_are_deleted, within=size(short=60, full=600))
+        with suppress(AssertionError):  # the next line says what is left
+            await until(lambda: not names_of_tasks(project), within=10)
         assert names_of_tasks(project) == []
 
         async def has_shrunk():
