@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import UnionType
 from typing import (
@@ -140,7 +140,9 @@ class Agent(Generic[In, Out]):
 
 def annotation_of(function: Any, name: str) -> Any:
     """Resolve one annotation, so that another that only a type checker can see does no harm."""
-    function = inspect.unwrap(function)
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not inspect.isroutine(function) and not inspect.isclass(function) and callable(function):
+        function = inspect.unwrap(type(function).__call__)
     if name not in getattr(function, "__annotations__", {}):
         return UNTYPED
     only = type("Only", (), {"__annotations__": {name: function.__annotations__[name]}})
@@ -152,7 +154,7 @@ def annotation_of(function: Any, name: str) -> Any:
 
 def _is_context(parameter: inspect.Parameter) -> bool:
     annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
-    return parameter.name == "ctx" or annotation in ("Context", "reach_core.Context")
+    return parameter.name == "ctx" or str(annotation).rpartition(".")[2] == "Context"
 
 
 _Async = Coroutine[Any, Any, Out | Handoff[Out]]

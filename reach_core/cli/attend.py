@@ -96,14 +96,13 @@ async def in_order(jobs: Iterator[Coroutine[Any, Any, _T]]) -> AsyncIterator[lis
 
 async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) -> None:
     """Show the task until its result can be printed. Raises as `task.result()` does."""
-    company = [asyncio.create_task(draw_tree(task)), asyncio.create_task(_mention_missing_worker(task))]
+    drawing = asyncio.create_task(draw_tree(task))
     waiting = asyncio.create_task(outcome(reach, task))
     try:
         await unless(stop.drain, waiting)
     finally:
-        for each in company:
-            each.cancel()
-        await asyncio.wait(company)
+        drawing.cancel()
+        await asyncio.wait([drawing])
     if not waiting.cancelled():
         return await print_result(reach, task, waiting.result(), as_json=as_json)
     await wind_down(reach, stop)
@@ -155,14 +154,3 @@ def _sleeps(call: Call) -> bool:
 def _mention_drain() -> None:
     if sys.stderr.isatty():
         say("Finishing the other calls and notices that this process has taken on. Ctrl-C hands them back.")
-
-
-async def _mention_missing_worker(task: Task[Any]) -> None:
-    """Or the command would seem to hang."""
-    pause = _MENTION_AFTER
-    while True:
-        await asyncio.sleep(pause)
-        with suppress(StoreUnavailable):
-            if (reason := (await task.status()).reason).startswith("no live worker"):
-                return say(f"Waiting: {reason}")
-        pause *= 2

@@ -11,7 +11,7 @@ from reach_core.agents.agent import Agent, In, Out
 from reach_core.agents.directory import AgentRef, Profile
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
-from reach_core.client.status import TaskStatus, list_tasks
+from reach_core.client.status import TaskStatus, list_tasks, warn_of_unserved
 from reach_core.client.task import Task
 from reach_core.client.trace import CallDetail, read_detail
 from reach_core.config import LANES, Config, Lane, check_lane
@@ -53,6 +53,7 @@ class Reach:
         self._opened: Runtime | None = None
         self._worker: Worker | None = None
         self._upkeep: asyncio.Task[None] | None = None
+        self._lookout: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         if self._opened:
@@ -254,6 +255,8 @@ class Reach:
         commit = Commit(runtime, check_lane(priority) or target.priority or "normal", patient=False)
         call, signature = commit.new_call(target, priority, None), b""
         if key is not None:
+            if not isinstance(key, str):
+                raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
             call.key, record = key, keys.submission(call.called, key)
             signature = fingerprint(target.input.decode(data, what), data).encode()
             commit.change.guards.append(Equals(record, "task", None))
@@ -286,6 +289,8 @@ class Reach:
 
         if not self._worker and not self._upkeep:
             self._upkeep = self._runtime.session.spawn(later())
+        if not self._lookout or self._lookout.done():
+            self._lookout = self._runtime.session.spawn(warn_of_unserved(self._runtime))
 
 
 def _bounds(since: datetime | None, until: datetime | None) -> tuple[str, str]:

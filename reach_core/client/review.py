@@ -192,6 +192,8 @@ class Review:
         await self._reopen_callers(commit, stored, action)
         code = commit.take(stored).history[-1].code
         _begin_edition(call, changed=edited or action.action == "rollback")
+        if call.changed_in:
+            commit.put(keys.call(call.task_id), keys.REDONE, b"1")
         call.edits += edited
         if edited or code not in _ANSWERS_STAND:
             call.retried_in = call.edition

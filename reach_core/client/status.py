@@ -1,17 +1,24 @@
 """The state of tasks, one at a time or as a list."""
 
+import asyncio
 import heapq
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 
 from reach_core.config import Lane
 from reach_core.engine.presence import live_workers
+from reach_core.engine.runtime import Runtime
 from reach_core.engine.session import Session
 from reach_core.engine.stored import Stored, follow_handoffs, load, load_one, load_task
+from reach_core.errors import NotFound, StoreUnavailable
+from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.states import ENDED, State
+
+_UNSERVED = "no live worker serves"
 
 
 class TaskStatus(Struct, kw_only=True):
@@ -63,8 +70,23 @@ async def read_status(session: Session, task_id: str) -> TaskStatus:
     if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
     elif unserved := {f"{s.call.agent} ({s.call.lane})" for s in calls if (s.call.agent, s.call.lane) not in served}:
-        status.reason = f"no live worker serves {', '.join(sorted(unserved))}: start one with `reach worker`"
+        status.reason = f"{_UNSERVED} {', '.join(sorted(unserved))}: start one with `reach worker`"
     return status
+
+
+async def warn_of_unserved(runtime: Runtime) -> None:
+    """While this process awaits tasks, say so if the oldest waits for an agent that nobody serves."""
+    pause, told = 3, ""
+    while True:
+        await asyncio.sleep(pause)
+        if not (task_id := runtime.outcomes.oldest_task):
+            return
+        with suppress(NotFound, StoreUnavailable):
+            reason = (await read_status(runtime.session, task_id)).reason
+            if reason.startswith(_UNSERVED) and reason != told:
+                get_logger().warning(f"{reason}, or add it to Reach(agents=...)", task_id=task_id)
+            told = reason
+        pause = min(2 * pause, 60)
 
 
 async def list_tasks(

@@ -73,7 +73,7 @@ class Task(Generic[Out]):
     async def results(self, agent: AgentRef) -> list[Any]:
         """Return that agent's results so far in this task, oldest call first."""
         await load_one(self._session, self.id, "task")
-        return list((await read_results(self._runtime.store, self.id, agent)).values())
+        return list((await read_results(self._session, self.id, agent)).values())
 
     async def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
         """Yield every move of every call, from the start, until the task has ended. It looks `every` so often."""

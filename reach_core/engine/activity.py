@@ -1,8 +1,8 @@
 """Knows whether a call is running or only waiting, which is what makes waiting free.
 
 Each asyncio task that uses the call's context is a *branch*. A branch is busy unless it is in one of the context's
-waits, or has forked branches that are still going. The call holds a slot, and its `timeout` runs, exactly while
-something is busy.
+waits or in line for a semaphore, or has forked branches that are still going. The call holds a slot, and its
+`timeout` runs, exactly while something is busy.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from contextvars import ContextVar, copy_context
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from reach_core.config import Lane
+from reach_core.engine.awaiting import awaits_tasks, has_timer, lock_awaited
 from reach_core.errors import UsageError
 from reach_core.protocol.records import CHOSEN_WAITS
 
@@ -138,6 +140,21 @@ class Activity:
             and not any(future.done() for future in self.waits)
         )
 
+    def pause_those_in_line(self) -> None:
+        """While some branches wait for children, those queued behind them on a semaphore or lock are waiting too."""
+        for task, branch in self._branches.items() if self.waits else ():
+            if not branch.pauses and (turn := lock_awaited(task)):
+                self._pause(branch)
+                turn.add_done_callback(partial(self._resume, branch))
+
+    def has_unrecorded_wait(self) -> bool:
+        """Whether unloading would lose something: a timer of asyncio's, or work done beside the agent's own tasks."""
+        return any(
+            has_timer(task) or (branch.forks and branch.pauses == 1 and not awaits_tasks(task))
+            for branch in (self.main, *self._branches.values())
+            if (task := branch.task)
+        )
+
     def branch(self) -> Branch:
         """The branch of the running task. A task that the agent made itself becomes one here."""
         if self.ended:
@@ -148,6 +165,8 @@ class Activity:
         if task is None or task is self.main.task:
             return self.main
         if task not in self._branches:
+            if self.main.task and task.get_loop() is not self.main.task.get_loop():
+                raise UsageError("ctx belongs to the worker's event loop: from a thread, use ctx.block_on(...)")
             parent = current_branch.get()
             while parent and parent.task not in self._branches:  # it has outlived the task that made it
                 parent = parent.parent
@@ -235,7 +254,7 @@ class Activity:
         if branch.pauses == 1:
             self._add_busy(-1)
 
-    def _resume(self, branch: Branch) -> None:
+    def _resume(self, branch: Branch, _turn: object = None) -> None:
         branch.pauses -= 1
         if not branch.pauses:
             self._add_busy(1)

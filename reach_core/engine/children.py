@@ -66,7 +66,8 @@ async def ask(run: Run, question: str, output: Any, key: str | None) -> Any:
 
 async def _await_child(run: Run, entry: Entry, create: Callable[[Commit], Call], wait: Wait) -> Ending:
     journal, outcomes = run.journal, run.runtime.outcomes
-    if entry.child and entry.edition < run.call.retried_in:  # kept by that retry, so a later failure is its own news
+    # Kept after an operator's action: so its result still counts, and a later failure is its own news.
+    if entry.child and entry.edition < max(run.call.retried_in, run.call.changed_in):
         entry.edition = run.call.edition
         run.write(run.commit(), entry)
     if entry.child and (ending := journal.endings.pop(entry.child, None)):

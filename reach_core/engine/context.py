@@ -217,7 +217,7 @@ class Context:
         run, name = self._run, agent if isinstance(agent, str) else agent.name
         await run.worker.resolve(agent)
         entry = await run.journal.match(f"the results of {name}", "")
-        found = await run.runtime.session.patiently(lambda: read_results(run.runtime.store, self.task_id, agent))
+        found = await run.runtime.session.patiently(lambda: read_results(run.runtime.session, self.task_id, agent))
         if entry.value is None or entry.edition < run.call.edition:
             entry.value, entry.edition = " ".join(found), run.call.edition
             run.write(run.commit(), entry)

@@ -34,6 +34,11 @@ class Outcomes:
         self._stale: set[str] = set()
         self._due: asyncio.Event | None = None
 
+    @property
+    def oldest_task(self) -> str | None:
+        """The task that has been awaited for longest."""
+        return next((origin for origin, (task_id, _) in self._waiting.items() if origin == task_id), None)
+
     def watch(self, task_id: str, origin: str, *, review: bool = False) -> asyncio.Future[Ending]:
         """Wait for news of a call; `check` finds what happened earlier. Pair this with `forget`.
 

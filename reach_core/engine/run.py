@@ -141,6 +141,7 @@ class Run:
             if activity.running_time > timeout + excused and not session.is_stalled:
                 self.review("timeout", f"ran for longer than timeout = {timeout:g}")
             else:
+                activity.pause_those_in_line()
                 self._show(None)
         elif activity.is_settled(tick):
             waits = activity.waits
@@ -261,6 +262,8 @@ class Run:
         soon = [wait for wait in waits if wait.code != "person" and (wait.until or 0) < now + long]
         in_line = any(wait.code == "model" for wait in waits)  # it would lose its place
         if not asked and soon and (in_line or not self.activity.is_settled(long)):
+            return False
+        if not self.worker.is_draining and self.activity.has_unrecorded_wait():
             return False
         joins = Counter(wait.branch and (wait.branch.join or wait.child) for wait in waits if wait.child)
         children = self.journal.ended_children + min(joins.values()) if joins else None

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from reach_core.agents.agent import annotation_of
@@ -23,7 +24,7 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     codec = codec_for(annotation_of(function, "return") if output is UNTYPED else output)
     what = f"the result of step {name}"
     try:
-        inputs = digest([bound.args, bound.keywords, _captured(function, run.service.agent.function)])
+        inputs = digest([bound.args, bound.keywords, _captured(function, run.service.agent.function), _own(function)])
     except ValueError as error:
         if key is None:
             raise InvalidPayload(
@@ -31,6 +32,8 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
             ) from None
         inputs = ""
 
+    if key is None and (state := _state(function)):  # as with a key, it counts only after an operator's edit
+        key, inputs = inputs, inputs + state
     entry = await run.journal.match(f"step {name}", inputs, key)
     if entry.value is not None:
         return codec.decode(entry.value, what)
@@ -42,6 +45,7 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
             # Without a value the entry still matches, so a replay knows this input and tries it again.
             run.write(run.commit(), entry)
             run.journal.offer(entry, first=True)
+            run.pins += 1  # should the agent catch this and go on, mere unloading must not run the step again
             raise
         entry.value, entry.edition = data.decode(), run.call.edition
         await run.record(run.commit(), entry)
@@ -55,6 +59,24 @@ async def _perform(run: Run, bound: partial[Any]) -> Any:
         return await result if inspect.isawaitable(result) else result
     finally:
         in_step.reset(token)
+
+
+def _own(function: Callable[..., Any]) -> object:
+    """What tells apart steps of one name: the words in a lambda, or the path or text that a method is called on."""
+    if inspect.isfunction(function) and function.__name__ == "<lambda>":
+        code = function.__code__
+        return [code.co_names, [repr(c) for c in code.co_consts if isinstance(c, str | int | float)]]
+    receiver = getattr(function, "__self__", None)
+    return str(receiver) if isinstance(receiver, PurePath | str) else None
+
+
+def _state(function: Callable[..., Any]) -> str:
+    """The digest of the model or dataclass whose method this is, as in `ctx.step(order.charge)`."""
+    receiver = getattr(function, "__self__", None)
+    if hasattr(receiver, "__pydantic_fields_set__") or hasattr(receiver, "__dataclass_fields__"):
+        with suppress(ValueError):
+            return digest(receiver)
+    return ""
 
 
 def _captured(function: Callable[..., Any], agent: Any) -> dict[str, str]:

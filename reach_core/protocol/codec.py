@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from hashlib import sha256
-from inspect import Parameter
+from inspect import Parameter, iscoroutine
 from itertools import accumulate, chain
 from math import isfinite
 from typing import Any
@@ -43,7 +43,8 @@ class Codec:
             except PydanticUserError:  # a model, dataclass or typed dict brings its own configuration
                 return TypeAdapter(annotation)
         except PydanticUserError as error:
-            raise UsageError(f"{annotation!r} cannot be stored: use a type that pydantic can serialise") from error
+            advice = error.message if error.code == "typed-dict-version" else "use a type that pydantic can serialise"
+            raise UsageError(f"{annotation!r} cannot be stored: {advice}") from error
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema, or the one that allows anything if the type has none."""
@@ -104,6 +105,8 @@ class Codec:
         details = error.errors(include_url=False)
         if any(detail["type"] == "recursion_loop" or "recursion limit" in detail["msg"] for detail in details):
             return LimitExceeded(f"{what} is nested too deep (limits.payload_depth), or contains itself")
+        if iscoroutine(details[0]["input"]):
+            return InvalidPayload(f"{what} holds a coroutine: an `await` is missing")
         if self.annotation is UNTYPED and details[0]["type"] != "json_invalid":
             kind = type(details[0]["input"]).__name__
             whole = kind if not details[0]["loc"] else f"<a type that holds {kind}>"

@@ -15,6 +15,8 @@ WAKE_AFTER = "wake_after"  # the count at which an unloaded call is queued again
 
 # The first call's record also holds what belongs to the whole task.
 CALLS = "calls"
+REDONE = "redone"
+"""On a task's first call, once an edit or a rollback may have replaced some of its calls."""
 IN_REVIEW = "in_review"
 TOKENS = "tokens"
 COST = "cost"  # in billionths

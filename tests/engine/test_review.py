@@ -265,3 +265,29 @@ async def test_cancelling_a_task_takes_its_calls_out_of_review(project, tree):
         await task.cancel()
         assert await reach.review.list() == []
         assert (await task.status()).state == "cancelled"
+
+
+async def test_results_leave_out_what_a_rollback_replaced(project):
+    @agent
+    def start(n: int) -> int:
+        return n
+
+    @agent
+    def tenfold(n: int) -> int:
+        return 10 * n
+
+    chain = pipeline("chain", start, tenfold)
+
+    @agent
+    async def total(ctx: Context, numbers: list[int]) -> int:
+        await ctx.gather(*(ctx.call(chain, n) for n in numbers))
+        return sum(await ctx.results(tenfold))
+
+    async with project.open(total, chain) as reach:
+        task = await reach.submit(total, [1, 2])
+        assert await task.result() == 30
+        await reach.review.rollback((await task.trace()).calls[1].message_id, payload=3)
+        assert await task.result() == 50
+        await reach.review.rollback(task.id, payload=[4, 2])
+        assert await task.result() == 60
+        assert await task.results(tenfold) == [20, 40]
