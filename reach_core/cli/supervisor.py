@@ -56,7 +56,7 @@ class Supervisor:
             began = monotonic()
             code, served = await self._run_once(index)
             if self._stop.drain.is_set():
-                break
+                return exits.FAILED if code and served else exits.DONE
             if not self._serving.is_set():
                 return code if code > 0 else exits.FAILED
             fields = {"index": index, "lanes": self._plan[index], "exit_code": code}

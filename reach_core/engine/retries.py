@@ -2,6 +2,7 @@
 
 from traceback import format_exception
 
+from pydantic import ValidationError
 from tenacity import RetryCallState, Retrying, wait_exponential, wait_random
 
 from reach_core.config import AgentOptions
@@ -22,6 +23,16 @@ _LONGEST = 3600
 
 def is_bug(error: BaseException) -> bool:
     return isinstance(error, _BUGS)
+
+
+def summarise(error: BaseException) -> str:
+    """A reason goes into notices, so it leaves out the input that pydantic would quote."""
+    text = str(error)
+    for source in (error, error.__cause__, error.__context__):  # a wrapper's message often quotes its cause
+        if isinstance(source, ValidationError):
+            problems = (": ".join([*map(str, detail["loc"]), detail["msg"]]) for detail in source.errors()[:3])
+            text = text.replace(str(source), "; ".join(problems))
+    return f"{type(error).__name__}: {text}"
 
 
 def format_traceback(error: BaseException) -> str:

@@ -22,7 +22,7 @@ from reach_core.engine.commit import Commit, Settled
 from reach_core.engine.context import Context, running_context
 from reach_core.engine.handoff import pass_on
 from reach_core.engine.journal import Journal
-from reach_core.engine.retries import backoff, format_traceback, is_bug
+from reach_core.engine.retries import backoff, format_traceback, is_bug, summarise
 from reach_core.engine.session import resolve
 from reach_core.engine.stored import waiting_note
 from reach_core.errors import CallFailed, Failure, InvalidPayload, LimitExceeded
@@ -243,7 +243,7 @@ class Run:
             commit.abort(call, State.FAILED, code, str(error))
         else:
             commit.note(call, Traceback(at=commit.now, text=format_traceback(error)))
-            reason = f"{type(error).__name__}: {error}"
+            reason = summarise(error)
             call.failures += 1
             if is_bug(error):
                 commit.abort(call, State.FAILED, "bug", reason)

@@ -123,3 +123,18 @@ async def test_unloading_loses_no_timeout_and_repeats_no_step_that_raised(sqlite
         assert await reach.run(impatient, timeout=20, wait_for_review=True) == "nobody answered"
         await reach.run(forgiving)
     assert tried == [1]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_reason_leaves_out_the_input_that_pydantic_quotes(sqlite_project, wrapped):
+    @agent(retries=0)
+    async def parse(fields: dict) -> None:
+        try:
+            Order(**fields)
+        except ValueError as error:
+            raise (RuntimeError(f"no order: {error}") if wrapped else error) from None
+
+    async with sqlite_project.open(parse) as reach:
+        with pytest.raises(NeedsReview, match="count: Field required") as raised:
+            await reach.run(parse, {"card": "4111"})
+    assert "4111" not in raised.value.reason
