@@ -123,6 +123,8 @@ class Context:
         `timeout` is wall-clock time, stopped while a descendant is in review. Past it the call goes to review, or
         with `on_timeout="raise"` gets a `TimeoutError`; either way the late children run on.
         """
+        if on_timeout not in ("review", "raise"):
+            raise UsageError(f'on_timeout is "review" or "raise", not {on_timeout!r}')
         if not work:
             return []
         tasks = await gather.gather(self._run, work, Context.call.__code__, timeout, on_timeout == "raise")

@@ -24,7 +24,8 @@ _ESCAPES = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _WEIGHTLESS = frozenset({int, bool, type(None)})
 _EXCLUDED = "'serialization_exclude': True"
-_HAZARDS = re.compile(f"'function-|{_EXCLUDED}")
+_UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
+_FEATURES = re.compile(f"'function-|{_EXCLUDED}|{_UNION}|{_ANYTHING}")
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -87,7 +88,8 @@ class Codec:
     @cached_property
     def _hazards(self) -> set[str]:
         """The features of the type through which a value can come back changed. Most types have none."""
-        return set(_HAZARDS.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
+        found = set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
+        return found - {_UNION, _ANYTHING} if _ANYTHING in found else found  # `Any` is plain JSON by consent
 
     def _check_round_trip(self, value: object, data: bytes, what: str, limits: Limits) -> None:
         if (read := self.decode(data, what)) == value:
@@ -100,6 +102,13 @@ class Codec:
             raise InvalidPayload(
                 f"{what} would change each time it is read: a validator must leave its own result as is"
             )
+        dump = self._adapter.serializer.to_python
+        if (
+            _UNION in self._hazards
+            and b'"NaN"' not in data
+            and dump(read, warnings=False) != dump(value, warnings=False)
+        ):
+            raise InvalidPayload(f"{what} would come back as another member of its union: annotate one type")
 
     def _explain(self, error: ValidationError, what: str) -> UsageError:
         details = error.errors(include_url=False)

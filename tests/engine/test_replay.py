@@ -262,6 +262,10 @@ class Hidden(BaseModel):
     note: str = Field("", exclude=True)
 
 
+class Either(BaseModel):
+    body: str | bytes
+
+
 class Score(BaseModel):
     best: float | None
     label: Annotated[str, AfterValidator(str.lower)] = ""
@@ -277,6 +281,8 @@ class Score(BaseModel):
         ({"mean": float("nan")}, "NaN or infinity"),
         (Score(best=1, label="Fine", extra=(1, 2)), None),
         (Hidden(), None),
+        (Either(body=b"hi"), "another member of its union"),
+        (Either(body="hi"), None),
     ],
 )
 async def test_a_value_that_would_come_back_changed_is_refused(sqlite_project, value, complaint):

@@ -137,3 +137,8 @@ async def test_redis_is_checked_for_durability_and_for_room(sqlite_project, tmp_
         assert "Set max_finished_tasks" in room
         sqlite_project.configure(max_finished_tasks=1000)
         assert "room" in await found("ok")
+
+
+async def test_options_for_a_misspelt_agent_are_pointed_out(sqlite_project):
+    sqlite_project.configure(agents={"reserch": {"max_tokens_per_task": 1000}})
+    assert "did you mean 'research'" in (await found("warning"))["configuration"]

@@ -29,6 +29,12 @@ def check_configuration(reach: Reach) -> list[Finding]:
         if model != "default" and model not in config.models:
             message = f"agent {name} uses the model {model!r}, which is not configured{suggest(model, config.models)}"
             findings.append(Finding("configuration", "problem", message, f"Add [models.{model}] to reach.toml."))
+    for name in config.agents:  # any other unknown name may be served elsewhere
+        if name not in reach.installed and (hint := suggest(name, reach.installed)):
+            message = f"[agents.{name}] applies to no installed agent{hint}"
+            findings.append(
+                Finding("configuration", "warning", message, "Correct it, unless a script serves that agent.")
+            )
     return findings or [Finding("configuration", "ok", f"agents in {config.root} and plugins: {len(reach.installed)}")]
 
 
