@@ -160,12 +160,17 @@ async def test_a_worker_s_memory_is_flat(project):
     worker = project.start("worker", *(f"--agent={name}" for name in ("part", "plain_part", "whole", "blocks_in_use")))
     blocks, resident = [], []
     async with project.open() as client:
+
+        async def retention_has_caught_up():  # or its work in hand would be counted
+            return sum((await client.overview.finished_tasks()).values()) <= 1010
+
         for _ in range(rounds):
             for _ in range(calls // rounds // 1000):
                 await asyncio.gather(*(client.run("whole") for _ in range(100)))
+            await until(retention_has_caught_up, within=120)
             blocks.append(await client.run("blocks_in_use"))
             status = Path(f"/proc/{worker.pid}/status").read_text()
             resident.append(round(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1000))
     report("a worker's memory", calls=calls, resident_mb=resident, blocks=blocks)
-    # One object kept for every other call would show. The lower of the last two is free of a round of retention.
-    assert min(blocks[-2:]) - blocks[1] < calls * (rounds - 3) / rounds * size(short=0.5, full=0.05)
+    kept_per_call = (blocks[-1] - blocks[1]) / (calls / rounds * (rounds - 2))
+    assert kept_per_call < size(short=0.5, full=0.05)
