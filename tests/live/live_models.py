@@ -109,9 +109,11 @@ async def test_under_one_percent_end_unparsed_where_the_server_enforces_the_sche
     assert outcomes["unusable"] + outcomes["error"] < outcomes.total() / 100
 
 
-async def test_where_it_does_not_what_ends_unparsed_goes_to_review(sqlite_project, model):
-    """Over Anthropic's protocol the schema is still sent, but llama.cpp ignores it."""
-    outcomes = await sample(sqlite_project, model | {"native_schema": model["adapter"] == "anthropic"})
+async def test_where_it_does_not_few_end_unparsed_and_those_go_to_review(sqlite_project, model):
+    """Over Anthropic's protocol llama.cpp ignores the schema, and the adapter sends no temperature of its own."""
+    settings = {"openai": {"native_schema": False}, "anthropic": {"extra_body": {"temperature": 0.2}}}
+    outcomes = await sample(sqlite_project, model | settings[model["adapter"]])
     assert outcomes.keys() <= {"clean", "repaired", "asked_again", "unusable"}
+    assert outcomes["unusable"] < outcomes.total() * 0.05  # the rate is near 1%, where chance would decide
     async with sqlite_project.open() as reach:
         assert len(await reach.review.list(reason="no usable answer in 5 tries")) == outcomes["unusable"]
