@@ -62,6 +62,7 @@ class Commit:
         self.patient = patient
         self._events: list[Event] | None = [] if runtime.observers.watching else None
         self._ending: tuple[str, Ending] | None = None
+        self._sign_of_life: tuple[str, int] | None = None
         self._then: Settled | None = None
         self.now = runtime.session.now()
 
@@ -93,6 +94,8 @@ class Commit:
 
     def settle(self, outcome: int | Exception | None) -> None:
         if outcome is None:
+            if self._sign_of_life:
+                self._runtime.signs_of_life.update([self._sign_of_life])
             if self._ending:
                 self._runtime.outcomes.settle(*self._ending)
             for event in self._events or ():
@@ -351,8 +354,12 @@ class Commit:
         return write_reply(call, intent, payload, self._runtime.session.new_id(), self.now)
 
     def _count_ending(self, call: Call) -> None:
-        self.operations += counters.count(call, self.now, counters.of_ending(call))
-        self.operations.append(Add(keys.TOTALS, {f"calls:{call.agent}": 1}))
+        add, listing = counters.count(call, self.now, counters.of_ending(call))
+        self.operations.append(add)
+        # Listing the period, and showing that the agent makes progress, need doing only now and then.
+        if self._runtime.signs_of_life.get(call.agent) != (moment := int(self.now * 10)):
+            self.operations += listing, Add(keys.TOTALS, {f"calls:{call.agent}": 1})
+            self._sign_of_life = call.agent, moment
         if call.ttl_seconds:
             self.operations.append(Dequeue(keys.chore("expire", call.message_id)))
 

@@ -25,6 +25,8 @@ class Runtime:
         self.session = Session(self.store, config.worker.lease)
         self.outcomes = Outcomes(self.session)
         self.directory = Directory(config, self.plugins, self.store.read)
+        self.signs_of_life: dict[str, int] = {}
+        """For each agent, the last tenth of a second in which this process stored that it had finished a call."""
 
     @cached_property
     def observers(self) -> Observers:

@@ -203,8 +203,11 @@ class Session:
                     claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
                 await asyncio.sleep(_RETRY_EVERY)
             else:
-                self._deliver(reply, sending, claimer)
-            sending.clear()
+                # A moment later, so that the next batch is on its way meanwhile.
+                asyncio.get_running_loop().call_soon(self._deliver, reply, sending)
+                if claimer:
+                    claimer.receive(reply)
+            self._sending = []
             if self._urgent or self._ordinary:
                 self._due.set()
 
@@ -259,7 +262,7 @@ class Session:
         if offset > self._offset or now < asked_at + self._offset - 1 or not self._clock_is_set:
             self._offset, self._clock_is_set = offset, True
 
-    def _deliver(self, reply: Reply, sent: list[Outgoing], claimer: Claimer | None) -> None:
+    def _deliver(self, reply: Reply, sent: list[Outgoing]) -> None:
         topics = list(reply.filled)
         for position, outgoing in enumerate(sent):
             if (refusal := reply.refused.get(position)) is None:
@@ -267,8 +270,6 @@ class Session:
             outgoing.settle(refusal)
         if topics:
             self._tell(topics)
-        if claimer:
-            claimer.receive(reply)
 
 
 class _Plain:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from inspect import Parameter, iscoroutine
-from itertools import accumulate, chain
+from itertools import accumulate
 from math import isfinite
 from typing import Any
 
@@ -22,7 +22,6 @@ UNTYPED: Any = Parameter.empty
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_WEIGHTLESS = frozenset({int, bool, type(None)})
 _EXCLUDED = "'serialization_exclude': True"
 _UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
 _FEATURES = re.compile(f"'function-|{_EXCLUDED}|{_UNION}|{_ANYTHING}")
@@ -160,28 +159,31 @@ def _survey(value: object, what: str, limits: Limits) -> int:
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
     Returns how many of its floats are NaN or infinite.
     """
-    level, weight, non_finite = [value], 0, 0
+    level: list[Collection[Any]] = [(value,)]
+    weight = non_finite = 0
     for _ in range(limits.payload_depth):
-        containers: list[Collection[Any]] = []
-        for item in level:
-            if type(item) in _WEIGHTLESS:
-                continue
-            if isinstance(item, (str, bytes)):
-                weight += len(item)
-            elif isinstance(item, float):
-                non_finite += not isfinite(item)
-            elif isinstance(item, (list, tuple, set, frozenset)):
-                containers.append(item)
-            elif isinstance(item, dict):
-                containers += item, item.values()
-            elif hasattr(item, "__pydantic_fields_set__") or hasattr(item, "__dataclass_fields__"):
-                containers.append(getattr(item, "__dict__", {}).values())
-        weight += 2 * sum(map(len, containers))
+        below: list[Collection[Any]] = []
+        for container in level:
+            weight += 2 * len(container)
+            if weight > 2 * limits.payload_bytes:
+                break
+            for item in container:
+                if (kind := type(item)) is str or kind is bytes:
+                    weight += len(item)
+                elif kind is int:
+                    pass
+                elif isinstance(item, dict):
+                    below += item, item.values()
+                elif isinstance(item, float):
+                    non_finite += not isfinite(item)
+                elif isinstance(item, (list, tuple, set, frozenset)):
+                    below.append(item)
+                elif hasattr(item, "__pydantic_fields_set__") or hasattr(item, "__dataclass_fields__"):
+                    below.append(getattr(item, "__dict__", {}).values())
         if weight > 2 * limits.payload_bytes:
             raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
-        if not containers:
+        if not (level := below):
             break
-        level = list(chain.from_iterable(containers))
     return non_finite
 
 

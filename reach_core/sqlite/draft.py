@@ -5,8 +5,9 @@ and keeps the write lock from waiting on a busy thread hundreds of times.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from sqlite3 import Connection
 from typing import Any
 
@@ -23,20 +24,16 @@ from reach_core.storage import (
     Index,
     Operation,
     Put,
+    Reached,
     Unindex,
     When,
 )
 
 _ROWS_AT_ONCE = 100
 _PAIRS = "SELECT column1, column2 FROM (VALUES {})"  # without the SELECT, SQLite scans the table for `IN (VALUES ...)`
-_FETCH = f"""
-    SELECT json_group_array(json_array(column1, column2, hex(value))) FROM (
-        SELECT column1, column2, iif(
-            column2 = '{LEASE}',
-            (SELECT token FROM items WHERE key = column1),
-            (SELECT value FROM records WHERE key = column1 AND field = column2)
-        ) AS value FROM (VALUES {{}})
-    ) WHERE value IS NOT NULL"""
+_FETCH = "SELECT json_group_array(json_array(column1, column2, hex({}))) FROM (VALUES {{}}) CROSS JOIN {}"
+_FETCH_FIELDS = _FETCH.format("value", "records ON key = column1 AND field = column2")
+_FETCH_LEASES = _FETCH.format("token", "items ON key = column1 AND token IS NOT NULL")
 _UPSERT = "INSERT OR FAIL INTO records VALUES {} ON CONFLICT DO UPDATE SET value = "
 
 
@@ -51,11 +48,13 @@ class Draft:
         self._amounts: dict[str, dict[str, int]] = {}
         self._members: dict[tuple[str, str], bool] = {}
         self._items: dict[str, Enqueue | None] = {}
-        guarded = {(guard.key, field) for change in changes for guard, field in _read_by(change)}
+        guarded: set[tuple[str, str]] = set()
+        for change in changes:
+            _note_guarded(change, guarded)
+        found = self._run(_FETCH_FIELDS, [pair for pair in guarded if pair[1] != LEASE])
+        found += self._run(_FETCH_LEASES, [pair for pair in guarded if pair[1] == LEASE])
         self._stored = {
-            (key, field): bytes.fromhex(value)
-            for (rows,) in self._run(_FETCH, list(guarded))
-            for key, field, value in json.loads(rows)
+            (key, field): bytes.fromhex(value) for (rows,) in found for key, field, value in json.loads(rows)
         }
 
     def apply(self, change: Change | When) -> int | None:
@@ -142,7 +141,7 @@ class Draft:
         found = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[start : start + _ROWS_AT_ONCE]
-            values = [value for row in part for value in row]
+            values = list(chain.from_iterable(part))
             found += self._database.execute(_statement(template, len(part), len(part[0])), values).fetchall()
         return found
 
@@ -152,11 +151,11 @@ def _statement(template: str, rows: int, columns: int) -> str:
     return template.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
-def _read_by(change: Change | When) -> Iterator[tuple[Guard, str]]:
+def _note_guarded(change: Change | When, guarded: set[tuple[str, str]]) -> None:
     for guard in change.guards:
-        fields: Iterable[str] = (guard.field,) if isinstance(guard, Equals | AtMost) else (guard.field, guard.goal)
-        for field in fields:
-            yield guard, field
+        guarded.add((guard.key, guard.field))
+        if type(guard) is Reached:
+            guarded.add((guard.key, guard.goal))
     for operation in change.operations:
         if type(operation) is When:
-            yield from _read_by(operation)
+            _note_guarded(operation, guarded)

@@ -1,6 +1,6 @@
 """The Lua scripts, each put together from the files in `lua/`. Each file begins with its contract."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha1
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,11 @@ REPAIR = Script("streams", "repair")
 LEAVE = Script("streams", "leave")
 
 
+# A change at a time, or a batch's worth of short-lived lists would set off the garbage collector.
+_as_lists = partial(msgspec.to_builtins, builtin_types=(bytes,))
+
+
 def pack(value: Any) -> bytes:
     """Encode an argument for `cmsgpack`, which predates the binary type that msgspec would give to bytes."""
-    packed: bytes = msgpack.packb(msgspec.to_builtins(value, builtin_types=(bytes,)), use_bin_type=False)
+    packed: bytes = msgpack.packb(value, default=_as_lists, use_bin_type=False)
     return packed

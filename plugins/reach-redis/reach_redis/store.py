@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 
 import redis
+from msgspec.structs import astuple
 
 from reach_core import Config, ConfigError, StoreUnavailable
 from reach_core.storage import EVERYTHING, FORMAT, Batch, Claim, Health, QueueStatus, Reply, Store
@@ -57,7 +58,7 @@ class RedisStore(Store):
     async def exchange(self, batch: Batch) -> Reply:
         self._owner = batch.owner
         now, refused, claims, drained, filled, next_due, forgot = await self._client.run(
-            scripts.EXCHANGE, scripts.pack(batch), self._layout.channel, self._name
+            scripts.EXCHANGE, scripts.pack(astuple(batch)), self._layout.channel, self._name
         )
         return Reply(
             now=float(now),
