@@ -1,0 +1,78 @@
+"""Records the samples of the current format: `python -m tests.formats.record`.
+
+Run it once, when a release raises the format. Never record over a released sample: every later release must open it.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import shutil
+import socket
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from reach_core import Config, Reach, hookimpl
+from reach_core.storage import FORMAT
+from reach_core.testing import ScriptedModel
+from tests.formats import agents
+from tests.support.project import until, until_state
+from tests.support.redis_server import RedisServer, from_conda_forge
+
+
+class Model:
+    def __init__(self, *replies):
+        self._model = ScriptedModel(*replies)
+
+    @hookimpl
+    def reach_adapters(self):
+        return [self._model.adapter()]
+
+
+async def fill(storage):
+    served = [agents.early, agents.fussy, agents.waiter, agents.divider, agents.asker, agents.mortal]
+    async with Reach(served, config=Config(storage=storage, **agents.SETTINGS), plugins=[Model("answer")]) as reach:
+        await reach.run(agents.divider, 5, key="finished")
+        await until_state(await reach.submit(agents.divider, -1, key="failed"), "failed")
+        await until_state(await reach.submit(agents.divider, 0, key="in review"), "manual_review")
+        await until_state(await reach.submit(agents.asker, key="asking"), "manual_review")
+        await until_state(await reach.submit(agents.chain, "routed", key="routed"), "dispatched", "late")
+        await until_state(await reach.submit(agents.waiter, agents.WHEN, key="waiting"), "dispatched", "late")
+        await reach.submit(agents.late, "queued", key="queued")
+
+        async def nothing_is_held():
+            return not any(backlog.pending for backlog in await reach.overview.backlogs())
+
+        await until(nothing_is_held)
+        await reach.run(agents.mortal, key="abandoned")
+
+
+def fill_and_die(storage):
+    os.environ[agents.RECORDING] = "1"
+    # Keep this machine's name and paths out of the sample.
+    socket.gethostname = lambda: "localhost"
+    agents.fussy.function.__code__ = agents.fussy.function.__code__.replace(co_filename="agents.py")
+    asyncio.run(fill(storage))
+
+
+def record(storage):
+    process = multiprocessing.Process(target=fill_and_die, args=(storage,))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+
+
+if __name__ == "__main__":
+    samples = Path(__file__).with_name(str(FORMAT))
+    samples.mkdir()
+    with tempfile.TemporaryDirectory() as folder:
+        record(f"sqlite:///{folder}/reach.db")
+        with closing(sqlite3.connect(f"{folder}/reach.db")) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        shutil.copy(f"{folder}/reach.db", samples / "sqlite.db")
+        # The oldest supported server, since every later one reads its snapshots.
+        with RedisServer(folder, binary=from_conda_forge("redis-server=6.2")) as server, server.admin() as admin:
+            record(server.url)
+            admin.save()
+        shutil.copy(f"{folder}/dump.rdb", samples / "redis.snapshot")
