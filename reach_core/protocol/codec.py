@@ -173,7 +173,7 @@ def _survey(value: object, what: str, limits: Limits) -> int:
                 elif kind is int:
                     pass
                 elif isinstance(item, dict):
-                    below += item, item.values()
+                    below.append(item.values())
                 elif isinstance(item, float):
                     non_finite += not isfinite(item)
                 elif isinstance(item, (list, tuple, set, frozenset)):
