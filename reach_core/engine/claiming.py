@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reach_core.config import LANES
@@ -64,9 +65,8 @@ class Claiming:
         if reply.forgot:
             self._worker.start_over(reply.claims)
         elif reply.claims:
-            # Reserved now and started a moment later, so that the next batch is on its way meanwhile.
             self._reserve(reply.claims, 1)
-            self._worker.loop.call_soon(self._hand_over, reply.claims)
+            self._session.behind_next_batch(partial(self._hand_over, reply.claims))
         self.nudge()
 
     def _reserve(self, claims: list[Claim], amount: int) -> None:

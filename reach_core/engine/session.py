@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing
 from contextvars import Context
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from reach_core.config import LANES
@@ -125,6 +126,13 @@ class Session:
         """Ranks, as a position in `LANES`, the highest lane that may have changes waiting behind the current batch."""
         return 0 if self._urgent else 1 if self._ordinary else len(LANES)
 
+    def behind_next_batch(self, action: Callable[[], None]) -> None:
+        """Act on a reply once any waiting changes are on their way, so that the store works while Python does."""
+        if self._urgent or self._ordinary:
+            asyncio.get_running_loop().call_soon(action)
+        else:
+            action()
+
     def poke(self) -> None:
         """Have a batch sent even if no change is waiting, since there may be something to claim."""
         self._due.set()
@@ -203,8 +211,7 @@ class Session:
                     claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
                 await asyncio.sleep(_RETRY_EVERY)
             else:
-                # A moment later, so that the next batch is on its way meanwhile.
-                asyncio.get_running_loop().call_soon(self._deliver, reply, sending)
+                self.behind_next_batch(partial(self._deliver, reply, sending))
                 if claimer:
                     claimer.receive(reply)
             self._sending = []

@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
+import hiredis
 import redis
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError
@@ -109,7 +110,7 @@ class Client:
     async def _send(self, connection: Connection, command: tuple[Argument, ...]) -> Any:
         keep = False
         try:
-            await connection.send_packed_command(connection.pack_command(*command), check_health=False)
+            await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
             reply = await connection.read_response()
             keep = not self._closed
             return reply
