@@ -193,11 +193,18 @@ class Run:
             self._recover(error)
 
     async def _invoke(self) -> Any:
-        agent, request = self.service.agent, read_envelope(self._request)
+        agent, work = self.service.agent, await self._bind()
+        if agent.is_async:
+            return await work()
+        result = await self.worker.threads.run(work)
+        return await result if inspect.isawaitable(result) else result
+
+    async def _bind(self) -> partial[Any]:
+        """Apart from the call itself, so that the request's bytes are freed while the agent runs."""
+        agent, request, self._request = self.service.agent, read_envelope(self._request), b""
         if request.protocol_version > PROTOCOL_VERSION:
-            await self.give_up(
-                "protocol", f"its sender speaks protocol {request.protocol_version}: upgrade the workers"
-            )
+            reason = f"its sender speaks protocol {request.protocol_version}: upgrade the workers"
+            await self.give_up("protocol", reason)
         running_context.set(context := Context(self))
         arguments, named = [context] if agent.takes_context else [], {}
         if parameter := agent.parameter:
@@ -208,12 +215,8 @@ class Run:
                     named[parameter.name] = value
                 else:
                     arguments.append(value)
-        self._request = b""
         assert agent.function
-        if agent.is_async:
-            return await agent.function(*arguments, **named)
-        result = await self.worker.threads.run(partial(agent.function, *arguments, **named))
-        return await result if inspect.isawaitable(result) else result
+        return partial(agent.function, *arguments, **named)
 
     async def _finish(self, value: Any) -> None:
         call = self.call

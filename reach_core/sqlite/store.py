@@ -2,7 +2,7 @@
 
 Transactions run on the event loop, whole, with no `await` inside: they take less time than handing them to a thread
 would, and an agent that blocks the loop can never do so while the write lock is held. A lock held by another process
-is awaited, not blocked on. Commits reach the operating system at once; a thread syncs them to disk every second.
+is awaited, not blocked on. Commits reach the operating system at once; a thread syncs them to disk within a second.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from reach_core.storage import EVERYTHING, FORMAT, LEASE, Batch, Claim, Health, 
 
 _T = TypeVar("_T")
 _LOCK_PATIENCE = 5
+_SYNC_EVERY = 0.2  # often, so that the checkpoint which SQLite runs on the loop finds little left to do
 _CLAIM_KEYS = 10_000  # each is a variable of one statement
 _CLAIM_BYTES = 32_000_000
 
@@ -55,7 +56,7 @@ class SQLiteStore(Store):
         self._pause = 0.0
         self._unsynced = False
         self._closing = threading.Event()
-        self._janitor = threading.Thread(target=self._tidy_every_second, name="reach-sqlite", daemon=True)
+        self._janitor = threading.Thread(target=self._keep_tidy, name="reach-sqlite", daemon=True)
 
     async def open(self) -> None:
         with self._errors():
@@ -256,8 +257,8 @@ class SQLiteStore(Store):
         forget = "DELETE FROM owners WHERE owner = ?1 AND NOT EXISTS (SELECT 1 FROM items WHERE place = ' ' || ?1)"
         self._database.execute(forget, (owner,))
 
-    def _tidy_every_second(self) -> None:
-        while not self._closing.wait(1):
+    def _keep_tidy(self) -> None:
+        while not self._closing.wait(_SYNC_EVERY):
             if self._unsynced:
                 self._tidy()
         if self._unsynced:

@@ -110,7 +110,8 @@ class Client:
     async def _send(self, connection: Connection, command: tuple[Argument, ...]) -> Any:
         keep = False
         try:
-            await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
+            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+            await connection.send_packed_command(packed, check_health=False)
             reply = await connection.read_response()
             keep = not self._closed
             return reply
