@@ -1,22 +1,29 @@
 """A real Redis on a free loopback port, installed first if the machine has none."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import redis
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+_FIRST_PORT = 11_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20 * 1000
+_PORTS = iter(random.sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections and apart from other test workers', so it stays free over a restart."""
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no free port is left")
 
 
 def from_conda_forge(package):
