@@ -199,9 +199,9 @@ class Review:
             call.retried_in = call.edition
         if code == "model_access":  # should it happen again, that is news
             [alarms] = await self._runtime.store.read([keys.ALARMS])
-            if ringing := [alarm for alarm in alarms if alarm.startswith("model:")]:
+            if ringing := [alarm for alarm in alarms if alarm.startswith(keys.MODEL_ALARM)]:
                 commit.operations.append(Delete(keys.ALARMS, ringing))
-        commit.operations.append(Delete(keys.ALARMS, [f"budget:{call.task_id}"]))
+        commit.operations.append(Delete(keys.ALARMS, [keys.budget_alarm(call.task_id)]))
         commit.dispatch(call, action.action, by=action.by)
 
     async def _reopen_callers(self, commit: Commit, stored: Stored, action: Action) -> None:

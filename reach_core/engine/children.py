@@ -89,7 +89,6 @@ async def _await_child(run: Run, entry: Entry, create: Callable[[Commit], Call],
 
 def _start(run: Run, entry: Entry, create: Callable[[Commit], Call]) -> asyncio.Future[Ending]:
     parent, limits, journal = run.call, run.runtime.config.limits, run.journal
-    too_many = f"the task has more calls than limits.tree_calls = {limits.tree_calls:,}"
     if parent.depth + 1 >= limits.tree_depth:
         raise LimitExceeded(f"the task is deeper than limits.tree_depth = {limits.tree_depth}")
     commit = run.commit()
@@ -101,6 +100,7 @@ def _start(run: Run, entry: Entry, create: Callable[[Commit], Call]) -> asyncio.
     def settled(outcome: int | Exception | None) -> None:
         if outcome is not None:
             journal.children -= 1
+            too_many = f"the task has more calls than limits.tree_calls = {limits.tree_calls:,}"
             resolve(future, outcome if isinstance(outcome, Exception) else LimitExceeded(too_many))
 
     run.write(commit, entry, settled)

@@ -358,7 +358,7 @@ class Commit:
         self.operations.append(add)
         # Listing the period, and showing that the agent makes progress, need doing only now and then.
         if self._runtime.signs_of_life.get(call.agent) != (moment := int(self.now * 10)):
-            self.operations += listing, Add(keys.TOTALS, {f"calls:{call.agent}": 1})
+            self.operations += listing, Add(keys.TOTALS, {keys.progress(call.agent): 1})
             self._sign_of_life = call.agent, moment
         if call.ttl_seconds:
             self.operations.append(Dequeue(keys.chore("expire", call.message_id)))

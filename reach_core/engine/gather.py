@@ -33,14 +33,7 @@ async def gather(
         parent = activity.branch()
         parent.gathers += 1
         path = f"{parent.path}/{parent.gathers}."
-        timer = await run.journal.match("gather", "", variant=path) if timeout is not None else None
-        if (
-            timer
-            and timeout is not None
-            and (not timer.until or (timer.edition < run.call.edition and not timer.value))
-        ):
-            timer.until, timer.edition = run.runtime.session.now() + timeout, run.call.edition
-            run.write(run.commit(), timer)
+        timer = await _set_timer(run, path, timeout) if timeout is not None else None
         async with activity.working():
             for position, item in enumerate(work):
                 join = path if getattr(item, "cr_code", None) is bare_call else None
@@ -66,6 +59,15 @@ async def gather(
 
 async def _await(item: Awaitable[Any]) -> Any:
     return await item
+
+
+async def _set_timer(run: Run, path: str, timeout: float) -> Entry:
+    """The recorded deadline, or a new one. An operator's action restarts it, unless it has already been raised."""
+    timer = await run.journal.match("gather", "", variant=path)
+    if not timer.until or (timer.edition < run.call.edition and not timer.value):
+        timer.until, timer.edition = run.runtime.session.now() + timeout, run.call.edition
+        run.write(run.commit(), timer)
+    return timer
 
 
 async def _wait_in_time(

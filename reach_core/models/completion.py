@@ -57,7 +57,7 @@ class _Completion:
         self._form = form
         self._check = check
         self._name = run.options.model
-        self._alarm = f"model:{self._name}"
+        self._alarm = keys.MODEL_ALARM + self._name
 
     async def answer(self) -> Any:
         run, entry = self._run, self._entry
@@ -99,7 +99,7 @@ class _Completion:
             finally:
                 gate.leave(report)
             if overspent:
-                await run.give_up("budget", overspent, f"budget:{run.call.task_id}")
+                await run.give_up("budget", overspent, keys.budget_alarm(run.call.task_id))
             async with run.activity.working():
                 return await self._conclude(attempt, error, report)
 

@@ -95,3 +95,20 @@ def model(name: str) -> str:
 
 def counters(period: str) -> str:
     return f"counters:{period}"
+
+
+def progress(agent: str) -> str:
+    """The field of `TOTALS` that keeps changing while the agent finishes calls."""
+    return f"calls:{agent}"
+
+
+# The fields of `ALARMS`. While one is set, its cause gets no second notice.
+MODEL_ALARM = "model:"  # then the model's name
+
+
+def budget_alarm(task_id: str) -> str:
+    return f"budget:{task_id}"
+
+
+def stall_alarm(agent: str) -> str:
+    return f"stalled:{agent}"

@@ -66,7 +66,7 @@ async def _forget(runtime: Runtime, id: str, state: State, first: Stored | None,
         changes[0].guards.append(Equals(keys.call(id), keys.OUTCOME, first.record[keys.OUTCOME]))
         changes[0].operations += _removal([first])
         changes[0].operations += Unindex(keys.tasks_of(call.called), id), Add(keys.TOTALS, {state.value: -1})
-        changes[0].operations += [Delete(keys.ALARMS, (f"budget:{id}",))]
+        changes[0].operations += [Delete(keys.ALARMS, (keys.budget_alarm(id),))]
         changes[0].operations += [Delete(keys.submission(call.called, call.key))] if call.key is not None else []
     for change in changes:
         if await session.send_now(change, urgent=False) is not None:

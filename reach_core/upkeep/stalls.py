@@ -21,7 +21,7 @@ class Stalls:
             self._since.clear()
             return
         [totals] = await runtime.store.read([keys.TOTALS])
-        finished = {agent: totals.get(f"calls:{agent}", b"0") for agent in agents}
+        finished = {agent: totals.get(keys.progress(agent), b"0") for agent in agents}
         self._since = {
             agent: known if (known := self._since.get(agent)) and known[0] == count else (count, now)
             for agent, count in finished.items()
@@ -29,7 +29,7 @@ class Stalls:
         standing = {agent: now - since for agent, (_, since) in self._since.items() if since < now}
         [profiles, alarms] = await runtime.store.read([keys.AGENTS, keys.ALARMS]) if standing else [{}, {}]
         for agent, seconds in standing.items():
-            alarm = f"stalled:{agent}"
+            alarm = keys.stall_alarm(agent)
             if alarms.get(alarm) != finished[agent] and seconds >= self._limit(agent, profiles.get(agent)):
                 served = any(agent in worker.agents for worker in await live_workers(runtime.session))
                 reason = f"has work, and has finished none for {seconds:.0f} s" + "; no worker serves it" * (not served)
