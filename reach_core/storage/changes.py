@@ -129,8 +129,8 @@ class Want(Struct, array_like=True, gc=False):
 class Batch(Struct, array_like=True, gc=False):
     """One round trip: changes in order, then claims, which already see what the changes queued.
 
-    An `owner` sends one batch at a time and numbers them upwards from 1. Claims are held under the owner's lease;
-    a batch that claims anything makes that lease last at least `lease` seconds more.
+    An `owner` sends one batch at a time and numbers them 1, 2, 3, without gaps. Claims are held under the owner's
+    lease; a batch that claims anything makes that lease last at least `lease` seconds more.
     """
 
     owner: str
@@ -163,7 +163,11 @@ class Reply(Struct, gc=False):
     next_due: float | None
     """When the earliest delayed key is due. The first batch after that, from any owner, makes it ready."""
     forgot: bool = False
-    """Whether the store no longer knew the owner's previous batch: it has lost writes, as in a failover."""
+    """Whether the store no longer knew the owner's previous batch: it has lost writes, as in a failover.
+
+    A store that can lose writes while their owner lives must set this, or calls stay held for ever by a worker that
+    believes it has finished them. It keeps each owner's last number with the data, so that both are lost together.
+    """
 
 
 class QueueStatus(Struct):

@@ -30,6 +30,7 @@ class Store(ABC):
     """Queues and records in one place, since they commit together. One instance serves one owner.
 
     Any method may raise `StoreUnavailable`, and then can be called again. None retries on its own for long.
+    A forked child opens an instance of its own. Whatever it does with an inherited one must not affect the parent.
     """
 
     batch_changes = 50
@@ -47,8 +48,16 @@ class Store(ABC):
     async def exchange(self, batch: Batch) -> Reply:
         """Make due keys ready, apply the changes and hand out claims, as one atomic step.
 
+        Exchanges must be serialisable: across all instances and processes, the result is as if they had run one at a
+        time. So no other write may come between a guard, in a change or in a `When`, and the writes that depend on it.
+        Snapshot isolation is not enough, since two changes can each read a field that the other one writes.
+
         If the owner's last batch had this number, apply nothing and give that batch's refusals again, with those of
         its claims that still stand: a lost reply costs nothing. A batch with a lower number applies nothing.
+        If numbers are missing between the last batch and this one, apply this one and set `Reply.forgot`.
+
+        A store that is full raises `StoreUnavailable` and applies nothing. It should still accept a batch that claims
+        nothing and only deletes, unindexes, dequeues or lowers counters, since that is how room is made.
         """
 
     @abstractmethod
