@@ -1,11 +1,11 @@
-"""Commands and scripts over redis-py's bare connections, whose client and pool would double a round trip's cost.
+"""Sends commands and scripts to Redis, and turns redis-py's errors into the store's.
 
-Everything the store sends is safe to send twice. So a connection that went stale while it was idle is replaced
-unnoticed; any other fault is raised at once, for the core to retry.
+Every command that the store sends is safe to send twice. So when a connection turns out to be closed, the command is
+sent once more after connecting again. Any other fault is raised at once, and the core decides when to try again.
 """
 
 import asyncio
-from collections import deque
+import os
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
@@ -13,41 +13,64 @@ from typing import Any
 import hiredis
 import redis
 from redis.asyncio import Connection
+from redis.asyncio.client import PubSub
+from redis.asyncio.sentinel import MasterNotFoundError
 from redis.exceptions import NoScriptError
 
-from reach_core import StoreUnavailable
+from reach_core import StoreUnavailable, UsageError
 from reach_redis.endpoint import Endpoint
+from reach_redis.pools import Pools
 from reach_redis.scripts import Script
 
 Argument = bytes | str | int | float
 
-_MOST_CONNECTIONS = 8
+_MAX_COMMANDS_AT_ONCE = 8
 _FAULTS = (redis.RedisError, OSError)
 
 
 class Client:
-    """Raises `StoreUnavailable`, with redis-py's error as its cause, for whatever goes wrong."""
+    """Raises `StoreUnavailable`, with redis-py's error as its cause, for whatever goes wrong with Redis."""
 
-    def __init__(self, endpoint: Endpoint, prefix: str, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, prefix: str) -> None:
         self._endpoint = endpoint
         self._prefix = prefix
-        self._timeout = timeout
-        self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
-        self._idle: list[Connection] = []
-        self._idle_blocking: deque[redis.Connection] = deque()
+        self._timeout = endpoint.timeout
+        self._pools = Pools(endpoint)
+        self._blocking = redis.Redis(connection_pool=self._pools.for_threads)
+        self._slots = asyncio.Semaphore(_MAX_COMMANDS_AT_ONCE)
+        self._spare: Connection | None = None
+        """Kept out of the pool between commands: taking and returning one adds a fifth to a small command's CPU."""
         self._closed = False
+        self._pid = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the client."""
+        return os.getpid() != self._pid
+
+    def open(self) -> None:
+        self._closed = False
+        self._pid = os.getpid()
+
+    async def close(self) -> None:
+        """Disconnect. A command that is under way disconnects when it ends."""
+        self._closed = True
+        await self._release_spare()
+        with suppress(*_FAULTS):
+            await self._pools.disconnect()
 
     async def call(self, *command: Argument) -> Any:
+        self._refuse_if_inherited()
         try:
-            async with asyncio.timeout(self._timeout), self._turns:
-                if self._idle:
-                    with suppress(redis.ConnectionError):
-                        return await self._send(self._idle.pop(), command)
-                return await self._send(await self._connect(), command)
+            async with asyncio.timeout(self._timeout), self._slots:
+                return await self._call_on_any_connection(command)
         except _FAULTS as error:
             if not isinstance(error, NoScriptError):
-                await self._disconnect()  # the others may lead to a server that is gone, or is master no longer
+                await self._disconnect_idle()
             raise self._explain(error) from error
+        finally:
+            if self._closed:
+                await self.close()
 
     async def run(self, script: Script, *arguments: Argument) -> Any:
         try:
@@ -58,91 +81,84 @@ class Client:
         return await self.call("EVAL", script.source, 1, self._prefix, *arguments)
 
     def call_blocking(self, *command: Argument) -> Any:
-        """Works from any thread."""
+        """Works from any thread, and in a forked child."""
+        if self.is_inherited:
+            return self._call_from_child(command)
         try:
-            with suppress(IndexError, redis.ConnectionError):
-                return self._send_blocking(self._idle_blocking.pop(), command)
-            return self._send_blocking(self._endpoint.blocking_connection(), command)
+            return self._blocking.execute_command(*command)  # type: ignore[no-untyped-call]
         except _FAULTS as error:
+            self._pools.for_threads.disconnect(inuse_connections=False)  # as in `_disconnect_idle`
             raise self._explain(error) from error
+        finally:
+            if self._closed:
+                self._pools.disconnect_blocking()
 
     def run_blocking(self, script: Script, *arguments: Argument) -> Any:
         return self.call_blocking("EVAL", script.source, 1, self._prefix, *arguments)
 
     async def listen(self, *channels: str) -> AsyncGenerator[bytes | None, None]:
-        """Yield `None` once subscribed, then each message. A silent connection is pinged, and has to answer."""
-        connection = None
+        """Yield `None` once subscribed to all the channels, then each message."""
+        self._refuse_if_inherited()
         try:
-            async with asyncio.timeout(self._timeout):
-                connection = await self._connect()
-                await connection.send_command("SUBSCRIBE", *channels)
-                await connection.read_response()
-            yield None
-            pinged = False
-            while True:
-                reply = await connection.read_response(timeout=self._timeout / 2)
-                if reply is None and pinged:
-                    raise TimeoutError
-                if pinged := reply is None:
-                    await connection.send_command("PING")
-                elif reply[0] == b"message":
-                    yield reply[2]
+            async with PubSub(self._pools.for_loop) as subscription:
+                async with asyncio.timeout(self._timeout):
+                    await subscription.subscribe(*channels)
+                while True:
+                    match await self._next_event(subscription):
+                        case [b"message", _, message]:
+                            yield message
+                        case [b"subscribe", _, subscribed] if subscribed == len(channels):
+                            yield None
         except _FAULTS as error:
             raise self._explain(error) from error
-        finally:
-            if connection:
-                await connection.disconnect(nowait=True)
 
-    def open(self) -> None:
-        self._closed = False
+    async def _next_event(self, subscription: PubSub) -> Any:
+        """A quiet channel and a dead server look the same, so after half the timeout the server must answer a ping."""
+        if event := await subscription.parse_response(block=False, timeout=self._timeout / 2):
+            return event
+        async with asyncio.timeout(self._timeout / 2):
+            await subscription.ping()
+            return await subscription.parse_response()
 
-    async def close(self) -> None:
-        """Disconnect. A command that is under way disconnects when it ends."""
-        self._closed = True
-        await self._disconnect()
-
-    async def _connect(self) -> Connection:
-        make = self._endpoint.connection
-        connection = await asyncio.to_thread(make) if self._endpoint.has_sentinels else make()
-        await connection.connect()  # type: ignore[no-untyped-call]
-        return connection
-
-    async def _send(self, connection: Connection, command: tuple[Argument, ...]) -> Any:
-        keep = False
+    async def _call_on_any_connection(self, command: tuple[Argument, ...]) -> Any:
+        pool = self._pools.for_loop
+        spare, self._spare = self._spare, None
+        connection = spare or await pool.get_connection()  # type: ignore[no-untyped-call]
         try:
-            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
-            await connection.send_packed_command(packed, check_health=False)
-            reply = await connection.read_response()
-            keep = not self._closed
-            return reply
-        except NoScriptError:
-            keep = not self._closed
-            raise
+            return await _send(connection, command)
+        except redis.ConnectionError:
+            await connection.disconnect(nowait=True)
+            await connection.connect()
+            return await _send(connection, command)
         finally:
-            if keep:
-                self._idle.append(connection)
+            if self._spare is None and connection.is_connected:
+                self._spare = connection
             else:
-                await connection.disconnect(nowait=True)
+                await pool.release(connection)
 
-    def _send_blocking(self, connection: redis.Connection, command: tuple[Argument, ...]) -> Any:
-        keep = False
+    def _call_from_child(self, command: tuple[Argument, ...]) -> Any:
+        """The inherited pool is of no use: one of the parent's threads may have held its locks during the fork."""
+        client = Client(self._endpoint, self._prefix)
         try:
-            connection.send_command(*command)  # type: ignore[no-untyped-call]
-            reply = connection.read_response()
-            keep = not self._closed
-            return reply
+            return client.call_blocking(*command)
         finally:
-            if keep:
-                self._idle_blocking.append(connection)
-            else:
-                connection.disconnect()  # type: ignore[no-untyped-call]
+            client._pools.disconnect_blocking()
 
-    async def _disconnect(self) -> None:
-        while self._idle:
-            await self._idle.pop().disconnect(nowait=True)
-        with suppress(IndexError):  # another thread may take the last one
-            while True:
-                self._idle_blocking.pop().disconnect()  # type: ignore[no-untyped-call]
+    async def _release_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            await self._pools.for_loop.release(spare)
+
+    async def _disconnect_idle(self) -> None:
+        """After one connection has failed, the others may also lead to a server that is gone or no longer master."""
+        await self._release_spare()
+        with suppress(*_FAULTS):
+            await self._pools.for_loop.disconnect(inuse_connections=False)
+
+    def _refuse_if_inherited(self) -> None:
+        """A child's batches would carry its parent's name and numbers, and Redis would take them for repeats."""
+        if self.is_inherited:
+            raise UsageError("this Reach was opened before the process forked; open a new one in the child")
 
     def _explain(self, error: Exception) -> StoreUnavailable:
         where = f"Redis at {self._endpoint.location}"
@@ -152,4 +168,14 @@ class Client:
             return StoreUnavailable(f"{where} did not answer within {self._timeout:g} s")
         if isinstance(error, redis.ResponseError | redis.AuthenticationError):
             return StoreUnavailable(f"{where} refused: {error}")
+        if isinstance(error, MasterNotFoundError | redis.sentinel.MasterNotFoundError):
+            # redis-py lists each Sentinel with all its options, then " - " and its error. The last error is enough.
+            last_error = str(error).rpartition(" - ")[2]
+            return StoreUnavailable(f"cannot reach {where}: no Sentinel names a working master: {last_error}")
         return StoreUnavailable(f"cannot reach {where}: {error}")
+
+
+async def _send(connection: Connection, command: tuple[Argument, ...]) -> Any:
+    """If this is cut short, redis-py closes the connection, so the reply can never go to a later command."""
+    await connection.send_packed_command(hiredis.pack_command(command), check_health=False)  # type: ignore[arg-type]
+    return await connection.read_response()

@@ -1,4 +1,4 @@
-"""Where Redis is and how to log in: from the URL, the settings and, if there are any, the Sentinels."""
+"""Where Redis is and how to log in, from the URL and the `[redis]` settings."""
 
 import os
 import re
@@ -6,98 +6,77 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import redis
-import redis.asyncio
 from redis.connection import parse_url
 
 from reach_core import ConfigError
 from reach_redis.settings import RedisSettings
 
-_CLASSES = {"redis": "Connection", "rediss": "SSLConnection", "unix": "UnixDomainSocketConnection"}
-_LOGIN = {"host", "port", "path", "db", "username", "password", "client_name"}
-_TLS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"}
+_SERVER_OPTIONS = {"host", "port", "path", "db", "username", "password", "client_name"}
+_TLS_OPTIONS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"}
 
 
 class Endpoint:
-    """Makes connections, not yet connected, that never retry. `location` is the URL without its secrets."""
+    """Raises `ConfigError` for a URL or a setting that cannot work."""
 
     def __init__(self, url: str, settings: RedisSettings, root: Path) -> None:
-        parts, options = _parse(url)
-        if settings.password_env:
-            options["password"] = _secret(settings.password_env)
-
-        tls = _tls_files(settings, root)
-        if tls and parts.scheme != "rediss":
+        parts, url_options = _parse(url)
+        tls_files = _tls_files(settings, root)
+        if tls_files and parts.scheme != "rediss":
             raise ConfigError("[redis] names TLS files, so the URL should begin with rediss://")
-        self._class = _CLASSES[parts.scheme]
-        self._options = {"protocol": 2, "driver_info": None, "socket_connect_timeout": settings.timeout} | tls | options
-        self._settings = settings
-        self._sentinels = [_address(sentinel) for sentinel in settings.sentinels]
-        self._sentinel_password = settings.sentinel_password_env and _secret(settings.sentinel_password_env)
-        host = parts.netloc.rpartition("@")[2]
-        self._service = unquote(host)  # `hostname` would lower its case
-        self.database = int(options.get("db", 0))
+        if settings.sentinels and parts.scheme == "unix":
+            raise ConfigError("[redis] names sentinels, so the URL should look like redis://master-name/0")
+
+        host = parts.netloc.rpartition("@")[2]  # `parts.hostname` would lower the case of a master's name
+        self.scheme = parts.scheme
         self.location = f"{parts.scheme}://{host}{parts.path}"
+        """The URL without its secrets."""
+        self.database = int(url_options.get("db", 0))
+        self.timeout = settings.timeout
 
-    @property
-    def has_sentinels(self) -> bool:
-        return bool(self._sentinels)
+        self.options: dict[str, Any] = {"protocol": 2, "driver_info": None, "socket_connect_timeout": self.timeout}
+        """The arguments of redis-py's connections."""
+        self.options |= tls_files | url_options
+        if settings.password_env:
+            self.options["password"] = _secret(settings.password_env)
 
-    def connection(self) -> redis.asyncio.Connection:
-        """Return a connection without a deadline of its own. Blocks if there are Sentinels to ask."""
-        connection: redis.asyncio.Connection = getattr(redis.asyncio, self._class)(
-            socket_timeout=None, **self._options | self._master()
-        )
-        return connection
+        self.master_name = unquote(host)
+        self.sentinels = [_address(sentinel) for sentinel in settings.sentinels]
+        self.sentinel_options = self._sentinel_options(settings)
 
-    def blocking_connection(self) -> redis.Connection:
-        connection: redis.Connection = getattr(redis, self._class)(
-            socket_timeout=self._settings.timeout, **self._options | self._master()
-        )
-        return connection
-
-    def _master(self) -> dict[str, Any]:
-        if not self._sentinels:
-            return {}
-        patience = self._settings.timeout / (len(self._sentinels) + 1)
-        options = {name: value for name, value in self._options.items() if name not in _LOGIN} | {
-            "username": self._settings.sentinel_username,
-            "password": self._sentinel_password,
-            "socket_timeout": patience,
-            "socket_connect_timeout": patience,
+    def _sentinel_options(self, settings: RedisSettings) -> dict[str, Any]:
+        """Sentinels share the master's TLS settings, but have a login of their own."""
+        shared = {name: value for name, value in self.options.items() if name not in _SERVER_OPTIONS}
+        timeout = self.timeout / (len(self.sentinels) + 1)  # time to ask each of them, and then the master
+        return shared | {
+            "ssl": self.scheme == "rediss",
+            "username": settings.sentinel_username,
+            "password": _secret(settings.sentinel_password_env) if settings.sentinel_password_env else None,
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
         }
-        problem = ""
-        for host, port in self._sentinels:
-            sentinel = getattr(redis, self._class)(host=host, port=port, **options)
-            try:
-                sentinel.send_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
-                found = sentinel.read_response()
-            except redis.RedisError as error:
-                problem = str(error)
-                continue
-            finally:
-                sentinel.disconnect()
-            if found:
-                return {"host": found[0].decode(), "port": int(found[1])}
-            problem = f"{host}:{port} watches no master named {self._service}"
-        raise redis.ConnectionError(f"no Sentinel names the master: {problem}")
 
 
 def _parse(url: str) -> tuple[SplitResult, dict[str, Any]]:
     """No message quotes the URL: where a password is not percent-encoded, any part may hold a piece of it."""
+    malformed = ConfigError(
+        "the Redis URL should look like redis://user:password@host:6379/0, with any of /?#@[] in the password "
+        "percent-encoded"
+    )
     try:
-        parts, options = urlsplit(url), dict[str, Any](parse_url(url))  # type: ignore[no-untyped-call]
-        sound = parts.scheme == "unix" or (re.fullmatch(r"/?\d*/?", parts.path) and "@" not in parts.query)
+        parts = urlsplit(url)
+        options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
     except ValueError:
-        sound = False
-    if not sound or parts.fragment:
-        raise ConfigError(
-            "the Redis URL should look like redis://user:password@host:6379/0, with any of /?#@[] in the password "
-            "percent-encoded"
-        )
+        raise malformed from None
+    # A password with a bare #, / or ? spills into the fragment, the path or the query.
+    if parts.fragment:
+        raise malformed
+    if parts.scheme != "unix" and (not re.fullmatch(r"/?\d*/?", parts.path) or "@" in parts.query):
+        raise malformed
+
     options.pop("connection_class", None)
+    allowed = _SERVER_OPTIONS | _TLS_OPTIONS if parts.scheme == "rediss" else _SERVER_OPTIONS
     for name in options:
-        if name not in _LOGIN and not (parts.scheme == "rediss" and name in _TLS):
+        if name not in allowed:
             raise ConfigError(f"the Redis URL cannot set {name}; see the [redis] settings of reach-redis")
     return parts, options
 

@@ -1,4 +1,8 @@
-"""The names of keys. A record's is the prefix and its own; the store's other keys have a second colon."""
+"""The names of Redis keys.
+
+A record is kept under the namespace's prefix and the record's key, as in `{reach}:call:1`. The store's own keys have a
+second colon after the prefix, as in `{reach}::leases`, so the two kinds never collide.
+"""
 
 OWN_KEYS = {
     "format": ":format",
@@ -9,6 +13,7 @@ OWN_KEYS = {
     "delayed": ":delayed",
     "leases": ":leases",
     "receipts": ":receipts",
+    "replicated": ":replicated",
 }
 """What follows the prefix. Scripts see this as `layout`."""
 
@@ -19,6 +24,7 @@ class Layout:
     def __init__(self, namespace: str, database: int) -> None:
         self.prefix = f"{{{namespace}}}:"
         self.format = self.prefix + OWN_KEYS["format"]
+        self.replicated = self.prefix + OWN_KEYS["replicated"]
         self.channel = f"{self.prefix}:hints:{database}"  # channels are shared by all databases of a server
 
     def record(self, key: str) -> str:

@@ -1,6 +1,6 @@
 """The Lua scripts, each put together from the files in `lua/`. Each file begins with its contract."""
 
-from functools import cached_property, partial
+from functools import partial
 from hashlib import sha1
 from pathlib import Path
 from typing import Any
@@ -11,41 +11,38 @@ import msgspec
 from reach_core.storage import FORMAT, LEASE
 from reach_redis.layout import OWN_KEYS
 
+_FOLDER = Path(__file__).with_name("lua")
+
 
 class Script:
-    """The named files, in order, after `common.lua`. They are read when first needed."""
+    """The constants that Python and Lua share, then `common.lua`, then the named files in order."""
 
     def __init__(self, *files: str) -> None:
-        self._files = ("common", *files)
-
-    @cached_property
-    def source(self) -> bytes:
         layout = ", ".join(f"{name} = {suffix!r}" for name, suffix in OWN_KEYS.items())
         constants = f"local FORMAT, LEASE, layout = '{FORMAT}', {LEASE!r}, {{{layout}}}".encode()
-        folder = Path(__file__).with_name("lua")
-        return b"\n".join([constants, *((folder / f"{name}.lua").read_bytes() for name in self._files)])
-
-    @cached_property
-    def digest(self) -> str:
-        return sha1(self.source, usedforsecurity=False).hexdigest()
+        parts = [(_FOLDER / f"{name}.lua").read_bytes() for name in ("common", *files)]
+        self.source = b"\n".join([constants, *parts])
+        self.digest = sha1(self.source, usedforsecurity=False).hexdigest()
 
 
-EXCHANGE = Script("streams", "draft", "commit", "claim", "exchange")
+EXCHANGE = Script("streams", "draft", "write", "claim", "memory", "exchange")
 READ = Script("read")
 PICK = Script("pick")
 RENEW = Script("renew")
 QUEUES = Script("streams", "queues")
 ABANDONED = Script("streams", "abandoned")
-UPKEEP = Script("streams", "upkeep")
-REPAIR = Script("streams", "repair")
+DROP_RECEIPTS = Script("drop_receipts")
+FIND_DAMAGE = Script("streams", "find_damage")
+REPAIR = Script("streams", "memory", "repair")
 LEAVE = Script("streams", "leave")
 
 
-# A change at a time, or a batch's worth of short-lived lists would set off the garbage collector.
+# msgpack calls this for one change at a time. Converting the whole batch first would keep so many lists alive at once
+# that the garbage collector would run.
 _as_lists = partial(msgspec.to_builtins, builtin_types=(bytes,))
 
 
 def pack(value: Any) -> bytes:
-    """Encode an argument for `cmsgpack`, which predates the binary type that msgspec would give to bytes."""
+    """Encode a script's argument. Redis's `cmsgpack` cannot read the binary type, which msgspec would use for bytes."""
     packed: bytes = msgpack.packb(value, default=_as_lists, use_bin_type=False)
     return packed

@@ -7,7 +7,7 @@ import pytest
 from reach_redis import store
 
 from reach_core import StoreUnavailable
-from reach_core.storage import FORMAT, LEASE, Add, Dequeue, Enqueue, Equals, Index, Put, Want
+from reach_core.storage import FORMAT, LEASE, Add, Dequeue, Enqueue, Equals, Put, Want
 from reach_core.testing.store_contract import change
 
 STREAM = "{reach}::queue:q"
@@ -133,36 +133,15 @@ async def test_wanting_a_queue_that_lost_its_group_gives_nothing_until_it_is_rep
     assert await ann.claim() == ["k"]
 
 
-async def test_work_goes_on_after_a_flush(ann, admin):
+async def test_work_goes_on_after_a_flush_and_the_owner_is_told(ann, admin):
     await ann.send(change(Enqueue("q", "old")), wants=[Want(["q"], 1)])
     admin.flushall()
     admin.script_flush()
-    assert (await ann.send(change(Dequeue("old"), guards=[Equals("old", LEASE, b"ann:1")]))).refused == {0: 0}
+    reply = await ann.send(change(Dequeue("old"), guards=[Equals("old", LEASE, b"ann:1")]))
+    assert (reply.refused, reply.forgot) == ({0: 0}, True)
     await ann.apply(Enqueue("q", "new"))
     assert (await ann.claim(), await ann.store.abandoned(9)) == (["new"], {})
     assert admin.get("{reach}::format") == str(FORMAT)
-
-
-async def test_a_full_redis_refuses_a_batch_whole_and_takes_it_later(ann, admin):
-    await ann.send(change(Enqueue("q", "k")), wants=[Want(["q"], 1)])
-    admin.config_set("maxmemory", 1)
-    batch = ann.batch(change(Dequeue("k"), Add("k", {"n": 1}), Index("i", "m")))
-    with pytest.raises(StoreUnavailable, match="is full"):
-        await ann.store.exchange(batch)
-    with pytest.raises(StoreUnavailable, match="is full"):
-        ann.store.renew("ann", 1)
-    assert (await ann.record("k"), await ann.sizes()) == ({LEASE: b"ann:1"}, {"q": (0, 1)})
-    admin.config_set("maxmemory", 0)
-    await ann.store.exchange(batch)
-    assert (await ann.record("k"), await ann.sizes()) == ({"n": b"1"}, {})
-
-
-async def test_a_batch_that_crosses_the_memory_limit_is_applied_whole(ann, admin):
-    admin.config_set("maxmemory", admin.info()["used_memory"] + 3 * 2**20)
-    with pytest.raises(StoreUnavailable, match="is full"):
-        for number in range(100):
-            await ann.apply(*(Put(f"{number}:{part}", {"f": bytes(10_000)}) for part in range(20)))
-    assert len(admin.keys("{reach}:[0-9]*")) == 20 * number > 0
 
 
 async def test_a_bad_operation_leaves_nothing_of_its_batch(ann):

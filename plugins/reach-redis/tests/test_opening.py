@@ -6,6 +6,7 @@ import tempfile
 import traceback
 
 import pytest
+from reach_redis.health import ServerInfo
 
 from reach_core import ConfigError, StoreUnavailable
 from reach_core.storage import FORMAT, Enqueue, Put
@@ -55,10 +56,16 @@ async def test_eviction_that_cannot_touch_tasks_is_accepted(tmp_path, connect, a
 
 async def test_durability_is_checked_where_config_is_denied(tmp_path, connect):
     with RedisServer(tmp_path, args=["--appendonly", "no", "--rename-command", "CONFIG", ""]) as server:
-        with pytest.raises(ConfigError, match="neither AOF nor a replica"):
+        with pytest.raises(ConfigError, match=r"neither AOF nor a replica.*on a hosted Redis"):
             await connect(server.url)
         health = await (await connect(server.url, allow_data_loss=True)).store.health()
     assert health.durability == "no AOF, replicas: 0"
+
+
+def test_dragonfly_is_refused_by_name():
+    info = ServerInfo("redis://db", {"redis_version": "7.4.0", "dragonfly_version": "df-v1.27.1"})
+    with pytest.raises(ConfigError, match=r"is Dragonfly.*use Redis or Valkey"):
+        info.check_supported()
 
 
 async def test_health_has_cpu_memory_and_latency_events(server, admin, connect):
@@ -89,6 +96,11 @@ async def test_namespaces_and_databases_are_apart(server, connect, ann):
 async def test_a_unix_socket_works(tmp_path, connect):
     with tempfile.TemporaryDirectory() as short, RedisServer(tmp_path, args=["--unixsocket", f"{short}/r.sock"]):
         assert await works(await connect(f"unix://{short}/r.sock?db=2"))
+
+
+async def test_a_unix_socket_cannot_have_sentinels(tmp_path, connect):
+    with pytest.raises(ConfigError, match="names sentinels"):
+        await connect(f"unix://{tmp_path}/r.sock", sentinels=[f"127.0.0.1:{free_port()}"])
 
 
 async def test_a_password_comes_from_the_url_or_the_environment(server, admin, connect, monkeypatch):

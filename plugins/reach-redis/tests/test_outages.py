@@ -9,6 +9,7 @@ import pytest
 from reach_core import StoreUnavailable
 from reach_core.storage import EVERYTHING, Add, Enqueue, Put, Want
 from reach_core.testing.store_contract import change, keys
+from tests.support.project import until
 
 
 class Relay:
@@ -106,6 +107,26 @@ async def test_a_quiet_subscription_lasts_and_a_cut_one_says_so(server, connect,
         admin.client_kill_filter(_type="pubsub")
         with pytest.raises(StoreUnavailable):
             await anext(hints)
+
+
+async def test_a_cancelled_command_s_reply_goes_to_no_other(ann):
+    await ann.apply(Put("a", {"f": b"a"}), Put("b", {"f": b"b"}))
+    for turns in range(20):
+        cancelled = asyncio.create_task(ann.record("a"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        assert await ann.record("b") == {"f": b"b"}
+
+
+async def test_closing_lets_commands_under_way_finish_and_leaves_no_connection(ann, admin):
+    ann.store.peek("k", "f")
+    reads = asyncio.gather(*(ann.record("k") for _ in range(20)))
+    await asyncio.sleep(0)
+    await ann.store.close()
+    assert await reads == [{}] * 20
+    await until(lambda: admin.info()["connected_clients"] == 1)
 
 
 async def test_a_crowd_of_readers_shares_a_few_connections(ann, admin):

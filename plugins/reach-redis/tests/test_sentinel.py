@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from reach_core import Config, Context, Reach, StoreUnavailable, agent
-from reach_core.storage import Enqueue
+from reach_core.storage import Delete, Enqueue, Put
+from reach_core.testing.store_contract import change
 from tests.support.redis_server import RedisServer, free_port
 
 
@@ -32,7 +33,7 @@ def wait_until(condition):
 
 
 @contextmanager
-def replicated(folder):
+def master_and_replica(folder):
     """Neither server has AOF: a replica is enough."""
     args = ["--appendonly", "no", "--repl-diskless-sync-delay", 0]
     with (
@@ -41,9 +42,20 @@ def replicated(folder):
     ):
         with master.admin() as admin:
             wait_until(lambda: admin.info().get("slave0", {}).get("state") == "online")
-        with Sentinel(folder / "sentinel", master.port) as sentinel, sentinel.admin() as watcher:
-            wait_until(lambda: [one["master-link-status"] for one in watcher.sentinel_slaves("Main")] == ["ok"])
-            yield master, replica, sentinel
+        with replica.admin() as admin:
+            wait_until(lambda: admin.info()["master_link_status"] == "up")
+        yield master, replica
+
+
+@contextmanager
+def replicated(folder):
+    with (
+        master_and_replica(folder) as (master, replica),
+        Sentinel(folder / "sentinel", master.port) as sentinel,
+        sentinel.admin() as watcher,
+    ):
+        wait_until(lambda: [one["master-link-status"] for one in watcher.sentinel_slaves("Main")] == ["ok"])
+        yield master, replica, sentinel
 
 
 async def test_tasks_run_on_through_a_failover(tmp_path):
@@ -77,6 +89,56 @@ async def test_tasks_run_on_through_a_failover(tmp_path):
             assert [await task.result(timeout=60) for task in tasks] == [4 * number + 200 for number in range(20)]
             assert len(begun) == 40
             assert await reach.run(total, 50) == 400
+        async with Reach(agents=[double], config=config) as newcomer:  # though the new master has no replica
+            assert await newcomer.run(double, 4) == 8
+
+
+@pytest.mark.parametrize("long_after", [False, True])
+async def test_a_master_whose_replica_is_away_is_accepted_with_a_warning(tmp_path, connect, caplog, long_after):
+    with master_and_replica(tmp_path) as (master, replica), replica.admin() as admin:
+        if long_after:
+            await connect(master.url)
+            wait_until(lambda: admin.exists("{reach}::replicated"))
+        master.kill()
+        admin.replicaof("NO", "ONE")
+        if long_after:
+            admin.config_set("repl-backlog-ttl", 1)
+            wait_until(lambda: not admin.info()["repl_backlog_active"])
+        assert caplog.messages == []
+        ann = await connect(replica.url)
+        await ann.apply(Enqueue("q", "k"))
+        assert await ann.claim() == ["k"]
+        assert "can lose tasks until its replica is back" in caplog.text
+        assert "neither AOF nor a replica" in (await ann.store.health()).warnings[0]
+
+
+async def test_a_replica_that_a_sentinel_takes_for_the_master_is_not_used(tmp_path, connect):
+    with (
+        master_and_replica(tmp_path) as (_, replica),
+        Sentinel(
+            tmp_path / "sentinel", replica.port, lines=["sentinel down-after-milliseconds Main 60000"]
+        ) as sentinel,
+        pytest.raises(StoreUnavailable, match="a replica, not the master"),
+    ):
+        await connect("redis://Main/0", sentinels=[f"127.0.0.1:{sentinel.port}"])
+
+
+async def test_a_master_that_is_demoted_is_left_until_it_is_master_again(ann, admin):
+    await ann.apply(Put("k", {"f": b"1"}))
+    ann.store.renew("ann", 1)
+    admin.replicaof("127.0.0.1", free_port())
+    batch = ann.batch(change(Delete("k")))
+    with pytest.raises(StoreUnavailable, match="read only replica"):
+        await ann.store.exchange(batch)
+    with pytest.raises(StoreUnavailable, match="read only replica"):
+        ann.store.renew("ann", 1)
+    with pytest.raises(StoreUnavailable, match="a replica, not the master"):
+        await ann.record("k")
+    with pytest.raises(StoreUnavailable, match="a replica, not the master"):
+        ann.store.peek("k", "f")
+    admin.replicaof("NO", "ONE")
+    await ann.store.exchange(batch)
+    assert await ann.record("k") == {}
 
 
 async def test_a_sentinel_can_demand_tls_and_a_password_of_its_own(tmp_path, connect, certificates, monkeypatch):
@@ -93,7 +155,11 @@ async def test_a_sentinel_can_demand_tls_and_a_password_of_its_own(tmp_path, con
         ann = await connect("rediss://:one@Main/1", **settings | login)
         await ann.apply(Enqueue("q", "k"))
         assert (await ann.claim(), ann.store.peek("k", "lease")) == (["k"], b"ann:2")
+        monkeypatch.setenv("WRONG", "hunter2")
+        with pytest.raises(StoreUnavailable, match="invalid username-password") as caught:
+            await connect("rediss://:one@Main", **settings | login | {"sentinel_password_env": "WRONG"})
+        assert "hunter2" not in f"{caught.value} {caught.value.__cause__}"
         with pytest.raises(StoreUnavailable, match="Authentication required"):
             await connect("rediss://:one@Main", **settings)
-        with pytest.raises(StoreUnavailable, match="no master named other"):
+        with pytest.raises(StoreUnavailable, match="No master found for 'other'"):
             await connect("rediss://:one@other", **settings | login)

@@ -1,9 +1,11 @@
--- Begins every script. KEYS[1] is the namespace's prefix, which puts all keys in one hash slot, and `layout` (written
--- by layout.py) holds what follows the prefix in the names of the store's own keys.
+-- Begins every script. KEYS[1] is the namespace's prefix, and `layout` (from layout.py) holds what follows the prefix
+-- in the names of the store's own keys. A script cannot declare its other keys, since it finds some as it runs.
+-- Redis gives a script `false` for an absent value, and turns a returned `false` into nil.
 
 local call = redis.call
 local PREFIX = KEYS[1]
-local SLICE = 4000 -- `unpack` fails at 8,000 values. Even, so that pairs stay together.
+local RECEIPTS, LEASES = PREFIX .. layout.receipts, PREFIX .. layout.leases
+local SLICE = 4000 -- `unpack` fails at 8,000 values. This is even, so that a field and its value stay together.
 
 -- Send a command with a list of any length after its key. Nothing is sent for an empty list.
 local function call_each(command, key, list)
@@ -12,7 +14,7 @@ local function call_each(command, key, list)
   end
 end
 
--- HMGET for any number of fields. An absent one is `false`.
+-- HMGET for any number of fields.
 local function get_fields(key, fields)
   local values = call('HMGET', key, unpack(fields, 1, math.min(SLICE, #fields)))
   for first = SLICE + 1, #fields, SLICE do
@@ -23,6 +25,14 @@ local function get_fields(key, fields)
   return values
 end
 
+-- Redis takes and gives maps as flat lists: {name, value, name, value, ...}.
+local function add_pair(list, name, value)
+  local length = #list
+  list[length + 1] = name
+  list[length + 2] = value
+end
+
+-- Add a value to the list `lists[name]`, which is made if it is missing.
 local function append(lists, name, value)
   local list = lists[name]
   if list then list[#list + 1] = value else lists[name] = {value} end
@@ -30,12 +40,7 @@ end
 
 -- Seconds since the epoch, and the same as text: Redis truncates a returned number, and Lua rounds a printed one.
 local function clock()
-  local time = call('TIME')
-  return time[1] + time[2] / 1e6, time[1] .. '.' .. string.rep('0', 6 - #time[2]) .. time[2]
-end
-
--- The first write of every script that must not run in part. A full Redis refuses a script only at its first write,
--- and only if that may allocate. It also marks a Redis that came back empty.
-local function begin_writing()
-  call('SETNX', PREFIX .. layout.format, FORMAT)
+  local seconds, microseconds = unpack(call('TIME'))
+  local padding = string.rep('0', 6 - #microseconds)
+  return seconds + microseconds / 1e6, seconds .. '.' .. padding .. microseconds
 end

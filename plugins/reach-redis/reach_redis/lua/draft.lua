@@ -1,17 +1,20 @@
 -- A batch's changes, worked out in memory. Nothing here writes, so a bad operation leaves no trace, and each key is
--- written once however many changes touch it.
+-- written once however many changes touch it. A guard or an operation arrives as a list: the name of its class in
+-- reach_core.storage, then its fields.
 
 local edits = {} -- key -> field -> a string, a number, or false for a removed field
-local wiped = {} -- the keys whose stored fields no longer count
+local deleted = {} -- the keys whose whole record was deleted, so that their stored fields no longer count
 local members = {} -- index -> member -> whether it is in
-local moves, last_move = {}, {} -- every Enqueue and Dequeue in order; key -> the one that counts
+local moves = {} -- every Enqueue and Dequeue, in order. A Dequeue has no `queue`.
+local last_move = {} -- key -> its latest move, which is the one that is written
 
+-- A field as it is after the operations so far, or false if it is absent.
 local function get(key, field)
-  if field == LEASE and last_move[key] then return false end
+  if field == LEASE and last_move[key] then return false end -- moving a key ends the claim on it
   local edit = edits[key]
-  local value = edit and edit[field]
-  if value == nil then return not wiped[key] and call('HGET', PREFIX .. key, field) end
-  return value
+  if edit and edit[field] ~= nil then return edit[field] end
+  if deleted[key] then return false end
+  return call('HGET', PREFIX .. key, field)
 end
 
 local function edit_of(key)
@@ -23,6 +26,7 @@ local function edit_of(key)
   return edit
 end
 
+-- A counter as digits, where `tostring` would give 1e+15. Any other value is returned as it is.
 local function text(value)
   return type(value) == 'number' and string.format('%d', value) or value
 end
@@ -42,12 +46,13 @@ function guards.AtMost(key, field, limit)
 end
 
 function guards.Reached(key, field, goal)
-  local target = get(key, goal)
-  return target and counter(get(key, field), key, field) >= counter(target, key, goal)
+  local goal_value = get(key, goal)
+  if not goal_value then return false end
+  return counter(get(key, field), key, field) >= counter(goal_value, key, goal)
 end
 
 -- The position of the first guard that does not hold, if there is one.
-local function first_broken(list)
+local function first_failed(list)
   for position = 1, #list do
     local guard = list[position]
     if not guards[guard[1]](guard[2], guard[3], guard[4]) then return position end
@@ -73,14 +78,18 @@ function operations.Put(key, fields)
 end
 
 function operations.Delete(key, fields)
-  if #fields == 0 then edits[key], wiped[key] = nil, true end
+  if #fields == 0 then
+    edits[key] = nil
+    deleted[key] = true
+  end
   for _, field in ipairs(fields) do edit_of(key)[field] = false end
 end
 
+-- Counters that the draft does not have yet are read from Redis together.
 function operations.Add(key, amounts)
   local edit, unread = edit_of(key), nil
   for field, amount in pairs(amounts) do
-    if edit[field] ~= nil or wiped[key] then
+    if edit[field] ~= nil or deleted[key] then
       edit[field] = counter(edit[field], key, field) + amount
     elseif unread then
       unread[#unread + 1] = field
@@ -106,12 +115,13 @@ function operations.Index(index, member) set_member(index, member, true) end
 function operations.Unindex(index, member) set_member(index, member, false) end
 
 function operations.Enqueue(queue, key, not_before)
-  local move = {key, queue, not_before}
-  moves[#moves + 1], last_move[key] = move, move
+  local move = {key = key, queue = queue, not_before = not_before}
+  moves[#moves + 1] = move
+  last_move[key] = move
 end
 
 function operations.Dequeue(key) operations.Enqueue(nil, key) end
 
 function operations.When(conditions, list)
-  if not first_broken(conditions) then apply(list) end
+  if not first_failed(conditions) then apply(list) end
 end

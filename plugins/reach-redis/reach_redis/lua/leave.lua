@@ -5,8 +5,8 @@ local owner = ARGV[1]
 call('HDEL', RECEIPTS, owner)
 if not call('ZSCORE', LEASES, owner) then return end
 
-local holds = false
+local holds_keys = false
 for _, queue in ipairs(call('HKEYS', SIZES)) do
-  holds = #pending_or_forget(queue, owner, 1) > 0 or holds
+  if #pending_or_forget(queue, owner, 1) > 0 then holds_keys = true end
 end
-if not holds then call('ZREM', LEASES, owner) end
+if not holds_keys then call('ZREM', LEASES, owner) end

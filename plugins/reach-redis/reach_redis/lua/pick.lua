@@ -4,6 +4,7 @@
 
 local values = {}
 for position, pair in ipairs(cmsgpack.unpack(ARGV[1])) do
-  values[position] = call('HGET', PREFIX .. pair[1], pair[2])
+  local key, field = pair[1], pair[2]
+  values[position] = call('HGET', PREFIX .. key, field)
 end
 return values

@@ -6,6 +6,10 @@ local keys, fields = unpack(cmsgpack.unpack(ARGV[1]))
 local records = {}
 for position = 1, #keys do
   local key = PREFIX .. keys[position]
-  records[position] = #fields == 0 and call('HGETALL', key) or get_fields(key, fields)
+  if #fields == 0 then
+    records[position] = call('HGETALL', key)
+  else
+    records[position] = get_fields(key, fields)
+  end
 end
 return records

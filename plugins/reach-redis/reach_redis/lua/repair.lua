@@ -1,34 +1,44 @@
--- One step of giving back to keys the entries that someone deleted.
+-- One step of restoring the stream entries that someone deleted. `places` says which entries there should be.
 -- In:  where the last step stopped (0 at first); the hint channel; then the damaged queues.
 -- Out: where this step stopped (0 when done).
--- A ready key goes to the back of its queue. A held one stays with its owner: an entry added to its queue would be
--- read by others, so its copy goes to a stream beside it, which the owner reads at once and nobody else ever does.
+-- A ready key goes to the back of its queue. A held key must stay with its owner, but any worker could read a new entry
+-- in its queue. So its entry goes to a second stream, which no worker asks for, and is read there in the owner's name.
 
 local cursor, channel = ARGV[1], ARGV[2]
 local damaged, filled = {}, {}
 
+-- Whether a key's entry is gone, or the key is held and its entry is no longer pending.
 local function is_lost(key, queue, id)
-  if entry_key(queue, id) ~= key then return true end
+  if key_at(queue, id) ~= key then return true end
   return call('HEXISTS', PREFIX .. key, LEASE) == 1 and not call('XPENDING', STREAM .. queue, GROUP, id, id, '1')[1]
 end
 
-local function restore(key, queue, id)
-  if (entry_key(queue, id) or key) == key then remove_entries(queue, {id}) end -- a new stream can reuse an id
-  local token = call('HGET', PREFIX .. key, LEASE)
-  if not token then
-    call('HSET', PLACES, key, add_entry(queue, key))
-    filled[queue] = true
-    return
-  end
-  local owner, beside = string.match(token, '^(.*):'), base_name(queue) .. RESTORED
-  resize(beside, 1)
+local function restore_held(key, queue, token)
+  local owner, second_stream = string.match(token, '^(.*):'), base_name(queue) .. RESTORED
+  resize(second_stream, 1)
   resize(queue, -1)
-  call('HSET', PLACES, key, add_entry(beside, key))
-  call_group('XREADGROUP', 'GROUP', GROUP, owner, 'STREAMS', STREAM .. beside, '>')
-  call('ZADD', LEASES, 'NX', '0', owner)
+  call('HSET', PLACES, key, add_entry(second_stream, key))
+  call_group('XREADGROUP', 'GROUP', GROUP, owner, 'STREAMS', STREAM .. second_stream, '>')
+  call('ZADD', LEASES, 'NX', '0', owner) -- if the owner has been forgotten, abandoned.lua must find it again
 end
 
-begin_writing()
+local function restore(key, queue, id)
+  -- Clear what is left of the old entry, unless the stream was made anew and has given that id to another key.
+  local key_there = key_at(queue, id)
+  if not key_there or key_there == key then remove_entries(queue, {id}) end
+
+  local token = call('HGET', PREFIX .. key, LEASE)
+  if token then
+    restore_held(key, queue, token)
+  else
+    call('HSET', PLACES, key, add_entry(queue, key))
+    filled[queue] = true
+  end
+end
+
+local refusal = ask_for_room()
+if refusal then error(refusal) end
+
 for position = 3, #ARGV do
   local queue = ARGV[position]
   damaged[queue] = true
@@ -36,13 +46,13 @@ for position = 3, #ARGV do
   if not call_group('XPENDING', STREAM .. queue, GROUP, '-', '+', '1') then call('UNLINK', STREAM .. queue) end
 end
 
-local page = call('HSCAN', PLACES, cursor, 'COUNT', '500')
+local next_cursor, places = unpack(call('HSCAN', PLACES, cursor, 'COUNT', '500'))
 local lost = {}
-for position = 1, #page[2], 2 do
-  local key = page[2][position]
-  local queue, id = parse_place(page[2][position + 1])
+for position = 1, #places, 2 do
+  local key = places[position]
+  local queue, id = parse_place(places[position + 1])
   if id and damaged[queue] and is_lost(key, queue, id) then lost[#lost + 1] = {key, queue, id} end
 end
 for _, entry in ipairs(lost) do restore(unpack(entry)) end
-for queue in pairs(filled) do call('PUBLISH', channel, 'repair ' .. queue) end
-return page[1]
+for queue in pairs(filled) do call('PUBLISH', channel, 'repair ' .. queue) end -- a hint from the sender "repair"
+return next_cursor

@@ -1,13 +1,13 @@
--- Queues as streams. Between scripts, unless someone else has deleted something:
+-- Each queue is a stream with one consumer group. These hold between scripts, unless someone else deletes something:
 -- * `places` maps each queued key to "<queue> <entry id>", or to "<queue>" while the key waits in `delayed`.
 -- * `sizes` counts the entries of each queue. A queue without any has no stream, and so no group and no consumers.
 -- * A key is held while its entry is pending. The consumer is its owner, and is listed in `leases`.
 
-local PLACES, SIZES = PREFIX .. layout.places, PREFIX .. layout.sizes
-local DELAYED, LEASES, RECEIPTS = PREFIX .. layout.delayed, PREFIX .. layout.leases, PREFIX .. layout.receipts
+local PLACES, SIZES, DELAYED = PREFIX .. layout.places, PREFIX .. layout.sizes, PREFIX .. layout.delayed
 local STREAM, GROUP = PREFIX .. layout.queue, 'workers'
-local RESTORED = '\tcopy' -- ends the name of a stream that holds only copies of deleted pending entries
+local RESTORED = '\tcopy' -- ends the name of a queue's second stream, where repair.lua puts the entries of held keys
 
+-- Returns the queue, and the id of the entry unless the key is delayed.
 local function parse_place(place)
   local space = string.find(place, ' ', 1, true)
   if not space then return place end
@@ -18,7 +18,7 @@ end
 local function call_group(...)
   local reply = redis.pcall(...)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  if not string.find(reply.err, 'NOGROUP', 1, true) then error(reply) end
+  if not string.find(reply.err, 'NOGROUP', 1, true) then error(reply.err) end
 end
 
 -- Add an entry and return its place. The caller counts it with `resize`.
@@ -32,7 +32,7 @@ local function add_entry(queue, key)
   return queue .. ' ' .. id
 end
 
--- Count entries in or out. Returns false if that left none, in which case the stream is gone.
+-- Change a queue's count of entries. If none are left, delete its stream and return false.
 local function resize(queue, difference)
   if difference == 0 or call('HINCRBY', SIZES, queue, difference) > 0 then return true end
   call('HDEL', SIZES, queue)
@@ -47,10 +47,15 @@ local function remove_entries(queue, ids)
   call_each('XDEL', STREAM .. queue, ids)
 end
 
--- The key of an entry, or nil if the entry was deleted.
-local function entry_key(queue, id)
+-- An entry is {id, {'key', key}}.
+local function key_of(entry)
+  return entry[2][2]
+end
+
+-- The key of the entry with this id, or nil if the entry was deleted.
+local function key_at(queue, id)
   local entry = call('XRANGE', STREAM .. queue, id, id)[1]
-  return entry and entry[2][2]
+  return entry and key_of(entry)
 end
 
 -- Up to `count` of an owner's pending entries in a queue. If it has none, its consumer is deleted.
@@ -60,7 +65,7 @@ local function pending_or_forget(queue, owner, count)
   return pending or {}
 end
 
--- The queue that a stream's keys belong to.
+-- The name of a queue, given that of its first or second stream.
 local function base_name(queue)
   return (string.gsub(queue, RESTORED .. '$', ''))
 end
