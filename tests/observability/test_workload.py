@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from reach_core import CallFailed, NeedsReview
-from tests.observability.scraping import scraped
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until
 from tests.support.redis_server import free_port
+from tests.support.scraping import scraped
 
 APP = """
     import asyncio, pathlib

@@ -6,9 +6,9 @@ import socket
 import pytest
 
 from reach_core import agent
-from tests.observability.scraping import scrape, scraped
 from tests.support.project import until
 from tests.support.redis_server import RedisServer, free_port
+from tests.support.scraping import scrape, scraped
 
 APP = """
     import os

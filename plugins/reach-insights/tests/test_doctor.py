@@ -5,7 +5,7 @@ from reach_insights.doctor import examine
 from reach_insights.doctor.queues import check_trend, keeps_rising
 
 from reach_core import Config, Overview, agent
-from tests.observability.history import count
+from tests.support.counters import count
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
 from tests.support.redis_server import RedisServer, free_port

@@ -8,7 +8,7 @@ from reach_insights import read_stats
 
 from reach_core import CallFailed, Context, Failure, UnknownAgent, agent, pipeline
 from reach_core.engine.counters import bucket
-from tests.observability.history import count, fold, take_back
+from tests.support.counters import count, fold, take_back
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
 

@@ -10,7 +10,7 @@ from reach_insights.histogram import Histogram
 
 from reach_core import Context, Failure, UsageError, agent, pipeline
 from reach_core.engine.counters import bucket
-from tests.observability.history import count
+from tests.support.counters import count
 from tests.support.model_server import ModelServer, Reply
 
 

@@ -1,0 +1,1 @@
+from tests.support.telemetry import no_telemetry  # noqa: F401
