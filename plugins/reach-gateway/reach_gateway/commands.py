@@ -2,22 +2,18 @@
 
 import json
 import os
-import re
-import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, WithJsonSchema, field_validator
 from pydantic_core import to_json, to_jsonable_python
 
-from reach_core import Agent, Context, Settings, UsageError
-from reach_gateway.isolation import OldCodeError
+from reach_core import Agent, Context, Settings
+from reach_gateway.errors import OldCodeError
 from reach_gateway.loops import background_loop, run_on
-from reach_gateway.processes import run_process
+from reach_gateway.processes import Process, run_process
+from reach_gateway.templates import Part, Template
 
-_FIELD = re.compile(r"\{(\{[^\W\d]\w*\})\}|\{([^\W\d]\w*)\}")
-"""`{{name}}`, which stands for the text `{name}`, or a field. Any other brace is text."""
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 _STDERR_IN_REASON = 1500
 
 
@@ -28,6 +24,8 @@ class CommandSettings(Settings):
     encoding: str = "utf-8"
     cwd: Path = Path()
     env: dict[str, str] = {}  # noqa: RUF012
+    ignore_keys: list[str] = []  # noqa: RUF012
+    """Keys that a payload may have although no field takes them."""
 
     @field_validator("encoding")
     @classmethod
@@ -40,38 +38,31 @@ class CommandSettings(Settings):
 
 
 class Command:
-    def __init__(self, template: list[str], settings: CommandSettings) -> None:
-        if not template or _fields(template[0]):
-            raise UsageError("a command begins with its program, which cannot come from the payload")
-        for position, flag in enumerate(template[:-1]):
-            in_shell = any(Path(word).name in _SHELLS for word in template[:position])
-            if in_shell and re.fullmatch(r"-[a-z]*c", flag) and (names := _fields(template[position + 1])):
-                raise UsageError(
-                    f"the shell would run {{{names[0]}}} as code: pass it as an argument, as in "
-                    f"""["sh", "-c", 'echo "$1"', "sh", "{{{names[0]}}}"], or write {{{{{names[0]}}}}} for the text"""
-                )
-        self._template = template
+    def __init__(self, parts: list[Part], settings: CommandSettings) -> None:
+        self._template = Template(parts, settings.ignore_keys)
         self._settings = settings
-        self._fields = list(dict.fromkeys(name for word in template for name in _fields(word)))
 
     def agent(self, name: str, options: dict[str, Any]) -> Agent[Any, Any]:
-        schema: dict[str, Any] = {"properties": {field: {} for field in self._fields}, "required": self._fields}
-        if len(self._fields) > 1:
-            schema["type"] = "object"
+        template, settings = self._template, self._settings
+        payload_type: Any = Any
+        if template.fields:
+            payload_type = Annotated[Any, AfterValidator(self._check), WithJsonSchema(template.schema())]
         return Agent(
             self._run,
             name=name,
-            input=Annotated[Any, AfterValidator(self._check), WithJsonSchema(schema)] if self._fields else Any,
-            output=str if self._settings.output == "text" else Any,
-            reader=None if self._fields or self._settings.input == "json" else self._read,
-            source=f"{shlex.join(self._template)}\n{self._settings.model_dump_json(exclude={'env'})}",
-            **{"description": f"Runs {Path(self._template[0]).name}", **options},
+            input=payload_type,
+            output=str if settings.output == "text" else Any,
+            reader=None if template.fields or settings.input == "json" else self._read,
+            source=f"{template}\n{settings.model_dump_json(exclude={'env', 'ignore_keys'})}",
+            **{"description": f"Runs {Path(template.program).name}", **options},
         )
 
     async def _run(self, ctx: Context, payload: Any) -> Any:
-        settings, program = self._settings, self._template[0]
-        arguments, limit = self._arguments(payload), ctx.config.limits.payload_bytes
-        folder, environment = ctx.config.root / settings.cwd, {**os.environ, **settings.env} if settings.env else None
+        settings, program = self._settings, self._template.program
+        arguments = self._template.fill(payload)
+        folder = ctx.config.root / settings.cwd
+        environment = {**os.environ, **settings.env} if settings.env else None
+        limit = ctx.config.limits.payload_bytes
         try:
             # Not on the worker's loop: uvloop starts a process by a full fork, and stands still meanwhile.
             running = run_process(arguments, self._stdin(payload), folder, environment, limit)
@@ -80,10 +71,14 @@ class Command:
             raise OldCodeError(f"cannot start {program} in {folder}: {error.strerror}") from error
         if ended.overflowed:
             raise OldCodeError(f"{program} wrote more than limits.payload_bytes = {limit:,}, and was stopped")
+        return self._result(ended)
+
+    def _result(self, ended: Process) -> Any:
+        settings, program = self._settings, self._template.program
         if ended.status:
             how = f"exited with status {ended.status}" if ended.status > 0 else f"was ended by signal {-ended.status}"
             stderr = ended.stderr.decode(settings.encoding, "replace").strip()[-_STDERR_IN_REASON:]
-            raise OldCodeError(f"{program} {how}" + f": {stderr}" * bool(stderr))
+            raise OldCodeError(f"{program} {how}: {stderr}" if stderr else f"{program} {how}")
         try:
             text = ended.stdout.decode(settings.encoding)
             return json.loads(text) if settings.output == "json" else text
@@ -97,42 +92,12 @@ class Command:
         return file.read_bytes().decode(self._settings.encoding)
 
     def _check(self, payload: Any) -> Any:
-        self._arguments(to_jsonable_python(payload, bytes_mode="base64"))
+        self._template.fill(to_jsonable_python(payload, bytes_mode="base64"))
         return payload
 
     def _stdin(self, payload: Any) -> bytes:
-        if self._fields or payload is None:
+        if self._template.fields or payload is None:
             return b""
-        as_it_is = isinstance(payload, str) and self._settings.input == "text"
-        return (payload if as_it_is else to_json(payload).decode() + "\n").encode(self._settings.encoding)
-
-    def _arguments(self, payload: Any) -> list[str]:
-        values, arguments = self._values(payload), []
-        for word in self._template:
-            # One pass, so that braces in a value are never read as a field.
-            arguments.append(_FIELD.sub(lambda found: found[1] or values[found[2]], word))
-            if (
-                arguments[-1].startswith("-")
-                and not word.startswith("-")
-                and "--" not in self._template[: len(arguments)]
-            ):
-                raise ValueError(
-                    f"{word} begins with '-', and would be read as an option; "
-                    f'the command can allow that with "--" before it, or as "--option={word}"'
-                )
-        return arguments
-
-    def _values(self, payload: Any) -> dict[str, str]:
-        if len(self._fields) == 1 and not isinstance(payload, dict):
-            # The last line break of another command's output is no part of the value.
-            payload = {self._fields[0]: payload.rstrip("\r\n") if isinstance(payload, str) else payload}
-        if missing := [name for name in self._fields if not isinstance(payload, dict) or payload.get(name) is None]:
-            raise ValueError(f"it should be an object with a value for {', '.join(missing)}, which the command uses")
-        values = {name: v if isinstance(v := payload[name], str) else to_json(v).decode() for name in self._fields}
-        if any("\0" in value for value in values.values()):
-            raise ValueError("an argument cannot hold a NUL character")
-        return values
-
-
-def _fields(word: str) -> list[str]:
-    return [name for _, name in _FIELD.findall(word) if name]
+        if isinstance(payload, str) and self._settings.input == "text":
+            return payload.encode(self._settings.encoding)
+        return f"{to_json(payload).decode()}\n".encode(self._settings.encoding)

@@ -1,26 +1,30 @@
-"""The event loop that old async functions run on.
+"""The event loop that wrapped async functions run on.
 
 It is not the worker's, which a `time.sleep` or a `sys.exit` would harm. There is one for the whole process, because a
-client kept in a module belongs to the loop that first used it. A blocking proxy would stop that loop, and with it the
-very function it waits for. So each task runs in a greenlet, from which plain code can wait while the others go on.
+client kept in a module belongs to the loop that first used it.
+
+A proxy is a plain function that blocks. Called on this loop it would stop the loop, perhaps with the very function that
+it waits for. So each task runs in a greenlet: a call stack of its own that can be paused from any depth, with no
+`await`. A proxy pauses its task's greenlet, and the loop goes on with the other tasks.
 """
 
 import asyncio
-import threading
+import os
 import types
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from reach_gateway.loops import background_loop
+from reach_gateway.loops import background_loop, in_new_thread
 
 _T = TypeVar("_T")
 
 
 class _Runner(greenlet):
     """Runs one task's coroutine."""
+
+    process_id: int
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:
@@ -32,20 +36,12 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 def block(wait: Callable[[], _T]) -> _T:
     """Call a function that blocks. On the shared loop, only the calling task stands still."""
-    if not isinstance(getcurrent(), _Runner):
+    runner = getcurrent()
+    # A child that was forked from a task has a copy of its greenlet, but no loop that could resume it.
+    if not isinstance(runner, _Runner) or runner.process_id != os.getpid():
         return wait()
-    outcome: Future[_T] = Future()
-
-    def wait_aside() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(wait())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    # Not a pool: calls that wait for each other could fill it.
-    threading.Thread(target=wait_aside, name="reach-gateway-wait", daemon=True).start()
-    return _drive(asyncio.wrap_future(outcome).__await__())
+    result = in_new_thread(wait, "reach-gateway-wait")
+    return _drive(asyncio.wrap_future(result).__await__())
 
 
 def _create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
@@ -53,7 +49,7 @@ def _create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> 
         return await _relay(work)
 
     task = asyncio.Task(in_a_greenlet(), loop=loop, **options)
-    task.add_done_callback(lambda _: work.close())  # it may have been cancelled before it began
+    task.add_done_callback(lambda _: work.close())  # or one cancelled before it began warns "never awaited"
     return task
 
 
@@ -61,12 +57,13 @@ def _create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> 
 def _relay(work: Coroutine[Any, Any, _T]) -> Generator[Any, None, Any]:
     """The loop's side: pass each future that the greenlet waits for to the task, and each wake-up back."""
     runner = _Runner(_drive)
+    runner.process_id = os.getpid()
     runner.gr_context = getcurrent().gr_context
     awaited = runner.switch(work)
     while not runner.dead:
         try:
             yield awaited
-        except GeneratorExit:  # from the collector, perhaps on another thread
+        except GeneratorExit:  # garbage collection, perhaps on another thread, from which no switch is possible
             raise
         except BaseException as error:
             awaited = runner.switch(error)

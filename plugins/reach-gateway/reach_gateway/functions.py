@@ -1,70 +1,95 @@
 """An old function as an agent."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import GetPydanticSchema
-from pydantic_core import to_jsonable_python
+from pydantic import GetCoreSchemaHandler, GetPydanticSchema
+from pydantic_core import CoreSchema, to_jsonable_python
 
 from reach_core import Agent, CallFailed, Failure
 from reach_gateway.coroutines import shared_loop
-from reach_gateway.isolation import OldCodeError, running
+from reach_gateway.errors import OldCodeError
+from reach_gateway.folders import Folder
+from reach_gateway.import_hooks import inside
+from reach_gateway.isolation import running
 from reach_gateway.loading import Reference
 from reach_gateway.loops import run_on
 from reach_gateway.parameters import Parameters
 
 
 class FunctionAgent(Agent[Any, Any]):
-    """Whatever depends on the old code is worked out on first use, so that naming the agent imports nothing."""
+    """Whatever depends on the wrapped code is worked out on first use, so that naming the agent imports nothing."""
 
     def __init__(self, target: Callable[..., Any] | Reference, name: str | None, options: dict[str, Any]) -> None:
         self._target = target
         own_name = target.name if isinstance(target, Reference) else getattr(target, "__name__", None)
-        payload = Annotated[Any, GetPydanticSchema(lambda _, handler: handler.generate_schema(self._parameters.type))]
+        payload = Annotated[Any, GetPydanticSchema(self._payload_schema)]
         super().__init__(self._call, name=name or own_name, input=payload, output=Any, **options)
         if not options.get("description"):
-            del self.description
+            del self.description  # so that the property below supplies it
 
     @cached_property
     def description(self) -> str:  # type: ignore[override]
-        return inspect.getdoc(self._old) or ""
+        return inspect.getdoc(self._function) or ""
 
     @cached_property
     def source(self) -> str:
         try:
-            return inspect.getsource(self._old)
+            return inspect.getsource(self._function)
         except (OSError, TypeError):  # built in, or an object that can be called
-            return getattr(self._old, "__qualname__", type(self._old).__qualname__)
+            return getattr(self._function, "__qualname__", type(self._function).__qualname__)
 
     @cached_property
-    def _old(self) -> Callable[..., Any]:
+    def _function(self) -> Callable[..., Any]:
         return self._target.load() if isinstance(self._target, Reference) else self._target
 
     @cached_property
     def _parameters(self) -> Parameters:
-        return Parameters(self._old)
+        function = self._function
+        with inside(self._folder):  # annotations are looked up in modules by name
+            return Parameters(function)
 
-    # A plain function, even for an async one: the engine never unloads a thread, so waiting cannot run old code again.
+    @property
+    def _folder(self) -> Folder | None:
+        return self._target.folder if isinstance(self._target, Reference) else None
+
+    def _payload_schema(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        payload_type = self._parameters.type
+        with inside(self._folder):
+            return handler.generate_schema(payload_type)
+
     def _call(self, payload: Any) -> Any:
-        arguments, keywords = self._parameters.bind(payload)
-        with running(self.name), _explained():
-            result = self._old(*arguments, **keywords)
-            is_async = inspect.isawaitable(result) or inspect.isasyncgen(result)
-            return run_on(shared_loop(), self._finish(result)) if is_async else _plain(result)
-        return None
+        """A plain `def` even when the wrapped function is async.
 
-    async def _finish(self, work: Awaitable[Any]) -> Any:
-        with running(self.name), _explained():
-            return _plain([item async for item in work] if inspect.isasyncgen(work) else await work)
-        return None
+        The engine may unload an async agent that waits for a child, and later run it again from the top. Wrapped code
+        was not written to be run twice, and a plain `def` is never unloaded.
+        """
+        arguments, keywords = self._parameters.bind(payload)
+        with _failures_explained(), running(self.name, self._folder):
+            result = self._function(*arguments, **keywords)
+            if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                return run_on(shared_loop(), self._finish(result))
+            return _as_json(result)
+        return None  # it called `sys.exit(0)`
+
+    async def _finish(self, work: Awaitable[Any] | AsyncGenerator[Any, Any]) -> Any:
+        with _failures_explained(), running(self.name, self._folder):
+            if isinstance(work, AsyncGenerator):
+                return _as_json([item async for item in work])
+            return _as_json(await work)
+        return None  # it called `sys.exit(0)`
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    """A clean exit ends the call without a result. A `TypeError` is no evident bug here: work may be half done."""
+def _failures_explained() -> Iterator[None]:
+    """Swallow a clean exit, and turn other exceptions into `OldCodeError`.
+
+    The engine takes some exceptions, such as `TypeError`, for a bug in the agent. In wrapped code they may come after
+    half of the work is done, so they must take the same way to review as any other.
+    """
     try:
         yield
     except SystemExit as exit:
@@ -76,8 +101,8 @@ def _explained() -> Iterator[None]:
         raise OldCodeError(f"{type(error).__name__}: {error}") from error
 
 
-def _plain(result: object) -> Any:
-    """Done beside the old code, since running a generator is running old code."""
+def _as_json(result: object) -> Any:
+    """Call this inside `running`: if the result is a generator, reading it runs wrapped code."""
     return to_jsonable_python(result, bytes_mode="base64", fallback=_as_list)
 
 

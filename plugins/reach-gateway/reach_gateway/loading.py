@@ -1,17 +1,24 @@
 """Finds an old function by its name, importing its module when it is first needed."""
 
 import asyncio
+import importlib
 import logging
+import sys
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, reduce
+from functools import cache, cached_property
 from pathlib import Path
-from traceback import walk_tb
+from traceback import extract_tb, walk_tb
 from typing import Any
 
-from reach_core import ConfigError, UsageError, import_source
+from reach_core import ConfigError, UsageError
 from reach_gateway.coroutines import shared_loop
-from reach_gateway.isolation import OldCodeError, importing
+from reach_gateway.errors import OldCodeError
+from reach_gateway.folders import Folder
+from reach_gateway.import_hooks import folder_at
+from reach_gateway.import_locks import loading
+from reach_gateway.isolation import running
+from reach_gateway.loops import in_new_thread
+from reach_gateway.streams import restored_streams
 
 
 class Reference:
@@ -25,43 +32,70 @@ class Reference:
             raise UsageError(f"there is no file {root / self.source}")
         self._root = root
 
+    @cached_property
+    def folder(self) -> Folder:
+        """Where its imports look first: beside the file or, for a module's name, in the project's root."""
+        if self.source.endswith(".py"):
+            return folder_at((self._root / self.source).resolve().parent)
+        return folder_at(self._root.resolve())
+
     def load(self) -> Callable[..., Any]:
-        """If the module failed as it ran, return a function that says so: its calls go to review, and no other's."""
-        names = _names_in(self.source, self._root)
+        """If the module failed as it ran, return a function that raises, so that only its own calls go to review."""
+        with loading(self._root, self.source):
+            names = _module_globals(self.source, self._root, self.folder)
         if isinstance(names, ConfigError):
             return _broken(names)
-        first, *rest = self.name.split(".")
-        found: object = reduce(lambda holder, name: getattr(holder, name, None), rest, names.get(first))
+        first, *attributes = self.name.split(".")
+        found: object = names.get(first)
+        for attribute in attributes:
+            found = getattr(found, attribute, None)
         if not callable(found):
-            known = [
-                key for key, value in names.items() if getattr(value, "__globals__", None) is names and key[0] != "_"
-            ]
-            raise ConfigError(f"{self.source} has no function {self.name!r}; it defines {', '.join(known) or 'none'}")
+            defined = ", ".join(_public_functions(names)) or "none"
+            raise ConfigError(f"{self.source} has no function {self.name!r}; it defines {defined}")
         return found
 
 
 @cache
-def _names_in(source: str, root: Path) -> Mapping[str, Any] | ConfigError:
+def _module_globals(source: str, root: Path, folder: Folder) -> Mapping[str, Any] | ConfigError:
     # In a thread, where the module can call `asyncio.run` and cannot take over the worker's signals.
-    with ThreadPoolExecutor(1, "reach-gateway-import") as thread:
-        return thread.submit(_import, source, root).result()
+    return in_new_thread(lambda: _import(source, root, folder), "reach-gateway-import").result()
 
 
-def _import(source: str, root: Path) -> Mapping[str, Any] | ConfigError:
+def _import(source: str, root: Path, folder: Folder) -> Mapping[str, Any] | ConfigError:
     asyncio.set_event_loop(shared_loop())  # a client made now must belong to the loop that will use it
     try:
-        with importing(source):
-            return vars(import_source(source, root))
-    except ConfigError as error:
-        cause = error.__cause__
-        frames = walk_tb(cause.__traceback__ if cause else None)
-        modules = [frame for frame, _ in frames if frame.f_code.co_name == "<module>"]
-        if not modules:  # it is misspelt, or not valid Python
-            raise
+        with running(source, folder), restored_streams():
+            if source.endswith(".py"):
+                return vars(folder.load_script((root / source).resolve()))
+            return vars(importlib.import_module(source))
+    except (Exception, SystemExit) as cause:
+        error = ConfigError(f"cannot load {source}: {type(cause).__name__}{_last_line_in(folder, cause)}: {cause}")
+        error.__cause__ = cause
+        modules = [frame for frame, _ in walk_tb(cause.__traceback__) if frame.f_code.co_name == "<module>"]
+        if not modules:  # none of its code ran: the name is misspelt, or the file is not valid Python
+            raise error from cause
         if isinstance(cause, SystemExit) and not cause.code and len(modules) == 1:
             return modules[0].f_globals  # a script that ends in an unguarded `sys.exit(main())`
         logging.getLogger("reach").warning("%s; calls to its functions will go to review", error)
         return error
+
+
+def _last_line_in(folder: Folder, error: BaseException) -> str:
+    """Where in the folder's own files the error was raised, as " at job.py:12"."""
+    for frame in reversed(extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        is_ours_or_a_library = file.is_relative_to(Path(__file__).parent) or file.is_relative_to(sys.prefix)
+        if file.is_relative_to(folder.directory) and not is_ours_or_a_library:
+            return f" at {file.name}:{frame.lineno}"
+    return ""
+
+
+def _public_functions(module_globals: Mapping[str, Any]) -> list[str]:
+    return [
+        name
+        for name, value in module_globals.items()
+        if getattr(value, "__globals__", None) is module_globals and not name.startswith("_")
+    ]
 
 
 def _broken(error: ConfigError) -> Callable[..., Any]:

@@ -10,19 +10,36 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
-_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
-"""By process as well, since a forked child has its parent's entries but not their threads."""
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
+_inherited_loops: list[asyncio.AbstractEventLoop] = []
+"""In a forked child, the parent's loops. Garbage collection would close them, and unregister the parent's sockets."""
 
 
 def background_loop(name: str) -> asyncio.AbstractEventLoop:
     """This process's loop of that name, which is started on first use."""
     with _starting:
-        if (key := (os.getpid(), name)) not in _loops:
-            _loops[key] = loop = asyncio.new_event_loop()
-            loop.set_default_executor(_UntilTheEnd())
-            Context().run(threading.Thread(target=_serve, args=[loop], name=name, daemon=True).start)
-        return _loops[key]
+        if name not in _loops:
+            _loops[name] = loop = asyncio.new_event_loop()
+            loop.set_default_executor(_ExecutorThatOutlastsMain())
+            thread = threading.Thread(target=_serve, args=[loop], name=name, daemon=True)
+            Context().run(thread.start)  # in an empty context, or it would count as part of the call that needed it
+        return _loops[name]
+
+
+def in_new_thread(function: Callable[[], _T], name: str) -> Future[_T]:
+    """Not in a pool, which calls that wait for each other could fill, and from whose threads a fork is unsafe."""
+    result: Future[_T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function())
+            except BaseException as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return result
 
 
 async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
@@ -32,12 +49,13 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T])
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # a task has passed it to its waiter as well
+        # When a task raises one of these, asyncio gives it to the task's waiter and also stops the loop.
+        with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
 
 
-class _UntilTheEnd(ThreadPoolExecutor):
-    """Python closes every pool as the main thread ends, when other threads and `atexit` may still need the loop."""
+class _ExecutorThatOutlastsMain(ThreadPoolExecutor):
+    """Runs jobs in place once the main thread has ended: Python then closes every pool, but `atexit` needs the loop."""
 
     def submit(self, job: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         if threading.main_thread().is_alive():
@@ -45,3 +63,15 @@ class _UntilTheEnd(ThreadPoolExecutor):
         done: Future[_T] = Future()
         done.set_result(job(*args, **kwargs))
         return done
+
+
+def _forget_loops() -> None:
+    """A forked child has none of the threads that ran the loops, or that may have held the lock."""
+    global _starting
+    _starting = threading.Lock()
+    _inherited_loops.extend(_loops.values())
+    _loops.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loops)

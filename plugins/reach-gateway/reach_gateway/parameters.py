@@ -33,8 +33,8 @@ class Parameters:
         self._sole = self._all[0] if len(found) == 1 and found[0].kind not in _VARIADIC else None
         self.type: Any = Any
         if sole := self._sole:
-            whole = sole.annotation if sole.default is sole.empty else sole.annotation | None
-            self.type = Annotated[whole, Field(json_schema_extra={_SOLE: sole.name})]
+            accepted = sole.annotation if sole.default is sole.empty else sole.annotation | None
+            self.type = Annotated[accepted, Field(json_schema_extra={_SOLE: sole.name})]
         elif found:
             self.type = self._object_type()
 
@@ -42,6 +42,7 @@ class Parameters:
         if not self._all or (self._sole and payload is None and self._sole.default is not Parameter.empty):
             return [], {}
         keywords = {self._sole.name: payload} if self._sole else dict(payload)
+        # Values go by position until the first that is left out. If `*args` has any, defaults fill such gaps.
         has_rest = any(p.kind is p.VAR_POSITIONAL and p.name in keywords for p in self._all)
         arguments = []
         for parameter in self._all:
@@ -57,26 +58,28 @@ class Parameters:
 
     def _object_type(self) -> Any:
         fields: dict[str, Any] = {}
-        positional, others = [], {"closed": True}
+        positional: list[str] = []
+        other_keys: dict[str, Any] = {"closed": True}
         for parameter in self._all:
             name, annotation = parameter.name, parameter.annotation
             if parameter.kind is parameter.VAR_KEYWORD:
-                others = {"extra_items": annotation}
+                other_keys = {"extra_items": annotation}
             elif parameter.kind is parameter.VAR_POSITIONAL:
                 fields[name] = NotRequired[list[annotation]]  # type: ignore[valid-type]
                 positional.append(f"*{name}")
             else:
                 fields[name] = annotation if parameter.default is parameter.empty else NotRequired[annotation]
-                positional += [] if parameter.kind is parameter.KEYWORD_ONLY else [name]
-        arguments = TypedDict("Arguments", fields, **others)  # type: ignore[misc]
+                if parameter.kind is not parameter.KEYWORD_ONLY:
+                    positional.append(name)
+        arguments = TypedDict("Arguments", fields, **other_keys)  # type: ignore[misc]
         accepted: Any = arguments if arguments.__required_keys__ else arguments | None
-        if first := self._first:
+        if first := self._main_parameter:
             accepted |= Any if first.kind is first.VAR_POSITIONAL else first.annotation
         as_object = BeforeValidator(self._as_object, json_schema_input_type=accepted)
         return Annotated[arguments, as_object, Field(json_schema_extra={_POSITIONAL: [*positional]})]
 
     @property
-    def _first(self) -> Parameter | None:
+    def _main_parameter(self) -> Parameter | None:
         """The parameter that a payload which is no object fills, if the others can do without a value."""
         first, *rest = self._all
         others_needed = any(other.default is other.empty and other.kind not in _VARIADIC for other in rest)
@@ -87,9 +90,11 @@ class Parameters:
             return payload or {}
         if isinstance(payload, BaseModel) or is_dataclass(payload):
             return vars(payload)
-        if not (first := self._first):
+        if not (first := self._main_parameter):
             raise ValueError(f"it should be an object with the keys {', '.join(p.name for p in self._all)}")
-        return {first.name: [payload] if first.kind is first.VAR_POSITIONAL and type(payload) is not list else payload}
+        if first.kind is first.VAR_POSITIONAL and type(payload) is not list:
+            return {first.name: [payload]}
+        return {first.name: payload}
 
 
 def as_payload(agent: str, schema: dict[str, Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -102,11 +107,12 @@ def as_payload(agent: str, schema: dict[str, Any], arguments: tuple[Any, ...], k
         takes_a_value = _SOLE not in schema and schema.get("type", "object") != "object"
         if not arguments and len(keywords) == 1 and (takes_a_value or schema.get(_SOLE) in keywords):
             return next(iter(keywords.values()))
-    names = schema.get(_POSITIONAL) or list(() if _POSITIONAL in schema else schema.get("properties", ()))
+    names = schema[_POSITIONAL] if _POSITIONAL in schema else list(schema.get("properties", ()))
     if names and names[-1].startswith("*"):
         fixed = len(names) - 1
         names = [*names[:fixed], names[-1][1:]]
-        arguments = (*arguments[:fixed], list(arguments[fixed:])) if len(arguments) > fixed else arguments
+        if len(arguments) > fixed:
+            arguments = (*arguments[:fixed], list(arguments[fixed:]))
     if len(arguments) > len(names):
         raise TypeError(f"{agent}() takes {len(names) or 1} positional arguments, but {len(arguments)} were given")
     payload = dict(zip(names, arguments, strict=False))
@@ -119,11 +125,12 @@ def _checkable(parameter: Parameter, function: Callable[..., Any]) -> Any:
     """The parameter's type, or `Any` if it has none that pydantic can check."""
     if parameter.annotation is parameter.empty:
         return Any
-    home = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    names = getattr(home, "__globals__", None) or getattr(inspect.getmodule(home), "__dict__", {})
-    only = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    original = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    names = getattr(original, "__globals__", None) or getattr(inspect.getmodule(original), "__dict__", {})
+    # One annotation at a time, so that one that cannot be resolved does not spoil the others.
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
     try:
-        annotation = get_type_hints(only, names, include_extras=True)["it"]
+        annotation = get_type_hints(holder, names, include_extras=True)["it"]
         TypeAdapter(annotation).json_schema()
     except (NameError, SyntaxError, TypeError, AttributeError, PydanticUserError):
         return Any

@@ -1,6 +1,6 @@
 """Makes an agent of a function or a command, from a `[gateway.X]` table or from Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ from reach_core import Agent, AgentOptions, Config, ConfigError, Settings, Usage
 from reach_gateway.commands import Command, CommandSettings
 from reach_gateway.functions import FunctionAgent
 from reach_gateway.loading import Reference
+from reach_gateway.templates import Part
 
+_PartOrPath = str | Path | Sequence[str | Path] | Mapping[str, str]
 _FOR_COMMANDS = CommandSettings.model_fields.keys()
 
 
 class _Target(Settings):
     function: str | None = None
-    command: list[str] | None = None
+    command: list[Part] | None = None
     description: str | None = None
 
 
@@ -25,15 +27,15 @@ class _Table(_Target, CommandSettings, AgentOptions):
 
 
 def wrap(
-    target: Callable[..., Any] | str | Sequence[str | Path], /, *, name: str | None = None, **options: Any
+    target: Callable[..., Any] | str | Sequence[_PartOrPath], /, *, name: str | None = None, **options: Any
 ) -> Agent[Any, Any]:
     """Make an agent of a function, of a function named as `"file.py:name"`, or of a command given as a list.
 
-    `options` are the keys of a `[gateway.X]` table. Unless they say otherwise, a failure is not retried.
+    `options` are the keys of a `[gateway.X]` table. Unless they say otherwise, calls take turns and are not retried.
     """
     if isinstance(target, str):
         return _agent(Reference(target, Config.load().root), name, options)
-    return _agent(target if callable(target) else [*map(str, target)], name, options)
+    return _agent(target if callable(target) else [_as_part(part) for part in target], name, options)
 
 
 def configured_agents(config: Config) -> list[Agent[Any, Any]]:
@@ -51,11 +53,20 @@ def configured_agents(config: Config) -> list[Agent[Any, Any]]:
     return agents
 
 
+def _as_part(part: _PartOrPath) -> Part:
+    if isinstance(part, Mapping):
+        return dict(part)
+    if isinstance(part, list | tuple):
+        return [str(word) for word in part]
+    return str(part)
+
+
 def _agent(
-    target: Callable[..., Any] | Reference | list[str], name: str | None, options: dict[str, Any]
+    target: Callable[..., Any] | Reference | list[Part], name: str | None, options: dict[str, Any]
 ) -> Agent[Any, Any]:
     options = {"retries": 0, **options}
     settings = {key: options.pop(key) for key in _FOR_COMMANDS if key in options}
+    options.setdefault("concurrency", 1)  # a script that keeps state in globals or in a fixed file cannot overlap
     if isinstance(target, list):
         if not name:
             raise UsageError('a command needs a name, as in wrap(["wc", "-w"], name="count")')

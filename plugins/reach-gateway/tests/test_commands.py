@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from reach_gateway import wrap
 
-from reach_core import InvalidPayload, NeedsReview
+from reach_core import InvalidPayload, NeedsReview, UsageError
 from tests.support.project import until, until_state
 
 FAMILY = ["sh", "-c", "cat; sleep 600 & echo $$ $! > pids; wait"]
@@ -37,13 +37,13 @@ async def test_each_value_is_one_argument_and_stays_data(project):
     old = echo("{text}", "--size={size}", "{list}", "{{text}}", "{}", '{"a": {size}}')
     text = "a b; $(touch made) `touch made` * '{size}' \\1 中文\n"
     async with project.open(old) as reach:
-        result = await reach.run(old, {"text": text, "size": -3, "list": [True], "unused": 1})
+        result = await reach.run(old, {"text": text, "size": -3, "list": [True]})
     assert result == [text, "--size=-3", "[true]", "{text}", "{}", '{"a": -3}']
     assert not Path("made").exists()
 
 
 @pytest.mark.parametrize(
-    ("payload", "complaint"),
+    ("payload", "message"),
     [
         ({"a": "--delete", "b": "", "c": ""}, "would be read as an option"),
         ({"a": "x", "b": "", "c": "-rf"}, "would be read as an option"),
@@ -51,12 +51,61 @@ async def test_each_value_is_one_argument_and_stays_data(project):
         ({"a": "x", "b": None}, "a value for b, c"),
         ("text", "a value for a, b, c"),
         ({"a": "\0", "b": "", "c": ""}, "NUL"),
+        ({"a": "x", "b": "", "c": "", "dry_run": True}, "no field for 'dry_run': it takes a, b, c"),
     ],
 )
-async def test_a_payload_that_cannot_fill_the_arguments_is_refused(sqlite_project, payload, complaint):
+async def test_a_payload_that_cannot_fill_the_arguments_is_refused(sqlite_project, payload, message):
     async with sqlite_project.open() as reach:
-        with pytest.raises(InvalidPayload, match=complaint):
+        with pytest.raises(InvalidPayload, match=message):
             await reach.submit(echo("{a}", "{b}{c}"), payload)
+
+
+async def test_optional_flags_are_passed_only_when_the_payload_has_them(sqlite_project):
+    program = [sys.executable, "-c", "import sys; print(*sys.argv[1:], end='')"]
+    flags = [["--limit", "{limit}"], ["--span", "{start}", "{end}"], {"dry_run": "--dry-run"}]
+    sqlite_project.configure(gateway={"old": {"command": [*program, *flags, "{path}"], "ignore_keys": ["note"]}})
+    async with sqlite_project.open("old") as reach:
+        assert await reach.run("old", "a.txt") == "a.txt"
+        assert await reach.run("old", {"path": "a", "limit": None, "dry_run": False, "note": "x"}) == "a"
+        assert await reach.run("old", {"path": "a", "limit": 0, "dry_run": True}) == "--limit 0 --dry-run a"
+        assert await reach.run("old", {"path": "a", "start": 1, "end": 2}) == "--span 1 2 a"
+        for extra, message in [
+            ({"limt": 1}, "did you mean 'limit'"),
+            ({"start": 1}, "all of start, end, or for none"),
+            ({"dry_run": "no"}, "should be true or false"),
+            ({"limit": "--all"}, "would be read as an option"),
+        ]:
+            with pytest.raises(InvalidPayload, match=message):
+                await reach.submit("old", {"path": "a", **extra})
+
+
+async def test_a_command_whose_fields_are_all_optional_needs_no_payload(sqlite_project):
+    async with sqlite_project.open(old := echo(["--size={size}"], {"all": "--all"})) as reach:
+        assert (await reach.run(old), await reach.run(old, {"all": True})) == ([], ["--all"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["bash", "-o", "pipefail", "-c", "echo {x}"],
+        ["sh", "-c", "-e", "echo {x}"],
+        ["uv", "run", "python3.12", "-X", "utf8", "-c", "print('{x}')"],
+        ["node", ["-e", "console.log({x})"]],
+        ["perl", "-ne", "print if /{x}/"],
+        ["ssh", "-p", "22", "host", "cat", "{x}"],
+    ],
+)
+def test_a_field_inside_code_is_refused(command):
+    with pytest.raises(UsageError, match=r"would run \{x\} as code"):
+        wrap(command, name="old")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["python", "tool.py", "-c", "{x}"], ["python", "-m", "tool", "-c", "{x}"], ["ssh", "-p", "22", "{x}", "uptime"]],
+)
+def test_a_field_beside_code_is_taken(command):
+    assert wrap(command, name="old").name == "old"
 
 
 async def test_a_sole_field_takes_the_whole_payload_and_a_dash_after_the_end_of_options(sqlite_project):

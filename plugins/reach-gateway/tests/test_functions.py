@@ -105,6 +105,42 @@ async def test_old_code_sees_neither_the_program_s_arguments_nor_its_input(old, 
     assert sys.argv[1:] == ["worker", "--lane", "high"]
 
 
+async def test_changes_to_the_arguments_stay_in_the_call(old):
+    source = """
+        import sys
+        def main(flag):
+            sys.argv += [flag]
+            return [sys.argv[1:], "--first" in sys.argv]
+    """
+    before = list(sys.argv)
+    async with old(source, "main") as reach:
+        assert await reach.run("main", "--first") == [["--first"], True]
+        assert await reach.run("main", "--second") == [["--second"], False]
+    assert sys.argv == before
+
+
+async def test_calls_take_turns_so_state_in_globals_stays_right(old):
+    source = """
+        import time
+        def remember(value):
+            global current
+            current = value
+            time.sleep(0.01)
+            return current
+    """
+    async with old(source, "remember") as reach:
+        assert await asyncio.gather(*(reach.run("remember", n) for n in range(10))) == list(range(10))
+
+
+async def test_a_function_cannot_move_the_worker_to_another_directory(old):
+    here = Path.cwd()
+    async with old("import os\ndef move(to): os.chdir(to)", "move") as reach:
+        await reach.run("move", str(here))
+        with pytest.raises(NeedsReview, match="wrap the script as a command"):
+            await reach.run("move", "..")
+    assert Path.cwd() == here
+
+
 async def test_a_script_without_a_main_guard_is_served(old):
     source = """
         import asyncio, sys
@@ -212,7 +248,7 @@ async def test_an_async_function_is_cancelled_at_its_timeout(old):
 
 
 @pytest.mark.parametrize(
-    ("table", "complaint"),
+    ("table", "message"),
     [
         ({}, "gateway.x: set either function"),
         ({"function": "legacy.py:work", "command": ["true"]}, "gateway.x: set either function"),
@@ -227,13 +263,15 @@ async def test_an_async_function_is_cancelled_at_its_timeout(old):
         ({"command": []}, "begins with its program"),
         ({"command": ["{program}"]}, "cannot come from the payload"),
         ({"command": ["bash", "-ec", "echo {text}"]}, "the shell would run {text} as code"),
+        ({"command": ["ls", ["-l"]]}, "write a switch as"),
+        ({"command": ["ls", {"width": "--width={width}"}]}, "a switch takes no value"),
         ({"command": ["true"], "encoding": "utf-9"}, "gateway.x.encoding"),
     ],
 )
-async def test_a_wrong_table_is_refused_at_the_start(sqlite_project, table, complaint):
+async def test_a_wrong_table_is_refused_at_the_start(sqlite_project, table, message):
     sqlite_project.write("legacy.py", "def work(): ...")
     sqlite_project.configure(gateway={"x": table})
-    with pytest.raises(ConfigError, match=complaint):
+    with pytest.raises(ConfigError, match=message):
         async with sqlite_project.open("x"):
             pass
 

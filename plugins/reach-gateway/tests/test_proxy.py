@@ -97,7 +97,7 @@ async def test_threads_and_tasks_of_old_code_make_children_too(old):
             with ThreadPoolExecutor(3) as pool:
                 return list(pool.map(proxy("meet"), range(3)))
     """
-    async with old(source, "meet", "with_tasks", "with_threads") as reach:
+    async with old(source, "meet", "with_tasks", "with_threads", concurrency=3) as reach:
         for name in ("with_tasks", "with_threads"):
             task = await reach.submit(name)
             assert (await task.result(), (await task.status()).calls) == ([0, 1, 2], 4)

@@ -2,23 +2,22 @@
 
 import asyncio
 import atexit
+import contextvars
 import logging
 import os
-import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager
-from contextvars import Context as Variables
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 
 from pydantic import TypeAdapter
 
 from reach_core import Context, Lane, Profile, Reach, current_context
 from reach_gateway.coroutines import block
-from reach_gateway.isolation import current_visit
 from reach_gateway.loops import background_loop
 from reach_gateway.parameters import as_payload
+from reach_gateway.scope import current_scope
 
 _T = TypeVar("_T")
 _WARN_AFTER = 2
@@ -40,35 +39,47 @@ def proxy(
     Inside a call it makes a child; elsewhere it submits a task, which a worker must serve. The result is plain JSON,
     or has the type `output`. The function raises `CallFailed`, `TimeoutError` or, outside a call, `NeedsReview`.
     """
-    restore = TypeAdapter(output or Any).validate_python
-    first: Profile | None = None
+    as_output = TypeAdapter(output or Any).validate_python
+    first_stage: Profile | None = None
 
     async def send(arguments: tuple[Any, ...], keywords: dict[str, Any], through: Context | Reach) -> Any:
-        nonlocal first
-        first = first or await _first_stage(through, agent)
-        payload = as_payload(agent, first.input_schema, arguments, keywords)
+        nonlocal first_stage
+        first_stage = first_stage or await _first_stage(through, agent)
+        payload = as_payload(agent, first_stage.input_schema, arguments, keywords)
         if isinstance(through, Reach):
-            async with _explaining_a_wait(through, first.name):
+            async with _warning_if_unserved(through, first_stage.name):
                 return await through.run(agent, payload, priority=priority, timeout=timeout)
         child = through.call(agent, payload, priority=priority)
-        return await child if timeout is None else (await through.gather(child, timeout=timeout, on_timeout="raise"))[0]
+        if timeout is None:
+            return await child
+        [result] = await through.gather(child, timeout=timeout, on_timeout="raise")
+        return result
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        context, visit, work = current_context(), current_visit.get(), partial(send, arguments, keywords)
-        # A thread can outlive the call that started it, and a forked process has no worker to make a child.
-        if context and not (visit and (visit.is_over or visit.process != os.getpid())):
-            return restore(block(partial(_within, context, work)))
-        return restore(block(partial(_Connection.shared().perform, work)))
+        work = partial(send, arguments, keywords)
+        if context := _parent_context():
+            return as_output(block(partial(_within, context, work)))
+        return as_output(block(partial(_Connection.shared().perform, work)))
 
     call.__name__ = call.__qualname__ = agent
     return call
+
+
+def _parent_context() -> Context | None:
+    """The context of the call whose child a proxy should make, if there is one."""
+    scope = current_scope.get()
+    # A thread can outlive the call that started it, and a forked process has no worker to make a child.
+    if scope and (scope.has_ended or scope.is_in_forked_child):
+        return None
+    return current_context()
 
 
 def _within(context: Context, work: Callable[[Context], Coroutine[Any, Any, _T]]) -> _T:
     try:
         return context.block_on(work(context))
     except CancelledError:
-        raise asyncio.CancelledError from None  # which a loop that retries on `Exception` does not catch
+        # Unlike this one, asyncio's is no `Exception`, so it also ends code that retries after every error.
+        raise asyncio.CancelledError from None
 
 
 async def _first_stage(through: Context | Reach, agent: str) -> Profile:
@@ -80,32 +91,30 @@ async def _first_stage(through: Context | Reach, agent: str) -> Profile:
 
 
 @asynccontextmanager
-async def _explaining_a_wait(reach: Reach, agent: str) -> AsyncIterator[None]:
-    async def explain() -> None:
+async def _warning_if_unserved(reach: Reach, agent: str) -> AsyncIterator[None]:
+    async def warn() -> None:
         await asyncio.sleep(_WARN_AFTER)
         if not any(agent in worker.agents for worker in await reach.overview.workers()):
             logging.getLogger("reach").warning("%s waits for a worker: start one with `reach worker`", agent)
 
-    explaining = asyncio.create_task(explain())
+    warning = asyncio.create_task(warn())
     try:
         yield
     finally:
-        if not explaining.cancel():
-            explaining.exception()  # the run has reported an outage itself
+        if not warning.cancel():
+            warning.exception()  # silences a store error here, since the run itself reports it
 
 
 class _Connection:
     """The one `Reach` that a process's proxies share, on a loop of its own so that any thread can wait for it."""
 
-    _lock = threading.Lock()
-    _by_process: dict[int, "_Connection"] = {}  # noqa: RUF012  (a forked child has the entry, but not the thread)
+    _by_process: ClassVar[dict[int, "_Connection"]] = {}
+    """A forked child inherits its parent's entry, but not the thread that serves it."""
 
     @classmethod
     def shared(cls) -> "_Connection":
-        with cls._lock:
-            if os.getpid() not in cls._by_process:
-                cls._by_process[os.getpid()] = cls()
-            return cls._by_process[os.getpid()]
+        # No lock, which a fork could copy while it is held. If two threads race, the spare one is never opened.
+        return cls._by_process.get(os.getpid()) or cls._by_process.setdefault(os.getpid(), cls())
 
     def __init__(self) -> None:
         self._loop = background_loop("reach-proxy")
@@ -120,7 +129,8 @@ class _Connection:
                 self._reach = self._reach or await Reach().__aenter__()
             return await work(self._reach)
 
-        future = Variables().run(asyncio.run_coroutine_threadsafe, when_open(), self._loop)
+        # In an empty context, so that the connection does not count as part of the wrapped code that first used it.
+        future = contextvars.Context().run(asyncio.run_coroutine_threadsafe, when_open(), self._loop)
         try:
             return future.result()
         finally:

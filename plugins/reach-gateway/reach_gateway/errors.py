@@ -1,0 +1,5 @@
+"""The gateway's own exception."""
+
+
+class OldCodeError(Exception):
+    """A wrapped function or command failed."""

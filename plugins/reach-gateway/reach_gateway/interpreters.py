@@ -1,0 +1,59 @@
+"""Finds the arguments of a command that will be run as code, where a payload's text must never go."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """`program`, `code_option` and `option_with_value` are regular expressions."""
+
+    name: str
+    program: str
+    code_option: str
+    option_with_value: str
+    advice: str = "pass it as an argument after the code"
+
+
+_SHELL_ADVICE = """pass it as an argument, as in ["sh", "-c", 'echo "$1"', "sh", "{field}"]"""
+_INTERPRETERS = (
+    Interpreter(
+        "the shell",
+        r"(ba|da|z|k|fi)?sh",
+        r"-[a-zA-Z]*c[a-zA-Z]*",
+        r"[-+][a-z]*[oO]|--rcfile|--init-file",
+        _SHELL_ADVICE,
+    ),
+    Interpreter("Python", r"(python|pypy)[\d.]*", r"-[bBEiIOPqsSu]*c", r"-[WX]"),
+    Interpreter("Node.js", r"node(js)?", r"-e|-p|-pe|--eval|--print", r"-r|--require|--import"),
+    Interpreter("Perl", r"perl", r"-[alnpw]*[eE]", r"-I"),
+    Interpreter("Ruby", r"ruby", r"-[alnpw]*e", r"-[Ir]"),
+    Interpreter("PHP", r"php", r"-r", r"-[cd]"),
+)
+_SSH = Interpreter("the remote shell", r"ssh", "", r"-\w*[BbcDEeFIiJLlmOoPpQRSWw]", "send the payload on stdin")
+
+
+def words_run_as_code(words: Sequence[str]) -> Iterator[tuple[Interpreter, str]]:
+    """An interpreter counts wherever it stands, since it may follow a program such as `env`, `sudo` or `uv run`."""
+    for position, word in enumerate(words):
+        program, rest = PurePath(word).name.removesuffix(".exe"), words[position + 1 :]
+        if re.fullmatch(_SSH.program, program):
+            # ssh joins all that follows the host into one line for a shell.
+            host = _first_operand(_SSH, rest)
+            yield from ((_SSH, remote) for remote in rest[host + 1 :])
+        for interpreter in _INTERPRETERS:
+            if re.fullmatch(interpreter.program, program):
+                # Options after the first operand belong to the script: `python tool.py -c {config}` is harmless.
+                operand = _first_operand(interpreter, rest)
+                if operand < len(rest) and any(re.fullmatch(interpreter.code_option, flag) for flag in rest[:operand]):
+                    yield interpreter, rest[operand]
+
+
+def _first_operand(interpreter: Interpreter, arguments: Sequence[str]) -> int:
+    """The position of the first argument that is neither an option nor an option's value."""
+    position = 0
+    while position < len(arguments) and arguments[position].startswith(("-", "+")):
+        position += 2 if re.fullmatch(interpreter.option_with_value, arguments[position]) else 1
+    return position
