@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -18,14 +19,12 @@ class OtelObserver:
         self._settings = config.section("otel", OtelSettings)
         self._namespace = config.namespace
         self._sender: Sender | None = None
-        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-        if protocol == "grpc" and not self._settings.endpoint:
-            # No ConfigError: the variables may be meant for another program, and must not stop a worker.
-            raise ValueError("the OTEL_* variables ask for gRPC; set `endpoint` under [otel] to an OTLP/HTTP address")
+        self._models = config.models
+        _check_protocol(self._settings)
 
     def observe(self, event: Event) -> None:
-        for span in spans_of(event, content=self._settings.capture_content):
-            if not self._sender:  # a process that only submits ends no span, and is spared the SDK's import
+        for span in spans_of(event, self._models, content=self._settings.capture_content):
+            if not self._sender:  # imported late: a process that only submits tasks never sends a span
                 from reach_otel.sender import Sender
 
                 self._sender = Sender(self._settings, self._namespace)
@@ -34,3 +33,14 @@ class OtelObserver:
     def close(self) -> None:
         if self._sender:
             self._sender.close()
+
+
+def _check_protocol(settings: OtelSettings) -> None:
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if not protocol or protocol.strip().lower() == "http/protobuf":
+        return
+    problem = f"the OTEL_* variables ask for {protocol}, but spans can only be sent as http/protobuf"
+    if not settings.endpoint:
+        # Not a ConfigError, which would stop the worker: the variables may be meant for another program.
+        raise ValueError(f"{problem}; none are sent until `endpoint` under [otel] names an address that takes it")
+    logging.getLogger("reach").warning("%s, and so they are to the `endpoint` under [otel]", problem)

@@ -1,4 +1,4 @@
-"""The spans that an event ends. They follow from the event alone, so it does not matter which process sees it.
+"""Builds the spans that an event completes. They need no earlier event, so any process can send any of them.
 
     invoke_workflow    the task
       invoke_agent     a call, with its retries and reviews. A successor is the sibling of the call that handed over.
@@ -6,19 +6,19 @@
         review         the moment of entering review, so that a call that has not ended shows
         invoke_agent   a child
 
-A span is sent once and cannot be changed. So a call that is reopened after it ended gets a second span, beside its
-first and linked to it. A child does not know which of them made it, and always hangs from the first.
+A span is sent once and cannot be changed. So when a call or a task is reopened after it ended, its next end makes
+another span, beside the first and linked to it. A child does not know which of them made it, and hangs from the first.
 """
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from reach_core import PERSON, Call, Event, ModelAttempt, ModelEvent, Move, State
+from reach_otel.models import Attributes, error_type, message_attributes, request_attributes
 
-Attributes = dict[str, str | int | float | Sequence[str] | None]
 _ENDED = (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 
@@ -40,23 +40,24 @@ class Span:
     events: list[tuple[str, float, Attributes]] = field(default_factory=list)
 
 
-def spans_of(event: Event, *, content: bool) -> Iterator[Span]:
+def spans_of(event: Event, models: Mapping[str, Mapping[str, Any]], *, content: bool) -> Iterator[Span]:
+    """`models` holds the `[models.X]` tables. Without `content`, no prompt, answer or reason is included."""
     call = event.call
     if isinstance(event, ModelEvent):
-        yield _chat(call, event.attempt, content)
+        yield _chat(call, event.attempt, models.get(event.attempt.model, {}), content)
     elif call.state is State.MANUAL_REVIEW:
         yield _review(call, content)
     elif call.state in _ENDED:
         yield _call(call, content)
-        if event.ends_task and not call.reopened:
+        if event.ends_task:
             yield _task(call, content)
 
 
 def _task(call: Call, content: bool) -> Span:
-    last = call.history[-1]
+    last, first_key = call.history[-1], f"task {call.task_id}"
     return Span(
         task_id=call.task_id,
-        key=f"task {call.task_id}",
+        key=f"{first_key} {_current_key(call)}" if call.reopened else first_key,
         parent=None,
         name=f"invoke_workflow {call.called}",
         start=call.submitted_at,
@@ -69,15 +70,16 @@ def _task(call: Call, content: bool) -> Span:
         },
         error=_error(last),
         reason=last.reason if content else None,
+        links=[first_key] if call.reopened else [],
     )
 
 
 def _call(call: Call, content: bool) -> Span:
-    run, moves = _current_run(call)
-    earlier = _run_key(call, run - 1) if run else call.predecessor
+    reopenings, moves = _since_last_reopening(call)
+    earlier = _call_key(call, reopenings - 1) if reopenings else call.predecessor
     return Span(
         task_id=call.task_id,
-        key=_run_key(call, run),
+        key=_call_key(call, reopenings),
         parent=call.parent_message_id or f"task {call.task_id}",
         name="ask a person" if call.agent == PERSON else f"invoke_agent {call.agent}",
         start=moves[0].at,
@@ -106,7 +108,7 @@ def _review(call: Call, content: bool) -> Span:
     return Span(
         task_id=call.task_id,
         key=f"review {call.message_id} {len(call.history)}",
-        parent=_run_key(call, _current_run(call)[0]),
+        parent=_current_key(call),
         name=f"review {call.agent}",
         start=move.at,
         end=move.at,
@@ -115,57 +117,38 @@ def _review(call: Call, content: bool) -> Span:
     )
 
 
-def _chat(call: Call, attempt: ModelAttempt, content: bool) -> Span:
-    usage, answered = attempt.usage, attempt.outcome != "error"
-    model = attempt.provider_model or attempt.model
-    attributes: Attributes = {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": attempt.adapter or "unknown",
-        "gen_ai.request.model": model,
-        "gen_ai.request.temperature": attempt.sent.get("temperature"),
-        "gen_ai.response.finish_reasons": [attempt.finish_reason] if attempt.finish_reason else None,
-        "gen_ai.usage.input_tokens": usage.input_tokens if answered else None,
-        "gen_ai.usage.output_tokens": usage.output_tokens if answered else None,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-        "reach.model": attempt.model,
-        "reach.outcome": attempt.outcome,
-        "reach.cost": usage.cost,
-    }
+def _chat(call: Call, attempt: ModelAttempt, table: Mapping[str, Any], content: bool) -> Span:
+    attributes = _identity(call) | request_attributes(attempt, table)
+    if content:
+        attributes |= message_attributes(attempt)
     return Span(
         task_id=call.task_id,
         key=f"chat {call.message_id} {attempt.started_at} {call.usage}",
-        parent=_run_key(call, _current_run(call)[0]),
-        name=f"chat {model}",
+        parent=_current_key(call),
+        name=f"chat {attributes['gen_ai.request.model']}",
         start=attempt.started_at,
         end=attempt.started_at + attempt.duration,
-        attributes=_identity(call) | attributes | (_messages(attempt) if content else {}),
+        attributes=attributes,
         is_client=True,
-        error=attempt.outcome if attempt.outcome in ("error", "unusable") else None,
+        error=error_type(attempt),
         reason=attempt.error if content else None,
     )
 
 
-def _messages(attempt: ModelAttempt) -> Attributes:
-    def parts(text: str | None) -> list[dict[str, str]]:
-        return [{"type": "text", "content": text}] if text else []
-
-    answer = {"role": "assistant", "parts": parts(attempt.text), "finish_reason": attempt.finish_reason}
-    messages = {
-        "gen_ai.system_instructions": parts(attempt.system_prompt),
-        "gen_ai.input.messages": [{"role": "user", "parts": parts(attempt.user_prompt)}],
-        "gen_ai.output.messages": [] if attempt.text is None else [answer],
-    }
-    return {name: json.dumps(value, ensure_ascii=False) for name, value in messages.items() if value}
-
-
-def _current_run(call: Call) -> tuple[int, list[Move]]:
+def _since_last_reopening(call: Call) -> tuple[int, list[Move]]:
     """How often the call was reopened after it had ended, and its moves since."""
     endings = [position for position, move in enumerate(call.history[:-1]) if move.state in _ENDED]
-    return len(endings), call.history[endings[-1] + 1 :] if endings else call.history
+    start = endings[-1] + 1 if endings else 0
+    return len(endings), call.history[start:]
 
 
-def _run_key(call: Call, run: int) -> str:
-    return f"{call.message_id} {run}" if run else call.message_id
+def _call_key(call: Call, reopenings: int) -> str:
+    return f"{call.message_id} {reopenings}" if reopenings else call.message_id
+
+
+def _current_key(call: Call) -> str:
+    reopenings, _ = _since_last_reopening(call)
+    return _call_key(call, reopenings)
 
 
 def _identity(call: Call) -> Attributes:

@@ -157,7 +157,7 @@ async def test_review_and_rollback_stay_in_the_trace_and_no_span_is_sent_twice(s
         await reach.review.rollback(call.message_id, payload="better", by="ada")
         assert await task.result() == "better"
     assert receiver.tree() == {
-        "workflow chain": 1,
+        "workflow chain": 2,
         "workflow chain > parent": 2,
         "workflow chain > parent > picky": 2,
         "workflow chain > parent > picky > review picky": 1,
@@ -181,11 +181,63 @@ async def test_content_is_sent_once_opted_in_and_failures_are_errors(sqlite_proj
             with pytest.raises(CallFailed):
                 await reach.run(refuse, "héllo")
     failed, answered = map(attributes, receiver.named("chat scripted"))
-    assert failed["error.type"] == "error" and not {"error.type", "gen_ai.usage.input_tokens"} & answered.keys()
+    assert failed["error.type"] == "500" and not {"error.type", "gen_ai.usage.input_tokens"} & answered.keys()
     assert json.loads(answered["gen_ai.input.messages"])[0]["parts"] == [{"type": "text", "content": "héllo"}]
     for [span] in (receiver.named("invoke_agent refuse"), receiver.named("invoke_workflow refuse")):
         assert (span.status.code, span.status.message) == (span.status.STATUS_CODE_ERROR, "too long")
     assert receiver.resources[0]["service.name"] == "judges"
+
+
+async def test_a_request_names_both_models_its_server_and_its_kind_of_failure(sqlite_project, receiver):
+    @agent(retries=9, model_timeout=1)
+    async def ask(ctx: Context) -> str:
+        return await ctx.complete("Say it.", "a")
+
+    answer = {"model": "scripted-0101", "choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
+    with ModelServer(lambda request: Reply(body=answer)) as server:
+        never = threading.Event()
+        server.queue(Reply(status=429), Reply(hang_up=True), Reply(until=never), Reply(finish="length"))
+        models = {"default": server.settings()}
+        async with sqlite_project.open(ask, otel={"endpoint": receiver.url}, models=models) as reach:
+            await reach.run(ask)
+    spans = [attributes(span) for span in receiver.named("chat scripted")]
+    assert [span.get("error.type") for span in spans] == ["429", "connection", "timeout", "length", None]
+    assert [span.get("gen_ai.response.model") for span in spans] == [None, None, None, "scripted", "scripted-0101"]
+    assert {span["gen_ai.request.model"] for span in spans} == {"scripted"}
+    assert {f"http://{span['server.address']}:{span['server.port']}" for span in spans} == {server.url}
+
+
+async def test_a_task_that_is_rescued_after_it_failed_shows_both_ends(sqlite_project, receiver):
+    @agent
+    async def picky(text: str) -> str:
+        if text == "bad":
+            raise Failure("no")
+        return text
+
+    async with sqlite_project.open(picky, otel={"endpoint": receiver.url}) as reach:
+        await until_state(task := await reach.submit(picky, "bad"), "failed")
+        await reach.review.retry(task.id, payload="good", by="ada")
+        await task.result()
+    first, second = receiver.named("invoke_workflow picky")
+    assert [attributes(span)["reach.state"] for span in (first, second)] == ["failed", "completed"]
+    assert [link.span_id for link in second.links] == [first.span_id]
+
+
+@pytest.mark.parametrize("protocol", ["http/json", "grpc"])
+async def test_protobuf_is_never_sent_silently_for_another_protocol(
+    sqlite_project, receiver, monkeypatch, caplog, protocol
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    async with sqlite_project.open(echo) as reach:
+        await reach.run(echo, "a")
+    assert f"ask for {protocol}" in caplog.text
+    assert receiver.raw == b""  # closing has sent all that there was to send
+    caplog.clear()
+    async with sqlite_project.open(echo, otel={"endpoint": receiver.url}) as reach:
+        await reach.run(echo, "a")
+    assert f"ask for {protocol}" in caplog.text
+    assert len(receiver.spans) == 2
 
 
 async def test_the_standard_variables_switch_it_on_and_sample_whole_traces(sqlite_project, receiver, monkeypatch):
