@@ -129,8 +129,9 @@ def check_scrape(metric, calls):
     for bound in ("0.1", "0.5", "1.0", "+Inf"):
         assert metric("reach_hop_seconds_bucket", lane="high", le=bound) == sum(hop <= float(bound) for hop in hops)
     assert metric("reach_task_seconds_sum", called="daily") >= 3 * 0.29
-    tokens = [metric("reach_model_tokens_total", agent="judge", type=kind) for kind in ("input", "output", "cached")]
-    assert tokens == [12_000, 600, 4800]
+    tokens = [metric("reach_model_tokens_total", agent="judge", type=kind) for kind in ("input", "output")]
+    assert tokens == [12_000, 600]
+    assert metric("reach_model_cached_tokens_total", agent="judge") == 4800
     assert metric("reach_model_cost_total", agent="judge") == pytest.approx(0.03)
     outcomes = ("clean", "repaired", "asked_again", "unusable")
     assert [metric("reach_model_requests_total", agent="judge", outcome=o) for o in outcomes] == [6, 2, 2, 2]

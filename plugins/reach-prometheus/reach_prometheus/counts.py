@@ -6,9 +6,7 @@ files say. So sums never fall after a restart or a kill, and there are only as m
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass
 from functools import cache
-from itertools import count
 from math import inf
 from pathlib import Path
 
@@ -16,22 +14,14 @@ from filelock import BaseFileLock, FileLock, Timeout
 from prometheus_client.mmap_dict import MmapedDict, mmap_key
 from prometheus_client.utils import floatToGoString
 
-
-@dataclass(frozen=True, eq=False)
-class Metric:
-    """A histogram if it has `buckets`, else a counter."""
-
-    name: str
-    help: str
-    labels: tuple[str, ...]
-    buckets: tuple[float, ...] = ()
+from reach_prometheus.metrics import Metric
 
 
-class Ledger:
+class ProcessCounts:
     """For use by one thread at a time."""
 
     def __init__(self, folder: Path) -> None:
-        number, self._lock = next((n, lock) for n in count() if (lock := try_lock(folder / f"{n}.lock")))
+        number, self._lock = _lowest_free_number(folder)
         self._counters = MmapedDict(folder / f"counter_{number}.db")  # type: ignore[no-untyped-call]
         self._histograms = MmapedDict(folder / f"histogram_{number}.db")  # type: ignore[no-untyped-call]
         self._bucket_keys = cache(self._open_buckets)
@@ -40,7 +30,8 @@ class Ledger:
         _add(self._counters, _key(metric, "_total", labels), amount)
 
     def observe(self, metric: Metric, labels: tuple[str, ...], value: float) -> None:
-        _add(self._histograms, self._bucket_keys(metric, labels)[bisect_left(metric.buckets, value)], 1)
+        bucket = bisect_left(metric.buckets, value)
+        _add(self._histograms, self._bucket_keys(metric, labels)[bucket], 1)
         _add(self._histograms, _key(metric, "_sum", labels), value)
 
     def close(self) -> None:
@@ -50,7 +41,8 @@ class Ledger:
 
     def _open_buckets(self, metric: Metric, labels: tuple[str, ...]) -> list[str]:
         keys = [_key(metric, "_bucket", labels, bound) for bound in (*metric.buckets, inf)]
-        for key in reversed(keys):  # +Inf first, since a scrape may come at any moment
+        # A scrape may come in the middle of this, and a histogram without its +Inf bucket is invalid: that goes first.
+        for key in reversed(keys):
             _add(self._histograms, key, 0)
         return keys
 
@@ -65,6 +57,13 @@ def try_lock(path: Path) -> BaseFileLock | None:
     return lock
 
 
+def _lowest_free_number(folder: Path) -> tuple[int, BaseFileLock]:
+    number = 0
+    while not (lock := try_lock(folder / f"{number}.lock")):
+        number += 1
+    return number, lock
+
+
 @cache
 def _key(metric: Metric, suffix: str, values: tuple[str, ...], bound: float | None = None) -> str:
     labels = dict(zip(metric.labels, values, strict=True))
@@ -74,4 +73,5 @@ def _key(metric: Metric, suffix: str, values: tuple[str, ...], bound: float | No
 
 
 def _add(file: MmapedDict, key: str, amount: float) -> None:
-    file.write_value(key, file.read_value(key)[0] + amount, 0)  # type: ignore[no-untyped-call]
+    value, timestamp = file.read_value(key)  # type: ignore[no-untyped-call]
+    file.write_value(key, value + amount, timestamp)  # type: ignore[no-untyped-call]

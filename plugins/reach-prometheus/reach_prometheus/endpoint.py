@@ -5,12 +5,12 @@ import threading
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.multiprocess import MultiProcessCollector
 
 from reach_core import Config
+from reach_prometheus.counts import try_lock
 from reach_prometheus.gauges import StoreGauges
-from reach_prometheus.ledger import try_lock
 from reach_prometheus.settings import PrometheusSettings
+from reach_prometheus.totals import Totals
 
 _TRY_EVERY = 0.5
 
@@ -19,16 +19,16 @@ class Endpoint(threading.Thread):
     def __init__(self, config: Config, settings: PrometheusSettings, folder: Path) -> None:
         super().__init__(name="prometheus endpoint", daemon=True)
         self._settings = settings
-        self._turn = folder / "endpoint.lock"
+        self._lock_file = folder / "endpoint.lock"
         self._registry = CollectorRegistry()
-        MultiProcessCollector(self._registry, str(folder))  # type: ignore[no-untyped-call]
+        self._registry.register(Totals(folder))
         self._registry.register(StoreGauges(config))
         self._closing = threading.Event()
         self._has_warned = False
 
     def run(self) -> None:
         while not self._closing.is_set():
-            if lock := try_lock(self._turn):
+            if lock := try_lock(self._lock_file):
                 try:
                     self._serve()
                 finally:

@@ -25,12 +25,18 @@ class StoreGauges(Collector):
             found = asyncio.run(asyncio.wait_for(self._read(), _READ_WITHIN))
         except (ReachError, TimeoutError):
             found = None
-        yield GaugeMetricFamily("reach_store_up", "Whether the store answered this scrape.", value=int(bool(found)))
+        yield GaugeMetricFamily("reach_store_up", "Whether the store answered this scrape.", value=1 if found else 0)
         if not found:
             return
         backlogs, workers = found
-        idle = {(name, lane): Backlog(agent=name, lane=lane) for w in workers for name in w.agents for lane in w.lanes}
-        queues = idle | {(backlog.agent, backlog.lane): backlog for backlog in backlogs}
+        # A queue that is served but empty reads 0. Without a sample it would look like a failed scrape.
+        queues = {
+            (agent, lane): Backlog(agent=agent, lane=lane)
+            for worker in workers
+            for agent in worker.agents
+            for lane in worker.lanes
+        }
+        queues |= {(backlog.agent, backlog.lane): backlog for backlog in backlogs}
         for field, (name, help) in _PER_QUEUE.items():
             gauge = GaugeMetricFamily(name, help, labels=("agent", "lane"))
             for labels, backlog in queues.items():

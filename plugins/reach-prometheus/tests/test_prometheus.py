@@ -5,14 +5,15 @@ import socket
 
 import pytest
 
-from reach_core import agent
+from reach_core import Context, agent
+from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.scraping import scrape, scraped
 
 APP = """
     import os
-    from reach_core import agent
+    from reach_core import Context, agent
 
     @agent
     async def where() -> int:
@@ -64,6 +65,20 @@ async def test_a_command_beside_a_worker_adds_to_its_figures_without_a_word(sqli
     assert not (await scrape(port)).samples
 
 
+async def test_the_sum_of_the_tokens_counts_cached_ones_once(sqlite_project, port):
+    @agent
+    async def ask(ctx: Context) -> str:
+        return await ctx.complete("Say it.", "a")
+
+    with ModelServer(lambda request: Reply(usage=(1000, 50, 400))) as server:
+        async with sqlite_project.open(ask, models={"default": server.settings()}) as reach:
+            await reach.run(ask)
+            metric = await until(lambda: scraped(port, "reach_calls_total", 1))
+    assert metric("reach_model_tokens_total") == 1050
+    assert metric("reach_model_tokens_total", type="input") == 1000
+    assert metric("reach_model_cached_tokens_total", agent="ask", model="default") == 400
+
+
 async def test_two_reaches_in_one_process_are_summed(sqlite_project, port):
     async with sqlite_project.open() as first, sqlite_project.open() as second:
         for reach in (first, second):
@@ -98,10 +113,8 @@ async def test_queues_are_gauges_and_counts_outlast_the_store(sqlite_project, po
             await reach.run(echo, "a")
             await reach.submit(unserved, priority="low")
             metric = await until(lambda: scraped(port, "reach_calls_total", 1))
-            assert (metric("reach_backlog", agent="unserved", lane="low"), metric("reach_backlog", agent="echo")) == (
-                1,
-                0,
-            )
+            assert metric("reach_backlog", agent="unserved", lane="low") == 1
+            assert metric("reach_backlog", agent="echo") == 0
             assert metric("reach_oldest_wait_seconds", agent="unserved") > 0
             await reach.stop_serving()
             server.stop()
