@@ -61,7 +61,7 @@ class Slack(_Chat):
         super().check(response)
 
 
-class _CodedChat(_Chat):
+class _ChatWithErrorCodes(_Chat):
     """Answers HTTP 200 whatever happens, with the outcome as a number in the body."""
 
     code_field: ClassVar[str] = "errcode"
@@ -80,7 +80,7 @@ class _CodedChat(_Chat):
             raise NotAccepted(f"{self.code_field} {code}: {meaning}", pause=self.pauses.get(code, 0))
 
 
-class Feishu(_CodedChat):
+class Feishu(_ChatWithErrorCodes):
     """Posts to a custom bot of Feishu or Lark."""
 
     name = "feishu"
@@ -91,26 +91,28 @@ class Feishu(_CodedChat):
     meanings: ClassVar = {19021: "check `secret`", 19022: "this IP address is not allowed", 19024: "check `keyword`"}
 
     def render(self, summary: Summary) -> Post:
-        elements: list[dict[str, Any]] = [{"tag": "div", "text": _plain(summary.title)}]
+        elements: list[dict[str, Any]] = []
         for item in summary.items:
             elements.append({"tag": "div", "text": _plain(f"{item.text}\n{item.command}".strip())})
             if item.url:
                 button = {"tag": "button", "type": "primary", "text": _plain(_OPEN), "url": item.url}
                 elements.append({"tag": "action", "actions": [button]})
-        message = {"msg_type": "interactive", "card": {"elements": elements}}
+        # A bot that demands a keyword looks for it in the card's title.
+        card = {"header": {"title": _plain(summary.title)}, "elements": elements}
+        message = {"msg_type": "interactive", "card": card}
         if self._secret:
             now = str(int(time.time()))
             message |= {"timestamp": now, "sign": _sign(key=f"{now}\n{self._secret.get_secret_value()}", text="")}
         return Post.of(message)
 
 
-class DingTalk(_CodedChat):
+class DingTalk(_ChatWithErrorCodes):
     """Posts to a custom robot of DingTalk."""
 
     name = "dingtalk"
     Settings: ClassVar[type[BaseModel]] = SignedChatSettings
     requests_per_minute = 20
-    pauses: ClassVar = {410100: 600, 130101: 600}
+    pauses: ClassVar = {410100: 600, 130101: 600, 660026: 600}
     meanings: ClassVar = {310000: "check `secret`, `keyword` and the allowed IP addresses", 460101: "too long"}
 
     def render(self, summary: Summary) -> Post:
@@ -126,7 +128,7 @@ class DingTalk(_CodedChat):
         return post
 
 
-class WeCom(_CodedChat):
+class WeCom(_ChatWithErrorCodes):
     """Posts to a group robot of WeCom."""
 
     name = "wecom"

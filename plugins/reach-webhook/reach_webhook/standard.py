@@ -3,9 +3,10 @@
 import hmac
 import time
 from base64 import b64decode, b64encode
+from bisect import bisect_left
 from datetime import UTC, datetime
 from hashlib import sha256
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, SecretStr, field_validator
@@ -18,6 +19,8 @@ from reach_webhook.settings import SignedSettings
 _FLOOD = 10
 """Up to so many waiting notices go one by one."""
 _DIGEST_BYTES = 19_000
+_SHORTEST_KEY = 24
+"""In bytes, as the specification demands."""
 
 
 class StandardSettings(SignedSettings):
@@ -25,11 +28,15 @@ class StandardSettings(SignedSettings):
     @classmethod
     def _is_a_key(cls, secret: SecretStr) -> SecretStr:
         try:
-            if _key(secret):
-                return secret
+            key = _key(secret)
         except ValueError:
-            pass
-        raise ValueError("it should be whsec_ and a key in base64: make one with `openssl rand -base64 32`")
+            key = b""
+        if len(key) < _SHORTEST_KEY:
+            raise ValueError(
+                f"it should be whsec_ and a key of {_SHORTEST_KEY} bytes or more in base64: "
+                "make one with `openssl rand -base64 32`"
+            )
+        return secret
 
 
 class StandardWebhook(Sender):
@@ -43,20 +50,23 @@ class StandardWebhook(Sender):
         super().__init__(settings)
         self._secret = settings.secret
 
-    def room(self, notices: list[Notice]) -> int:
+    def batch_size(self, notices: list[Notice]) -> int:
         if len(notices) <= _FLOOD:
             return 1
-        sizes = accumulate(len(to_json(_fields(notice))) + 1 for notice in notices)
-        return max(1, len(list(takewhile(lambda size: size < _DIGEST_BYTES, sizes))))
+        running_sizes = list(accumulate(len(to_json(_fields(notice))) + len(",") for notice in notices))
+        return max(1, bisect_left(running_sizes, _DIGEST_BYTES))
 
     def compose(self, notices: list[Notice]) -> Post:
-        first, *others = notices = sorted(notices, key=lambda notice: notice.id)
-        id, kind, data = first.id, "reach.notice", _fields(first)
-        if others:
+        notices = sorted(notices, key=lambda notice: notice.id)  # so that the same notices give the same id and body
+        first = notices[0]
+        if len(notices) == 1:
+            id, kind, data = first.id, "reach.notice", _fields(first)
+        else:
             id = "digest_" + sha256(" ".join(notice.id for notice in notices).encode()).hexdigest()[:32]
             kind, data = "reach.digest", {"notices": [_fields(notice) for notice in notices]}
         post = Post.of({"type": kind, "timestamp": datetime.fromtimestamp(first.created_at, UTC), "data": data})
-        post.headers = {"webhook-id": id, "webhook-timestamp": (now := str(int(time.time())))}
+        now = str(int(time.time()))
+        post.headers = {"webhook-id": id, "webhook-timestamp": now}
         if self._secret:
             signature = hmac.digest(_key(self._secret), f"{id}.{now}.".encode() + post.body, "sha256")
             post.headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
@@ -69,4 +79,5 @@ def _fields(notice: Notice) -> dict[str, Any]:
 
 def _key(secret: SecretStr) -> bytes:
     text = secret.get_secret_value().removeprefix("whsec_")
-    return b64decode(text + "=" * (-len(text) % 4), validate=True)
+    padding = "=" * (-len(text) % 4)  # some tools leave it off
+    return b64decode(text + padding, validate=True)

@@ -33,9 +33,10 @@ class Summary:
 
     def as_text(self, most_bytes: int) -> str:
         """Shortens the descriptions, and never a link or a command, which would be useless in part."""
-        actions = [f"\n{action}" if (action := item.url or item.command) else "" for item in self.items]
-        share = (most_bytes - len("".join([self.title, *actions]).encode())) // len(self.items) - 2
-        lines = [clip(item.text, share) + action for item, action in zip(self.items, actions, strict=True)]
+        actions = [f"\n{item.url or item.command}" if item.url or item.command else "" for item in self.items]
+        bytes_left = most_bytes - len("".join([self.title, *actions]).encode())
+        bytes_each = bytes_left // len(self.items) - len("\n\n")
+        lines = [clip(item.text, bytes_each) + action for item, action in zip(self.items, actions, strict=True)]
         return "\n\n".join([self.title, *lines])
 
 
@@ -52,21 +53,25 @@ def summarise(keyword: str, notices: list[Notice]) -> Summary:
     largest = sorted(groups.values(), key=len, reverse=True)[: _MOST_ITEMS - 1]
     items = [_item(group[0], f" ({_HEADLINES[group[0].kind]} ×{len(group):,})") for group in largest]
     rest = len(notices) - sum(map(len, largest))
-    listing = Item(f"{rest:,} more. " * bool(rest) + "To see all:", command="reach review list; reach tasks")
+    listing = Item(f"{rest:,} more. To see all:" if rest else "To see all:", command="reach review list; reach tasks")
     return Summary(title, [*items, listing])
 
 
 def clip(text: str, most_bytes: int) -> str:
     data = text.encode()
-    return text if len(data) <= most_bytes else data[: max(0, most_bytes - 3)].decode(errors="ignore") + "…"
+    if len(data) <= most_bytes:
+        return text
+    kept = data[: max(0, most_bytes - len("…".encode()))]
+    return kept.decode(errors="ignore") + "…"  # the cut may have split a character
 
 
 def _item(notice: Notice, label: str) -> Item:
-    text = f"{notice.agent.translate(_LOOKALIKES)}{label}: {clip(_inert(notice.reason), _REASON_BYTES)}"
+    text = f"{notice.agent.translate(_LOOKALIKES)}{label}: {clip(_without_markup(notice.reason), _REASON_BYTES)}"
     return Item(text, notice.url, "" if notice.url else notice.command)
 
 
-def _inert(text: str) -> str:
-    """Chat clients also make a link of anything that looks like an address, with or without its scheme."""
+def _without_markup(text: str) -> str:
+    """One line in which nothing can mention or link. Chat clients link any text that looks like an address."""
     line = "".join(filter(str.isprintable, " ".join(text.split()))).translate(_LOOKALIKES)
-    return re.sub(r"\.(?=[^\s.])", "․", re.sub(r":(?=[/\\])", "：", line))
+    line = re.sub(r":(?=[/\\])", "\N{FULLWIDTH COLON}", line)  # as in http://
+    return re.sub(r"\.(?=[^\s.])", "\N{ONE DOT LEADER}", line)  # as in example.com

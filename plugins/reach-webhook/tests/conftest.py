@@ -92,6 +92,8 @@ class Receiver:
         tags = {element["tag"] for element in message["card"]["elements"]}
         if message["msg_type"] != "interactive" or tags - {"div", "action"} or len(request.body) > 20_000:
             return 9499
+        if not message["card"]["header"]["title"]["content"].startswith(("Agent-Reach", "告警")):
+            return 19024
         return self.down and 19022
 
     def dingtalk(self, request):

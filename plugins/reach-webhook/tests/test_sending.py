@@ -133,17 +133,24 @@ async def test_by_default_the_rate_is_the_service_s_own(make, receiver, gap, mon
     ("service", "reply", "seconds"),
     [
         ("webhook", (429, "", {"retry-after": "120"}), 120),
+        ("webhook", (503, "", {"retry-after": "Thu, 01 Jan 1970 00:05:00 GMT"}), 300),
+        ("webhook", (429, "", {"retry-after": "soon"}), 60),
+        ("webhook", (429, "", {"retry-after": "9" * 5000}), 3600),
+        ("webhook", (502, "", {}), 60),
+        ("webhook", (504, "", {}), 60),
         ("webhook", (410, "", {}), None),
         ("slack", (429, "rate_limited", {"retry-after": "30"}), 30),
         ("feishu", (200, {"code": 11232}, {}), 60),
         ("dingtalk", (200, {"errcode": 410100}, {}), 600),
         ("dingtalk", (200, {"errcode": 130101}, {}), 600),
+        ("dingtalk", (200, {"errcode": 660026}, {}), 600),
         ("wecom", (200, {"errcode": 45009}, {}), 60),
     ],
 )
 async def test_a_receiver_that_asks_for_quiet_gets_it(make, receiver, reply, seconds, monkeypatch):
     escalator, now = make(), 0
     monkeypatch.setattr("reach_webhook.sender.monotonic", lambda: now)
+    monkeypatch.setattr("reach_webhook.sender.time", lambda: now)
     receiver.replies.append(reply)
     for now in (0, (seconds or 10**9) - 1):  # noqa: B007
         with pytest.raises(NotAccepted):
@@ -156,7 +163,7 @@ async def test_a_receiver_that_asks_for_quiet_gets_it(make, receiver, reply, sec
 
 
 @pytest.mark.parametrize(
-    ("service", "reply", "complaint"),
+    ("service", "reply", "message"),
     [
         ("webhook", (307, "", {"location": "/elsewhere?key=TOKEN"}), "HTTP 307"),
         ("webhook", (404, "Cannot POST /hook/TOKEN", {}), "HTTP 404$"),
@@ -167,9 +174,9 @@ async def test_a_receiver_that_asks_for_quiet_gets_it(make, receiver, reply, sec
         ("wecom", (200, {"errcode": 93000, "errmsg": "invalid key TOKEN"}, {}), "check the key in the URL$"),
     ],
 )
-async def test_a_refusal_says_why(make, receiver, reply, complaint):
+async def test_a_refusal_says_why(make, receiver, reply, message):
     receiver.replies.append(reply)
-    with pytest.raises(NotAccepted, match=complaint):
+    with pytest.raises(NotAccepted, match=message):
         await make().send(make_notice())
     assert len(receiver.requests) == 1
 
@@ -177,7 +184,7 @@ async def test_a_refusal_says_why(make, receiver, reply, complaint):
 @pytest.mark.parametrize("service", ["webhook", "feishu", "dingtalk"])
 async def test_a_wrong_secret_is_refused(make, receiver):
     with pytest.raises(NotAccepted):
-        await make(secret="whsec_b3RoZXI=").send(make_notice())
+        await make(secret="whsec_" + "A" * 32).send(make_notice())
     assert (len(receiver.requests), receiver.accepted) == (1, [])
 
 
@@ -194,6 +201,18 @@ async def test_a_reason_can_neither_mention_nor_link(make, receiver, url, count)
 
 
 @standard
+async def test_a_socks_proxy_in_the_environment_does_not_stop_a_direct_request(make, receiver, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("all_proxy", f"socks://me:TOKEN@127.0.0.1:{receiver.server.server_port}")
+    escalator = make()
+    with pytest.raises(NotAccepted, match=r"write socks:// as socks5://$"):
+        await escalator.send(make_notice())
+    monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{receiver.server.server_port}")
+    await escalator.send(make_notice())
+    assert len(receiver.accepted) == 1
+
+
+@standard
 async def test_the_url_stays_out_of_the_log(sqlite_project, receiver, caplog):
     caplog.set_level(logging.DEBUG)
     async with sqlite_project.open(fragile, escalation={"webhook": receiver.settings}) as reach:
@@ -206,20 +225,21 @@ async def test_the_url_stays_out_of_the_log(sqlite_project, receiver, caplog):
 
 
 @pytest.mark.parametrize(
-    ("label", "table", "complaint"),
+    ("label", "table", "message"),
     [
         ("webhook", {}, "escalation.webhook.url: Field required"),
         ("webhook", {"url": "example.com/TOKEN"}, "url: it should be a whole URL"),
         ("webhook", {"url": "http://example.com:TOKEN/"}, "url: it should be a whole URL"),
         ("webhook", {"url": "http://127.0.0.1/", "secret": "TOKEN!"}, "secret: it should be whsec_ and a key"),
+        ("webhook", {"url": "http://127.0.0.1/", "secret": "whsec_TOKEN" + "A" * 26}, "key of 24 bytes or more"),
         ("webhook", {"url_env": "TOKEN_NOT_SET"}, "variable that url_env names is not set"),
         ("webhook", {"url": "http://127.0.0.1/TOKEN", "url_env": "HOME"}, "set url or url_env, not both"),
         ("slack", {"url": "http://127.0.0.1/", "secret": "TOKEN"}, "unknown key escalation.slack.secret"),
         ("feishu", {"url": "http://127.0.0.1/", "keywords": "a"}, "did you mean 'keyword'"),
     ],
 )
-async def test_a_wrong_table_is_refused_at_the_start_without_its_secrets(sqlite_project, label, table, complaint):
-    with pytest.raises(ConfigError, match=complaint) as refused:
+async def test_a_wrong_table_is_refused_at_the_start_without_its_secrets(sqlite_project, label, table, message):
+    with pytest.raises(ConfigError, match=message) as refused:
         async with sqlite_project.open(fragile, escalation={label: table}):
             pass
     assert "TOKEN" not in str(refused.value)
