@@ -78,7 +78,7 @@ async def compare(agent: str, before: str | None, after: str | None, since: date
 async def doctor(skip_models: bool, watch: int, as_json: bool) -> None:
     """Check the configuration, plugins, storage, queues and models, and say what to do.
 
-    To check its key, each model is sent one request of a few tokens. The exit code is 2 if the configuration has a
+    To check its key, each model is asked for one word. The exit code is 2 if the configuration has a
     problem, 1 if anything else has, and 0 with only warnings.
     """
     reserve_stdout()

@@ -13,7 +13,7 @@ from reach_insights import intervals
 from reach_insights.figures import Calls, Models, total
 from reach_insights.histogram import Histogram
 from reach_insights.intervals import Estimate
-from reach_insights.window import Window, check_known, moment
+from reach_insights.window import Window, as_datetime, check_known
 
 Unit = Literal["share", "seconds", "tokens"]
 Verdict = Literal["better", "worse", "may be noise", "too few calls", "not measured"]
@@ -55,7 +55,9 @@ class Comparison:
 
 
 @dataclass
-class _Life:
+class _Activity:
+    """When and where a version had calls."""
+
     first: float = float("inf")
     last: float = 0
     lanes: set[str] = field(default_factory=set)
@@ -81,7 +83,7 @@ async def compare_versions(
         before=old,
         after=new,
         other_versions=[version for version in versions if version not in (old, new)],
-        source_diff=list(unified_diff(_source(first), _source(second), n=2, lineterm=""))[2:],
+        source_diff=list(unified_diff(_source(first), _source(second), n=2, lineterm=""))[2:],  # no file names
         settings=_changed(_settings(first), _settings(second)),
         measures=_measures(*estimates),
         also_changed=_also_changed(window, agent, old, new),
@@ -89,19 +91,25 @@ async def compare_versions(
 
 
 def _versions(window: Window, agent: str, amounts: dict[tuple[str, str], Counter[str]]) -> list[Version]:
-    lives: defaultdict[str, _Life] = defaultdict(_Life)
+    activities: defaultdict[str, _Activity] = defaultdict(_Activity)
     for period in window.periods:
         for series in period.series:
             if series.agent == agent and series.version:  # a call that never started has no version
-                life = lives[series.version]
-                life.first = min(life.first, period.start)
-                life.last = max(life.last, min(period.start + period.length, window.end))
-                life.lanes.add(series.lane)
-    return [
-        Version(version=name, calls=n, first_seen=moment(it.first), last_seen=moment(it.last), lanes=sorted(it.lanes))
-        for name, it in lives.items()
-        if (n := Calls.of(amounts[agent, name]).count)
+                activity = activities[series.version]
+                activity.first = min(activity.first, period.start)
+                activity.last = max(activity.last, min(period.start + period.length, window.end))
+                activity.lanes.add(series.lane)
+    versions = [
+        Version(
+            version=name,
+            calls=Calls.of(amounts[agent, name]).count,
+            first_seen=as_datetime(activity.first),
+            last_seen=as_datetime(activity.last),
+            lanes=sorted(activity.lanes),
+        )
+        for name, activity in activities.items()
     ]
+    return [version for version in versions if version.calls]
 
 
 def _choose(agent: str, versions: list[Version], before: str | None, after: str | None) -> tuple[Version, Version]:
@@ -116,8 +124,11 @@ def _choose(agent: str, versions: list[Version], before: str | None, after: str 
         raise UsageError(f"name two different versions of {agent}: {listing}")
     new = named[after] if after else next(v for v in reversed(versions) if v.version != before)
     others = [version for version in reversed(versions) if version is not new]
-    # Lanes can have settings, and so versions, of their own. Those are not each other's past.
-    return named[before] if before else next((v for v in others if {*v.lanes} & {*new.lanes}), others[0]), new
+    if before:
+        return named[before], new
+    # An agent has a version for each lane whose settings differ, so the earlier version is one from the same lane.
+    in_same_lane = [version for version in others if set(version.lanes) & set(new.lanes)]
+    return (in_same_lane or others)[0], new
 
 
 def _source(description: dict[str, Any]) -> list[str]:
@@ -139,7 +150,8 @@ def _estimates(window: Window, agent: str, version: str) -> dict[tuple[str, Unit
     calls, models = Calls.of(amounts), Models.of(amounts)
     answers, hops = sum(models.answers.values()), Histogram(amounts, "hop")
     tasks = Histogram(total(n for series, n in own.items() if series.called == agent), "task")
-    # Each call's square was rounded to thousands, so allow for the most that can have been lost.
+    # The counter holds each call's tokens squared, rounded to thousands. Adding the largest possible rounding error
+    # makes the interval too wide rather than too narrow.
     squares = amounts["call_kilotokens_squared"] * 1000 + 500 * hops.count
     has_tokens = amounts["call_tokens"] and models.unmeasured <= models.errors
     return {
@@ -173,7 +185,8 @@ def _verdict(name: str, change: Estimate | None) -> Verdict:
         return "not measured"
     rose, fell = change.low is not None and change.low > 0, change.high is not None and change.high < 0
     if rose or fell:
-        return "better" if rose == (name in _HIGHER_IS_BETTER) else "worse"
+        improved = rose if name in _HIGHER_IS_BETTER else fell
+        return "better" if improved else "worse"
     return "too few calls" if change.low is None or change.high is None else "may be noise"
 
 

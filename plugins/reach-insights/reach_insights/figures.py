@@ -14,7 +14,7 @@ ANSWERS = ("clean", "repaired", "asked_again")
 @dataclass(frozen=True, kw_only=True)
 class Calls:
     count: int
-    """Completed, failed, in review or discarded there. A call that was cancelled otherwise had no outcome."""
+    """Completed, failed, in review or discarded there. Other cancelled calls neither succeeded nor failed."""
     completed: int
     failed: int
     in_review: int
@@ -34,7 +34,8 @@ class Calls:
 
     @classmethod
     def of(cls, amounts: Counter[str]) -> Calls:
-        # Reopening a call takes back its count where it was made, which can be just inside the window.
+        # Reopening a call subtracts its earlier end. At a window's edge the subtraction can be inside and the end
+        # outside, which would leave a negative count.
         completed, failed, in_review, discarded, cancelled = (
             max(0, amounts[name]) for name in ("completed", "failed", "manual_review", "discarded", "cancelled")
         )
@@ -119,6 +120,7 @@ class Models:
 
 
 def tokens_known(amounts: Counter[str]) -> bool:
+    """False only if there were requests, and none of them reported its tokens."""
     return bool(amounts["input_tokens"] or amounts["output_tokens"] or not amounts["unmeasured"])
 
 
@@ -128,8 +130,7 @@ def share(part: float, whole: float) -> float | None:
 
 def total(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
     sums: dict[str, int] = {}  # a plain dict adds three times as fast as `Counter.update`
-    get = sums.get
     for part in parts:
         for name, amount in part.items():
-            sums[name] = get(name, 0) + amount
+            sums[name] = sums.get(name, 0) + amount
     return Counter(sums)

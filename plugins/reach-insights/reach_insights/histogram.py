@@ -38,6 +38,7 @@ class Histogram:
         return self._values[bisect_left(self._ranks, rank)]
 
     def quantile(self, share: float) -> float:
+        # Rounded first, or a product such as 7.000000000000001 would give rank 8.
         return self.at_rank(ceil(round(share * self.count, 6)))
 
     def percentiles(self) -> Percentiles | None:

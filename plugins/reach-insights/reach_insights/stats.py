@@ -12,7 +12,7 @@ from reach_core.storage import Health
 from reach_insights.figures import Calls, Models, Tasks, total
 from reach_insights.histogram import Percentiles
 from reach_insights.settings import InsightsSettings
-from reach_insights.window import Window, check_known, moment
+from reach_insights.window import Window, as_datetime, check_known
 
 _DAY = 86_400
 _STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, _DAY)
@@ -108,8 +108,8 @@ async def read_stats(
     lanes = window.by(lambda series: series.lane)
     everything, step = total(lanes.values()), _step(window)
     return Stats(
-        since=moment(window.start),
-        until=moment(window.end),
+        since=as_datetime(window.start),
+        until=as_datetime(window.end),
         calls=Calls.of(everything),
         tasks=Tasks.of(everything),
         models=Models.of(everything),
@@ -159,15 +159,18 @@ async def _pipelines(reach: Reach, window: Window) -> list[PipelineStats]:
     found = []
     for name in names:
         hops = {agent: figures for (called, agent), figures in sorted(amounts.items()) if called == name}
-        order = dict.fromkeys(agent for agent in (*_unfold(name, stages), *hops) if agent in hops)
+        order = dict.fromkeys(agent for agent in (*_agents_in(name, stages), *hops) if agent in hops)
         tasks = Tasks.of(total(hops.values()))
         found.append(PipelineStats(name=name, tasks=tasks, hops=[_agent(agent, hops[agent]) for agent in order]))
     return found
 
 
-def _unfold(name: str, stages: dict[str, tuple[str, ...]]) -> list[str]:
-    others = {key: value for key, value in stages.items() if key != name}
-    return [agent for stage in stages.get(name, ()) for agent in _unfold(stage, others)] or [name]
+def _agents_in(name: str, stages: dict[str, tuple[str, ...]]) -> list[str]:
+    """A pipeline's agents in order, with nested pipelines expanded."""
+    if not stages.get(name):
+        return [name]
+    others = {key: value for key, value in stages.items() if key != name}  # a pipeline may contain itself
+    return [agent for stage in stages[name] for agent in _agents_in(stage, others)]
 
 
 def _step(window: Window) -> int:
@@ -185,7 +188,7 @@ def _timeline(window: Window, step: int) -> list[Point]:
         amounts = total(parts[number])
         calls, models = Calls.of(amounts), Models.of(amounts)
         point = Point(
-            at=moment(number * step),
+            at=as_datetime(number * step),
             calls=calls.count,
             failures=calls.count - calls.completed,
             hop=calls.hop,

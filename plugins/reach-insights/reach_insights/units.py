@@ -18,7 +18,7 @@ def seconds(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Never rounds to 100% or 0%, so that one failure in a million still shows."""
     if share is None:
         return UNKNOWN
     return f"{min(max(share, 0.001), 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"
@@ -27,11 +27,19 @@ def percent(share: float | None) -> str:
 def amount(value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    return f"{value / 1e9:.2f}G" if value >= 1e9 else f"{value / 1e6:.2f}M" if value >= 1e6 else f"{value:,.0f}"
+    if value >= 1e9:
+        return f"{value / 1e9:.2f}G"
+    if value >= 1e6:
+        return f"{value / 1e6:.2f}M"
+    return f"{value:,.0f}"
 
 
 def money(cost: float | None) -> str:
-    return UNKNOWN if cost is None else f"{cost:,.2f}" if cost >= 1 or not cost else f"{max(cost, 0.0001):.4f}"
+    if cost is None:
+        return UNKNOWN
+    if 0 < cost < 1:
+        return f"{max(cost, 0.0001):.4f}"  # a tiny cost must not look free
+    return f"{cost:,.2f}"
 
 
 def local(time: datetime) -> str:

@@ -27,7 +27,7 @@ class Window:
         now = await reach.overview.now()
         periods = await reach.overview.counters.read(since.timestamp() if since else 0)
         start = min([now, since.timestamp() if since else now, *(period.start for period in periods)])
-        # A question waits in review, but it is no call that went wrong.
+        # A question to a person is stored as a call in review. Left in, it would count as a failure.
         return cls(start, now, _keep(periods, lambda series: series.agent != PERSON))
 
     def of_agent(self, name: str) -> Window:
@@ -35,7 +35,8 @@ class Window:
         periods = _keep(self.periods, lambda series: name in (series.agent, series.called))
         for period in periods:
             for series, amounts in period.series.items():
-                if series.called != name:  # a task is counted with its last hop, but belongs to what was called
+                # A task's figures are stored with its last hop, but belong to the agent or pipeline that was submitted.
+                if series.called != name:
                     period.series[series] = Counter({k: n for k, n in amounts.items() if not k.startswith("task")})
         return Window(self.start, self.end, periods)
 
@@ -61,7 +62,7 @@ async def check_known(reach: Reach, agent: str) -> None:
         raise UnknownAgent(f"unknown agent {agent!r}{suggest(agent, names)}")
 
 
-def moment(timestamp: float) -> datetime:
+def as_datetime(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
 
 

@@ -37,6 +37,25 @@ def test_a_healthy_project_passes_every_check_with_one_tiny_request(project):
     assert request.body.get("max_tokens", request.body.get("max_completion_tokens")) == 16
 
 
+@pytest.mark.parametrize(
+    ("adapter", "refusal"),
+    [
+        ("openai", "Could not finish the message because max_tokens or model output limit was reached."),
+        ("anthropic", "`max_tokens` must be greater than `thinking.budget_tokens`."),
+    ],
+)
+async def test_a_reasoning_model_that_refuses_a_tiny_cap_passes(sqlite_project, adapter, refusal):
+    def respond(request):
+        cap = request.body.get("max_tokens", request.body.get("max_completion_tokens"))
+        return "OK" if cap == 4000 else Reply(refusal, status=400)
+
+    with ModelServer(respond) as server:
+        sqlite_project.configure(models={"default": server.settings(adapter, max_output_tokens=4000)})
+        assert "models" in await found("ok")
+        sqlite_project.configure(models={"default": server.settings(adapter, max_output_tokens=20)})
+        assert refusal in (await found("problem"))["models"]
+
+
 def test_a_configuration_that_cannot_be_read_is_reported(sqlite_project):
     sqlite_project.configure(defaults={"retrys": 1})
     assert "did you mean 'retries'" in " ".join(sqlite_project.run("doctor", check=2).stdout.split())

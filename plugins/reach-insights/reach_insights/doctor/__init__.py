@@ -1,4 +1,4 @@
-"""The checks of `reach doctor`. One that fails hides as few of the others as it can."""
+"""The checks of `reach doctor`. When one fails, all that do not depend on it still run."""
 
 from collections.abc import AsyncIterator, Callable
 from tempfile import TemporaryDirectory
@@ -17,11 +17,12 @@ async def examine(load_config: Callable[[], Config], *, ask_models: bool, watch:
     try:
         config = load_config()
         with TemporaryDirectory() as folder:  # these checks need no data, and must work while the store is down
-            dry = Reach(config=config, storage=f"sqlite:///{folder}/")
-            async with dry as reach:
+            without_store = Reach(config=config, storage=f"sqlite:///{folder}/")
+            async with without_store as reach:
                 for finding in (*check_configuration(reach), *check_plugins(reach)):
                     yield finding
-            async with dry as reach:  # afresh, so that the observers do not run while a model takes its time
+            # The first checks started the observers. Opening it anew frees the metrics port while the models answer.
+            async with without_store as reach:
                 for finding in await check_models(reach, ask=ask_models):
                     yield finding
     except ReachError as error:

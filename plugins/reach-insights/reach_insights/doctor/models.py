@@ -2,7 +2,7 @@
 
 import asyncio
 
-from reach_core import ConfigError, ModelAccessDenied, ModelAdapter, ModelError, ModelThrottled, Reach
+from reach_core import ConfigError, ModelAccessDenied, ModelAdapter, ModelError, ModelRejected, ModelThrottled, Reach
 from reach_insights.doctor.finding import Finding
 
 _ANSWER_WITHIN = 30
@@ -23,22 +23,33 @@ async def check_models(reach: Reach, *, ask: bool) -> list[Finding]:
 
 async def _ask(name: str, configured: ModelAdapter) -> Finding:
     settings = configured.settings
-    adapter = type(configured)(settings.model_copy(update={"max_output_tokens": _OUTPUT_TOKENS}))
-    table, key = f"[models.{name}]", f"the key in {settings.api_key_env}" if settings.api_key_env else "api_key_env"
+    table = f"[models.{name}]"
+    key = f"the key in {settings.api_key_env}" if settings.api_key_env else "api_key_env"
     try:
-        await adapter.open()
-        await asyncio.wait_for(adapter.complete("Reply with one word.", "Say OK."), _ANSWER_WITHIN)
+        try:
+            await _request(configured, min(_OUTPUT_TOKENS, settings.max_output_tokens))
+        except ModelRejected:  # a reasoning model refuses a cap that leaves it no room to think
+            await _request(configured, settings.max_output_tokens)
     except ModelAccessDenied as error:
         remedy = f"Check {key}, the account's balance and `model` under {table}. Then restart the workers."
         return Finding("models", "problem", f"{name}: {error}", remedy)
     except ModelThrottled as error:
         return Finding("models", "warning", f"{name}: {error}", f"Set or lower requests_per_minute under {table}.")
     except (ModelError, TimeoutError) as error:
-        message = f"{name}: {str(error) or f'no answer within {_ANSWER_WITHIN} s'}"
+        problem = str(error) or f"no answer within {_ANSWER_WITHIN} s"
+        message = f"{name}: {problem}"
         return Finding("models", "problem", message, f"Check {table}, base_url above all, and the provider's status.")
     except Exception as error:
         message = f"{name}: its adapter raised {type(error).__name__}"  # the text of a stray error may hold the key
-        return Finding("models", "problem", message, f"Upgrade or repair the plugin of the adapter {adapter.name!r}.")
+        remedy = f"Upgrade or repair the plugin of the adapter {configured.name!r}."
+        return Finding("models", "problem", message, remedy)
+    return Finding("models", "ok", f"{name}: {settings.model} answered a short request")
+
+
+async def _request(configured: ModelAdapter, max_output_tokens: int) -> None:
+    adapter = type(configured)(configured.settings.model_copy(update={"max_output_tokens": max_output_tokens}))
+    try:
+        await adapter.open()
+        await asyncio.wait_for(adapter.complete("Reply with one word.", "Say OK."), _ANSWER_WITHIN)
     finally:
         await adapter.close()
-    return Finding("models", "ok", f"{name}: {settings.model} answered one request of a few tokens")

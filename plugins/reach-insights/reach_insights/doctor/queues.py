@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from itertools import pairwise
 
-from reach_core import Reach
+from reach_core import Backlog, Reach
 from reach_core.cli import duration
 from reach_insights.doctor.finding import Finding
 
-_STEPS = 5
+_INTERVALS = 5
 _MOST_REVIEWS = 1000
 
 
@@ -27,7 +27,8 @@ async def check_workers(reach: Reach) -> list[Finding]:
 async def check_people(reach: Reach) -> list[Finding]:
     findings = []
     if count := len(await reach.review.list(limit=_MOST_REVIEWS)):
-        message = f"calls that wait for a person: {count:,}{' or more' * (count == _MOST_REVIEWS)}"
+        how_many = f"{count:,} or more" if count == _MOST_REVIEWS else f"{count:,}"
+        message = f"calls that wait for a person: {how_many}"
         findings.append(Finding("review", "warning", message, "See `reach review list`."))
     if count := await reach.overview.undelivered_notices():
         remedy = "Workers deliver them. If one is running, its log says which [escalation.X] fails."
@@ -41,20 +42,21 @@ async def check_trend(reach: Reach, seconds: float) -> list[Finding]:
         return [Finding("queues", "ok", "empty")]
     if not seconds:
         return [Finding("queues", "skipped", "they hold work, and were not watched")]
-    for _ in range(_STEPS):
-        await asyncio.sleep(seconds / _STEPS)
+    for _ in range(_INTERVALS):
+        await asyncio.sleep(seconds / _INTERVALS)
         samples.append(await reach.overview.backlogs())
     by_queue = [{(backlog.agent, backlog.lane): backlog for backlog in sample} for sample in samples]
     findings = []
     for agent, lane in by_queue[-1]:
-        remedies = {
-            "ready": f"Add workers for the {lane} lane, or raise the `concurrency` of {agent} or its model's quota.",
-            "pending": f"Calls start faster than they end: see what they wait for with `reach tasks --agent {agent}`.",
-        }
-        for field, remedy in remedies.items():
-            counts = [getattr(sample.get((agent, lane)), field, 0) for sample in by_queue]
+        more_workers = f"Add workers for the {lane} lane, or raise the `concurrency` of {agent} or its model's quota."
+        look = f"Calls start faster than they end: see what they wait for with `reach tasks --agent {agent}`."
+        queues = [sample.get((agent, lane), Backlog(agent=agent, lane=lane)) for sample in by_queue]
+        for figure, counts, remedy in (
+            ("backlog", [queue.ready for queue in queues], more_workers),
+            ("pending count", [queue.pending for queue in queues], look),
+        ):
             if keeps_rising(counts):
-                what = f"the {'backlog' if field == 'ready' else 'pending count'} of {agent} in the {lane} lane"
+                what = f"the {figure} of {agent} in the {lane} lane"
                 message = f"{what} keeps rising: from {counts[0]:,} to {counts[-1]:,} in {seconds:g} s"
                 findings.append(Finding("queues", "problem", message, remedy))
     return findings or [Finding("queues", "ok", f"no backlog or pending count kept rising for {seconds:g} s")]

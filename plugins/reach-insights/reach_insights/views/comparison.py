@@ -35,7 +35,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
     if not comparison.settings and not comparison.source_diff:
         say("Nothing in the function's own source or its settings.")
     rows = [row for measure in comparison.measures for row in _rows(measure)]
-    show_table(console, "How it went", ",before,after,verdict", rows, _NOTE)
+    show_table(console, "How it went", ["", "before", "after", "verdict"], rows, _NOTE)
     if comparison.also_changed:
         console.print()
         changes = "; ".join(f"{agent} ({', '.join(versions)})" for agent, versions in comparison.also_changed.items())

@@ -18,20 +18,22 @@ def show_stats(console: Console, stats: Stats, asked: datetime | None) -> None:
         show_line(console, Text.assemble((f"{label:9}", "bold")), text)
     latencies = [row for lane in stats.lanes for row in _latencies(lane)]
     note = "A hop leaves out the time of models, children and people. A task is end to end."
-    show_table(console, "Latency", "lane,count,p50,p95,p99,p95 target,", latencies, note)
-    headers = "lane,backlog,oldest wait,pending,workers,CPU,slots"
+    show_table(console, "Latency", ["lane", "count", "p50", "p95", "p99", "p95 target", ""], latencies, note)
+    headers = ["lane", "backlog", "oldest wait", "pending", "workers", "CPU", "slots"]
     show_table(console, "Lanes now", headers, [*map(_load, stats.lanes)])
-    headers = "agent,calls,failed,review,retries,first try,in the end,hop p95"
+    headers = ["agent", "calls", "failed", "review", "retries", "first try", "in the end", "hop p95"]
     show_table(console, "Agents", headers, [*map(_calls, stats.agents)])
     asking = [agent for agent in stats.agents if agent.models.requests]
     note = "-: not measured. +: some requests are missing from the sum."
-    headers = "agent,requests,tokens in,tokens out,cost,context p50,p95"
+    headers = ["agent", "requests", "tokens in", "tokens out", "cost", "context p50", "p95"]
     show_table(console, "Models", headers, [*map(_spending, asking)], note)
-    headers = "agent,answers,clean,repaired,asked again,unusable,errors"
+    headers = ["agent", "answers", "clean", "repaired", "asked again", "unusable", "errors"]
     show_table(console, "Model answers", headers, [*map(_answers, asking)])
     for pipeline in stats.pipelines:
         title = f"Pipeline {pipeline.name}: what each hop adds to a call, on average"
-        show_table(console, title, "hop,calls,queued,own time,model time,tokens,hop p95", _hops(pipeline))
+        show_table(
+            console, title, ["hop", "calls", "queued", "own time", "model time", "tokens", "hop p95"], _hops(pipeline)
+        )
 
 
 def _window(stats: Stats, asked: datetime | None) -> str:
@@ -105,10 +107,15 @@ def _calls(agent: AgentStats) -> list[str]:
 
 def _spending(agent: AgentStats) -> list[str]:
     models = agent.models
-    tokens = [amount(n) + "+" * bool(n and models.unmeasured) for n in (models.input_tokens, models.output_tokens)]
-    cost = money(models.cost) + "+" * bool(models.cost and models.unpriced)
+    tokens = [_sum(amount(n), n, models.unmeasured) for n in (models.input_tokens, models.output_tokens)]
+    cost = _sum(money(models.cost), models.cost, models.unpriced)
     context = (models.context.p50, models.context.p95) if models.context else (None, None)
     return [agent.agent, amount(models.requests), *tokens, cost, *map(amount, context)]
+
+
+def _sum(text: str, value: float | None, missing_requests: int) -> str:
+    """Marks a sum from which some requests are missing."""
+    return f"{text}+" if value and missing_requests else text
 
 
 def _answers(agent: AgentStats) -> list[str]:

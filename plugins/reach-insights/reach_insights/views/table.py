@@ -19,17 +19,24 @@ def show_line(console: Console, label: Text, text: str, style: str = "") -> None
     console.print(label + Text("\n" + " " * len(label)).join(lines), soft_wrap=True)
 
 
-def show_table(console: Console, title: str, headers: str, rows: Sequence[Sequence[str]], note: str = "") -> None:
-    """`headers` are separated by commas. A row's first cell is its name, which gets its own line if it is too long."""
+def show_table(
+    console: Console, title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], note: str = ""
+) -> None:
+    """A row's first cell is its name, which gets its own line if it is too long."""
     if not rows:
         return
-    table = [headers.split(","), *([printable(name), *figures] for name, *figures in rows)]
-    longest, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
-    room = console.width - sum(widths) - len(_GAP) * len(widths) if console.is_terminal else longest
-    first = min(longest, max(room, _NARROWEST_NAME))
+    table = [headers, *([printable(name), *figures] for name, *figures in rows)]
+    longest_name, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
+    name_width = longest_name
+    if console.is_terminal:
+        room = console.width - sum(widths) - len(_GAP) * len(widths)
+        name_width = min(longest_name, max(room, _NARROWEST_NAME))
     lines = []
     for name, *figures in table:
-        start = name + " " * (first - cell_len(name)) if cell_len(name) <= first else f"{name}\n{' ' * first}"
+        if cell_len(name) <= name_width:
+            start = name + " " * (name_width - cell_len(name))
+        else:
+            start = name + "\n" + " " * name_width
         lines.append(_GAP.join([start, *map(str.rjust, figures, widths)]).rstrip())
     console.print()
     console.print(Text(printable(title), "bold"))
