@@ -39,7 +39,8 @@ def words_run_as_code(words: Sequence[str]) -> Iterator[tuple[Interpreter, str]]
     """An interpreter counts wherever it stands, since it may follow a program such as `env`, `sudo` or `uv run`."""
     for position, word in enumerate(words):
         program, rest = PurePath(word).name.removesuffix(".exe"), words[position + 1 :]
-        if re.fullmatch(_SSH.program, program):
+        is_rsync_transport = position > 0 and words[position - 1] in ("-e", "--rsh")
+        if re.fullmatch(_SSH.program, program) and not is_rsync_transport:
             # ssh joins all that follows the host into one line for a shell.
             host = _first_operand(_SSH, rest)
             yield from ((_SSH, remote) for remote in rest[host + 1 :])

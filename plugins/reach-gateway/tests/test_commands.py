@@ -102,7 +102,12 @@ def test_a_field_inside_code_is_refused(command):
 
 @pytest.mark.parametrize(
     "command",
-    [["python", "tool.py", "-c", "{x}"], ["python", "-m", "tool", "-c", "{x}"], ["ssh", "-p", "22", "{x}", "uptime"]],
+    [
+        ["python", "tool.py", "-c", "{x}"],
+        ["python", "-m", "tool", "-c", "{x}"],
+        ["ssh", "-p", "22", "{x}", "uptime"],
+        ["rsync", "-e", "ssh", "{x}", "{y}"],
+    ],
 )
 def test_a_field_beside_code_is_taken(command):
     assert wrap(command, name="old").name == "old"

@@ -234,6 +234,19 @@ def test_an_app_and_a_script_that_import_the_same_file_share_it(sqlite_project, 
     assert json.loads(sqlite_project.run("run", "read").stdout) == ["a"]
 
 
+def test_an_agent_that_a_script_calls_through_a_proxy_gets_the_program_s_modules(teams):
+    project = teams("import config, reach_gateway\ndef run(): return [reach_gateway.proxy('name')(), config.NAME]")
+    project.write("config.py", "NAME = 'app'")
+    project.app("""
+        import importlib
+        from reach_core import agent
+        @agent
+        async def name() -> str:
+            return importlib.import_module("config").NAME
+    """)
+    assert json.loads(project.run("run", "billing").stdout) == ["app", "billing"]
+
+
 async def test_a_helper_that_fails_to_import_is_not_left_half_loaded(teams):
     project = teams("def run():\n import broken\n return 1", {"broken.py": "raise ValueError('TEAM is broken')"})
     async with project.open(*TEAMS) as reach:
