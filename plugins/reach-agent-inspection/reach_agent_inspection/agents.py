@@ -3,23 +3,21 @@
 Every `reach run` and `reach worker` builds these, so each imports what it works with only when it runs.
 """
 
+import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reach_agent_inspection.checks import Check, Checks, Search, ShortlistCheck
 from reach_agent_inspection.report import Report
 from reach_agent_inspection.settings import InspectionSettings
-from reach_agent_inspection.tickets import Finding, Ticket
-from reach_core import Agent, CallFailed, Config, Context, Failure, agent
+from reach_agent_inspection.tickets import Finding, Neighbour, Shortlist, Ticket
+from reach_core import Agent, Config, Context, Failure, agent
 
 if TYPE_CHECKING:
-    from reach_agent_inspection.assembly import Answer
     from reach_agent_inspection.sensitive import Scanner
 
-Check = Agent[list[Ticket], list[list[Finding]]]
-
-BATCH = 100
 REPORT_BYTES_PER_TICKET = 640
 
 # These checks are bound by the processor: more threads would only starve the worker's event loop.
@@ -36,24 +34,24 @@ def build_agents(config: Config) -> list[Agent[Any, Any]]:
 
         return Scanner(settings.sensitive)
 
-    checks = [
-        *((check, BATCH) for check in _ticket_checks(settings, scanner)),
-        (_similar_check(settings, scanner, history), None),
-        *((_model_check(name, prompt, scanner), 1) for name, prompt in settings.model_prompts.items()),
-    ]
-    return [_controller(config, settings, checks), *(check for check, _ in checks)]
+    prompts = settings.model_prompts
+    shortlist_prompt = prompts.pop("similar", None)
+    checks = Checks(
+        by_rule=_ticket_checks(settings, scanner),
+        by_model=[_model_check(name, prompt, scanner) for name, prompt in prompts.items()],
+        similar=_similar_check(scanner, history),
+        shortlist=_shortlist_check(shortlist_prompt, scanner, history) if shortlist_prompt else None,
+    )
+    return [_controller(config, settings, checks), *checks.agents]
 
 
-def _controller(
-    config: Config, settings: InspectionSettings, checks: list[tuple[Check, int | None]]
-) -> Agent[list[Ticket], Report]:
-    """`checks` pairs each check with the number of tickets in one of its calls; `None` is all of them."""
+def _controller(config: Config, settings: InspectionSettings, checks: Checks) -> Agent[list[Ticket], Report]:
     most = config.limits.payload_bytes // REPORT_BYTES_PER_TICKET
 
     def read(path: Path) -> list[Ticket]:
         from reach_agent_inspection.reading import read_tickets
 
-        return read_tickets(path, settings)
+        return read_tickets(path, settings, say=partial(print, file=sys.stderr))
 
     @agent(reader=read)
     async def inspect(ctx: Context, tickets: list[Ticket]) -> Report:
@@ -65,16 +63,15 @@ def _controller(
                 f"{len(tickets):,} tickets are more than the {most:,} that fit one report;"
                 " split the file, or raise limits.payload_bytes"
             )
-        calls = [
-            (check, tickets[start : start + (size or most)])
-            for check, size in checks
-            for start in range(0, len(tickets), size or most)
-        ]
-        results = await ctx.gather(*(ctx.call(check, batch) for check, batch in calls), return_exceptions=True)
-        answers: dict[str, list[Answer]] = {_short_name(check): [] for check, _ in checks}
-        for (check, batch), result in zip(calls, results, strict=True):
-            answers[_short_name(check)] += [_why(result)] * len(batch) if isinstance(result, Exception) else result
-        return assemble(tickets, answers)
+        answers, nearest = await checks.run(ctx, tickets, settings.similar.threshold)
+        report = assemble(tickets, answers, nearest)
+        if settings.export:
+            from reach_agent_inspection.export import export
+
+            # Under a key, since the path may differ on a worker that takes the call over.
+            name = str(settings.export.expanduser()).replace("{task}", ctx.task_id)
+            await ctx.step(export, report, config.root / name, key="export")
+        return report
 
     return inspect
 
@@ -102,17 +99,18 @@ def _ticket_checks(settings: InspectionSettings, scanner: Callable[[], "Scanner"
     return [title, body, sensitive]
 
 
-def _similar_check(settings: InspectionSettings, scanner: Callable[[], "Scanner"], history: Path | None) -> Check:
+def _similar_check(scanner: Callable[[], "Scanner"], history: Path | None) -> Search:
     @agent(name="inspect.similar", **_BY_RULE)
-    def similar(tickets: list[Ticket]) -> list[list[Finding]]:
-        """Check that no earlier ticket is similar, among these or in the history."""
+    def similar(tickets: list[Ticket]) -> list[list[Neighbour]]:
+        """Find each ticket's nearest earlier ones, among these or in the history."""
         from reach_agent_inspection.history import remember
-        from reach_agent_inspection.similarity import chronological, find_similar
+        from reach_agent_inspection.order import chronological
+        from reach_agent_inspection.similarity import find_nearest
 
         known = []
         if history:
             known = remember(history, scanner().redact([tickets[each] for each in chronological(tickets)]))
-        return find_similar(tickets, settings.similar.threshold, known=known)
+        return find_nearest(tickets, known=known)
 
     return similar
 
@@ -127,10 +125,16 @@ def _model_check(name: str, prompt: str, scanner: Callable[[], "Scanner"]) -> Ch
     return by_model
 
 
-def _short_name(check: Check) -> str:
-    return check.name.removeprefix("inspect.")
+def _shortlist_check(prompt: str, scanner: Callable[[], "Scanner"], history: Path | None) -> ShortlistCheck:
+    @agent(name="inspect.model.similar", description=prompt, tags=["inspection"], on_exhausted="fail")
+    async def by_model(ctx: Context, shortlist: Shortlist) -> list[Finding]:
+        from reach_agent_inspection.history import recall
+        from reach_agent_inspection.judging import judge_shortlist
 
+        remembered: list[Ticket] = []
+        if history and shortlist.remembered:
+            remembered = await ctx.step(recall, history, shortlist.remembered, key="recall")
+        ticket, *earlier = scanner().redact([shortlist.ticket, *shortlist.earlier, *remembered])
+        return await judge_shortlist(ctx, prompt, ticket, earlier)
 
-def _why(error: Exception) -> str:
-    """The reason without the message id, which differs from run to run."""
-    return error.reason if isinstance(error, CallFailed) else str(error)
+    return by_model

@@ -1,16 +1,27 @@
 """A column of dates, as trackers and spreadsheets spell them. Only their order matters to an inspection."""
 
 import re
+import unicodedata
 from datetime import UTC, datetime, timedelta
 
 from dateutil import parser  # type: ignore[import-untyped]
 
+from reach_agent_inspection.months import half_of_day, month_number
+
 _AMBIGUOUS = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_NUMERALS = ("一", "二", "三", "四", "五", "六", "七", "八", "九", "十", "十一", "十二")
-_JIRA_MONTHS = {
-    f"/{name}月/": f"/{month}/" for number, month in enumerate(_MONTHS) for name in (_NUMERALS[number], number + 1)
-}
+_NAMED_MONTH = re.compile(r"(\d\d?)[/. -]+(?:de )?(\d{0,2}[^\W\d][^/-]{0,14}?)[/. -]+(?:de )?(\d\d(?:\d\d)?)(?![\d:/])")
+_YEAR_FIRST = re.compile(r"(\d{4}) ?[年년.] ?(\d\d?) ?[月월.] ?(\d\d?) ?[日일.]?")
+_CLOCK = re.compile(r"(?P<before>[^\W\d]*) ?(?P<time>\d\d?:\d\d(?::\d\d)?) ?(?P<after>\D*)$")
+_WHOLE_DATE = re.compile(
+    r"""
+      \d{4} [/-] \d\d? [/-] \d
+    | \d\d? [/.-] \d\d? [/.-] \d{4} | \d\d?/\d\d?/\d\d   # 3.1.12 is more likely a version
+    | \d\d? [ ] [A-Z][a-z]{2} [ ] \d\d | [A-Z][a-z]{2,8} [ ] \d\d?,? [ ] \d{4}
+    """,
+    re.VERBOSE,
+)
+LONGEST_DATE = 80
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 
 
@@ -34,25 +45,29 @@ def read_dates(cells: dict[str, str], day_first: bool | None) -> dict[str, datet
     return min(readings, key=lambda dates: max(dates.values()) - min(dates.values())) if unsure else readings[0]
 
 
+def looks_like_date(text: str) -> bool:
+    """Whether this begins with a day, a month and a year. A bare number does not, though it can be read as a date."""
+    return len(text) <= LONGEST_DATE and bool(_WHOLE_DATE.match(_in_english(text)))
+
+
 def _read_date(place: str, text: str, day_first: bool) -> datetime:
     try:
         return _parse(text, day_first)
     except (ValueError, OverflowError):
         raise ValueError(
             f"{place}: cannot read {text[:40]!r} as a date; write it like 2027-01-31,"
-            ' or set created = "" under [inspection.columns] to take the tickets in the order of the file'
+            ' or set created = "" under [inspection.columns] to do without dates'
         ) from None
 
 
 def _parse(text: str, day_first: bool) -> datetime:
+    if len(text) > LONGEST_DATE:
+        raise ValueError(text)
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     if re.fullmatch(r"1\d{9}(\d{3})?", text):
         return datetime.fromtimestamp(int(text[:10]), UTC)
-    if not text.isascii():
-        text = re.sub(r"/\w+月/", lambda match: _JIRA_MONTHS.get(match[0], match[0]), text)
-        text = re.sub(r"(\d+) ?年 ?(\d+) ?月 ?(\d+) ?日", r"\1-\2-\3 ", text).replace("：", ":")
-        text = re.sub(r"(.*)([上下])午(.*)", lambda m: f"{m[1]} {m[3]} {'AM' if m[2] == '上' else 'PM'}", text)
+    text = _in_english(text)
     ambiguous = _AMBIGUOUS.match(text)
     moment: datetime = parser.parse(
         text,
@@ -64,3 +79,24 @@ def _parse(text: str, day_first: bool) -> datetime:
     if ambiguous and int(text.split(ambiguous[1])[0]) != (moment.day if day_first else moment.month):
         raise ValueError(text)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _in_english(text: str) -> str:
+    """Respell what dateutil cannot read: `03/févr./26 9:10 午後` becomes `03 Feb 26 9:10 pm`."""
+    text = unicodedata.normalize("NFKC", text)
+    if date := _YEAR_FIRST.match(text):
+        text = "{}-{}-{} ".format(*date.groups()) + text[date.end() :]
+    elif date := _NAMED_MONTH.match(text):
+        day, name, year = date.groups()
+        text = f"{day} {_english_month(name)} {year}{text[date.end() :]}"
+    clock = _CLOCK.search(text)
+    if clock and (word := clock["before"] + clock["after"]) and (half := half_of_day(word)):
+        text = f"{text[: clock.start()]} {clock['time']} {half}"
+    return text
+
+
+def _english_month(name: str) -> str:
+    if name in _MONTHS:  # most files need no locale data
+        return name
+    number = month_number(name)
+    return _MONTHS[number - 1] if number else name

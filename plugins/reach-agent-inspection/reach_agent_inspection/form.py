@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from reach_agent_inspection.settings import BodyRules, TitleRules
-from reach_agent_inspection.text import fold, gist, length
+from reach_agent_inspection.text import CONTROL, fold, gist, length
 from reach_agent_inspection.tickets import Finding, Ticket
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOUT = re.compile(r"[!?！？]{2}")
 _NOT_PROSE = re.compile(
     r"""
@@ -28,13 +27,13 @@ def check_title(ticket: Ticket, rules: TitleRules) -> Iterator[Finding]:
     if not title:
         yield Finding(rule="missing", message="there is no title")
         return
-    if _holds_only(title, rules.vague_words):
+    if _holds_only(gist(title), rules.vague_words):
         yield Finding(rule="vague", message="does not say what the ticket is about")
     elif size < rules.min_length:
         yield Finding(rule="too_short", message=f"too short: length {size}, at least {rules.min_length} needed")
     if size > rules.max_length:
         yield Finding(rule="too_long", message=f"too long: length {size}, at most {rules.max_length} allowed")
-    if _CONTROL.search(title):
+    if CONTROL.search(title):
         yield Finding(rule="control_character", message="holds a line break or a control character")
     if _SHOUT.search(title) or (title.isupper() and len(re.findall(r"\b[A-Z]{2,}\b", title)) > 3 and title.isascii()):
         yield Finding(rule="shouting", message="is all capitals, or repeats ! or ?")
@@ -47,12 +46,12 @@ def check_body(ticket: Ticket, rules: BodyRules) -> Iterator[Finding]:
         yield Finding(rule="missing", message="there is no body")
         return
     prose = " ".join(_NOT_PROSE.sub(" ", ticket.body).split())
-    size = length(prose)
-    if not gist(prose):
+    size, words = length(prose), gist(prose)
+    if not words:
         yield Finding(rule="no_text", message="holds only links, attachments or punctuation")
-    elif _holds_only(prose, rules.placeholders):
+    elif _holds_only(words, rules.placeholders):
         yield Finding(rule="placeholder", message="is only a placeholder")
-    elif gist(prose) == gist(ticket.title):
+    elif words == gist(ticket.title):
         yield Finding(rule="repeats_title", message="only repeats the title")
     elif size < rules.min_length:
         yield Finding(rule="too_short", message=f"too short: length {size}, at least {rules.min_length} needed")
@@ -60,8 +59,8 @@ def check_body(ticket: Ticket, rules: BodyRules) -> Iterator[Finding]:
         yield Finding(rule="section", message=f'the section "{section}" is missing or empty')
 
 
-def _holds_only(text: str, phrases: tuple[str, ...]) -> bool:
-    return not _any_phrase(phrases).sub("", gist(text)).strip()
+def _holds_only(words: str, phrases: tuple[str, ...]) -> bool:
+    return not _any_phrase(phrases).sub("", words).strip()
 
 
 @cache

@@ -5,7 +5,8 @@ tickets. So inspecting a file again, after a crash or a month later, compares it
 """
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from reach_agent_inspection.tickets import Ticket
@@ -25,13 +26,31 @@ def remember(path: Path, tickets: list[Ticket]) -> list[Ticket]:
         raise Failure(
             "[inspection] history needs a different id on each ticket; [inspection.columns] id names the column"
         )
+    with _open(path) as database:
+        places = [database.execute(_REMEMBER, (each.id, each.title, each.body)).fetchone()[0] for each in tickets]
+        last = max(places, default=0)
+        rows = database.execute("SELECT id, title, body FROM tickets WHERE place <= ? ORDER BY place", (last,))
+        return [Ticket(id=name, title=title, body=body) for name, title, body in rows]
+
+
+def recall(path: Path, ids: list[str]) -> list[Ticket]:
+    """The remembered tickets with these ids."""
+    tickets = []
+    with _open(path) as database:
+        for name in ids:
+            row = database.execute("SELECT title, body FROM tickets WHERE id = ?", (name,)).fetchone()
+            if row is None:
+                raise Failure(f"the history at {path} lacks a ticket that inspect.similar found in its own")
+            tickets.append(Ticket(id=name, title=row[0], body=row[1]))
+    return tickets
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=60)) as database, database:
             database.execute(_TABLE)
-            places = [database.execute(_REMEMBER, (each.id, each.title, each.body)).fetchone()[0] for each in tickets]
-            last = max(places, default=0)
-            rows = database.execute("SELECT id, title, body FROM tickets WHERE place <= ? ORDER BY place", (last,))
-            return [Ticket(id=name, title=title, body=body) for name, title, body in rows]
+            yield database
     except (OSError, sqlite3.Error) as error:
         raise OSError(f"cannot use the history at {path}: {error}") from error

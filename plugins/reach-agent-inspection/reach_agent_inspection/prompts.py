@@ -15,6 +15,11 @@ PROMPTS = {
         " out or hinted at, a named person's pay, health or discipline, a customer's private details, or an"
         " unannounced deal or layoff does, even if no alarming word appears."
     ),
+    "similar": (
+        "Decide which of the numbered earlier tickets, if any, the ticket duplicates. It duplicates one that reports"
+        " the same fault or asks for the same change, so that resolving one resolves both. The same component, the"
+        " same template, or the same kind of work on another version or module is not enough."
+    ),
 }
 
 GROUND_RULES = (

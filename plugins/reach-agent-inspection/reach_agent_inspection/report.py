@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from reach_agent_inspection.tickets import Finding
+from reach_agent_inspection.text import one_line
+from reach_agent_inspection.tickets import Finding, Neighbour
 
 Status = Literal["passed", "flagged", "unchecked"]
 LISTED = 40
@@ -35,14 +36,16 @@ class TicketReport(_Model):
     status: Status
     checks: dict[str, Status]
     findings: dict[str, list[Finding]]
+    nearest: list[Neighbour] = Field(default_factory=list)
 
 
 class Report(_Model):
-    """`errors` says, for each check that left tickets unchecked, why."""
+    """`errors` says, for each check that left tickets unchecked, why. `notes` says what the tickets lacked."""
 
     summary: Tally
     checks: dict[str, Tally]
     errors: dict[str, list[str]]
+    notes: list[str] = Field(default_factory=list)
     tickets: list[TicketReport]
 
     def __str__(self) -> str:
@@ -53,12 +56,12 @@ class Report(_Model):
         held = [ticket for ticket in self.tickets if ticket.status != "passed"]
         held.sort(key=lambda ticket: not any(check.endswith("sensitive") for check in ticket.findings))
         for ticket in held[:LISTED]:
-            title = _one_line(ticket.title)
-            yield f"{_one_line(ticket.id)}  {title[:TITLE_WIDTH]}{'…' if len(title) > TITLE_WIDTH else ''}".rstrip()
+            title = one_line(ticket.title)
+            yield f"{one_line(ticket.id)}  {title[:TITLE_WIDTH]}{'…' if len(title) > TITLE_WIDTH else ''}".rstrip()
             for check, status in ticket.checks.items():
                 notes = [finding.message for finding in ticket.findings.get(check, [])]
                 for note in [status] if status == "unchecked" else notes:
-                    yield f"  {check:<{width}}  {_one_line(note)}"
+                    yield f"  {check:<{width}}  {one_line(note)}"
         if len(held) > LISTED:
             yield f"… and {len(held) - LISTED:,} more; --json lists every ticket"
         if held:
@@ -67,13 +70,9 @@ class Report(_Model):
         for check, tally in self.checks.items():
             yield f"{check:<{width}}  {tally.passed:>9,}{tally.flagged:>9,}{tally.unchecked:>11,}"
         yield ""
+        yield from self.notes
         for check, reasons in self.errors.items():
-            yield f"The {check} check failed: {_one_line(reasons[0])}"
+            yield f"The {check} check failed: {one_line(reasons[0])}"
         count, total = len(self.tickets), self.summary
         noun = "ticket" if count == 1 else "tickets"
         yield f"{count:,} {noun}: {total.passed:,} passed, {total.flagged:,} flagged, {total.unchecked:,} unchecked"
-
-
-def _one_line(text: str) -> str:
-    """Keep a ticket's text from posing as a line of the report."""
-    return " ".join(text.split())

@@ -25,6 +25,11 @@ def _is_value(text: str) -> bool:
     return not (_STAND_IN.match(text) or _CODE.match(text))
 
 
+def _is_literal(text: str) -> bool:
+    """For a value in a command, where the shell may fill it in, and where `x` goes with a token as the user's name."""
+    return not (_STAND_IN.match(text) or re.fullmatch(r"\$\(.*|\$[A-Z_][A-Z\d_]*|%\w+%|[Xx]|x-oauth-basic", text))
+
+
 def _is_no_word(text: str) -> bool:
     """For a value in a sentence, where 'the password is wrong' must pass."""
     return _is_value(text) and bool(re.search(r"[0-9@#$%^&*!]", text)) and not re.match(r"\d+-[a-z]", text)
@@ -44,24 +49,28 @@ def _is_card(text: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """The secret is the pattern's last group that matched or, without one, its whole match."""
 
     name: str
     pattern: re.Pattern[str]
     confirm: Callable[[str], bool] = bool
+    hint: re.Pattern[str] | None = None
+    """Part of every match, and much quicker to look for than the pattern."""
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if self.hint and not self.hint.search(text):
+            return
         for match in self.pattern.finditer(text):
             group = match.lastindex or 0
             if self.confirm(match[group]):
                 yield match.span(group)
 
 
-def _shape(name: str, pattern: str, confirm: Callable[[str], bool] = bool) -> Shape:
+def _shape(name: str, pattern: str, confirm: Callable[[str], bool] = bool, *, hint: str = "") -> Shape:
     # With ASCII, a Chinese character is a word boundary: Chinese puts no space before a value.
-    return Shape(name, re.compile(pattern, re.ASCII | re.VERBOSE), confirm)
+    return Shape(name, re.compile(pattern, re.ASCII | re.VERBOSE), confirm, re.compile(hint) if hint else None)
 
 
 _PASSWORD = r"(?=[Pp密口])(?i:passw(?:or)?d|passphrase|pwd|密码|口令)"
@@ -77,6 +86,15 @@ _VALUE = r"""(?:
 # Eleven digits alone are as often a count of bytes.
 _PHONE_CUE = rf"(?:[{HAN}](?![{HAN}])|\b(?i:phone|mobile|tel|call|contact|reach|wechat)|\+86[ -]?(?=1))"
 _MOBILE = r"(?:(?<![\w./-])|(?<=\+86)|(?<=\+86-))(1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4}))(?![\w-]|\.\d|[ ]?字节)"
+_MOBILE_HINT = r"1[3-9][0-9 -]{9}"
+
+# A curl command up to an option. It ends at the next command, or with a line that is not continued.
+_CURL = r"curl(?:\.exe)?[ ](?:[\\^`][ ]{0,8}\n|(?!curl[ .]|[|&][ ])[^\n]){0,2000}?(?<!\S)"
+_LOGIN = r"""[ ]{0,8}(?:
+      " [^\s":]{0,100} : ([^"\n]{1,200}) "
+    | ' [^\s':]{0,100} : ([^'\n]{1,200}) '
+    | [^\s:]{0,100} : ([!#-&(-_a-~]{1,200})
+)"""
 
 SHAPES = (
     _shape("private key", r"-----BEGIN[ A-Z]{1,20}PRIVATE[ ]KEY(?:[ ]BLOCK)?-----[\w+/=\s\\]*"),
@@ -94,10 +112,17 @@ SHAPES = (
     ),
     _shape("access token", _KEY + f"(?:{_ASSIGN}|{_SAY})" + _VALUE, _is_random),
     _shape("password", r"://[^\s/:@]{0,100}:([^\s/]{1,200})@[\w\[]", lambda text: not _STAND_IN.match(text)),
+    _shape("password", _CURL + r"(?:-[sSkLfiIv]{0,6}u|--user[ =])" + _LOGIN, _is_literal),
+    _shape("password", _CURL + r"(?:-U|--proxy-user[ =])" + _LOGIN, _is_literal),
+    _shape(
+        "access token",
+        _CURL + r"""(?:-u|--user[ =])[ ]?["']?([\w-]{20,200}):(?:x-oauth-basic|[Xx])?(?![^\s"'])""",
+        _is_random,
+    ),
     _shape("password", _PASSWORD + _ASSIGN + _VALUE, _is_value),
     _shape("password", _PASSWORD + f"(?:{_SAY}|[ ])" + _VALUE, _is_no_word),
     _shape("resident ID number", r"\b[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]\b", _is_resident_id),
-    _shape("mobile number", rf"{_PHONE_CUE}\D{{0,20}}{_MOBILE}"),
-    _shape("mobile number", rf"{_MOBILE}[ ,]?[{HAN}]"),
+    _shape("mobile number", rf"{_PHONE_CUE}\D{{0,20}}{_MOBILE}", hint=_MOBILE_HINT),
+    _shape("mobile number", rf"{_MOBILE}[ ,]?[{HAN}]", hint=_MOBILE_HINT),
     _shape("card number", r"(?<![\w.-])(?:4\d|5[1-5]|62)\d\d(?:[ -]?\d{4}){3}(?:[ -]?\d{3})?(?![\w-])", _is_card),
 )

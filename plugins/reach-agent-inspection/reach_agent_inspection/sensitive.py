@@ -1,19 +1,15 @@
 """Does a sensitive word or a secret appear?"""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from daachorse import MATCH_KIND_LEFTMOST_LONGEST
 from daachorse import CharwiseDoubleArrayAhoCorasick as AhoCorasick
 
+from reach_agent_inspection.hiding import Mask
 from reach_agent_inspection.secrets import SHAPES, Shape
 from reach_agent_inspection.settings import SensitiveRules
-from reach_agent_inspection.text import fold
+from reach_agent_inspection.text import fold, narrow, splits_word
 from reach_agent_inspection.tickets import PARTS, Finding, Part, Ticket
-
-HIDDEN = "[hidden]"
-
-# One character for one, so that a span in the narrowed text is the same span in the ticket.
-_NARROW = {0x3000: 0x20} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 class Scanner:
@@ -34,16 +30,20 @@ class Scanner:
                 yield Finding(rule="word", message=f'the word "{word}" in the {part}', part=part)
 
     def redact(self, tickets: list[Ticket]) -> list[Ticket]:
-        """Copies in which no secret of any of these tickets appears."""
-        mask = Mask(secret for ticket in tickets for secret in secrets_of(ticket, self.check(ticket)))
-        return [ticket.model_copy(update={part: mask(getattr(ticket, part)) for part in PARTS}) for ticket in tickets]
+        """Copies with their secrets hidden."""
+        scans = [(ticket, list(self.check(ticket))) for ticket in tickets]
+        mask = Mask(scans)
+        return [
+            ticket.model_copy(update={"title": mask.title(ticket, found), "body": mask.body(ticket, found)})
+            for ticket, found in scans
+        ]
 
     def _find_secrets(self, text: str, part: Part) -> Iterator[Finding]:
-        narrow = _narrow(text)
+        narrowed = narrow(text)
         found: dict[str, set[tuple[int, int]]] = {}
         for shape in self._shapes:
             # A user's pattern may itself hold full-width punctuation.
-            for spelling in {narrow} if shape in SHAPES else {narrow, text}:
+            for spelling in {narrowed} if shape in SHAPES else {narrowed, text}:
                 for start, end in shape.spans(spelling):
                     if fold(text[start:end]) not in self._allowed:
                         found.setdefault(shape.name, set()).add((start, end))
@@ -55,38 +55,5 @@ class Scanner:
 
     def _find_words(self, text: str) -> Iterator[str]:
         for start, end, _ in self._search.find(text):
-            if text[start:end] not in self._allowed and not _splits_word(text, start) and not _splits_word(text, end):
+            if text[start:end] not in self._allowed and not splits_word(text, start) and not splits_word(text, end):
                 yield self._words[text[start:end]]
-
-
-class Mask:
-    """Hides known secrets wherever they appear, also where nothing around them gives them away."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._search = AhoCorasick([*set(map(_narrow, secrets))])
-
-    def __call__(self, text: str) -> str:
-        matches = self._search.find_overlapping(_narrow(text))
-        pieces: list[str] = []
-        done = 0
-        for start, end, _ in sorted(matches):
-            if start >= done:
-                pieces += text[done:start], HIDDEN
-            done = max(done, end)
-        return "".join(pieces) + text[done:]
-
-
-def secrets_of(ticket: Ticket, findings: Iterable[Finding]) -> Iterator[str]:
-    """The values that these findings locate."""
-    for finding in findings:
-        for start, end in finding.spans or ():
-            yield (ticket.title if finding.part == "title" else ticket.body)[start:end]
-
-
-def _narrow(text: str) -> str:
-    return text if text.isascii() else text.translate(_NARROW)
-
-
-def _splits_word(text: str, position: int) -> bool:
-    around = text[max(position - 1, 0) : position + 1]
-    return len(around) == 2 and around.isascii() and around.isalnum()

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reach_agent_inspection.prompts import PROMPTS
 from reach_core import Settings
@@ -77,7 +77,8 @@ class SimilarRules(Settings):
 
 class InspectionSettings(Settings):
     history: Path | None = None
-    encoding: str = "utf-8-sig"
+    export: Path | None = None
+    encoding: str | None = None
     day_first: bool | None = None
     columns: Columns = Field(default_factory=Columns)
     title: TitleRules = Field(default_factory=TitleRules)
@@ -91,6 +92,13 @@ class InspectionSettings(Settings):
     def model_prompts(self) -> dict[str, str]:
         """The prompt of each model check that is turned on."""
         return {name: (PROMPTS | self.prompts)[name] for name in self.model_checks}
+
+    @field_validator("export")
+    @classmethod
+    def _require_spreadsheet(cls, path: Path | None) -> Path | None:
+        if path and path.suffix.lower() not in (".csv", ".xlsx"):
+            raise ValueError("the name must end in .csv or .xlsx")
+        return path
 
     @model_validator(mode="after")
     def _require_prompts(self) -> Self:

@@ -1,4 +1,4 @@
-"""Is an earlier ticket similar?
+"""Which earlier tickets are nearest to each ticket?
 
 The score is the cosine of TF-IDF vectors in which title and body weigh the same. Scoring every pair would take
 quadratic time, so a ticket is scored only against a shortlist: the earlier tickets that share most of its telling
@@ -18,8 +18,9 @@ from sklearn.feature_extraction.text import (  # type: ignore[import-untyped]
 )
 from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
 
+from reach_agent_inspection.order import chronological
 from reach_agent_inspection.text import HAN
-from reach_agent_inspection.tickets import Finding, Ticket, labels
+from reach_agent_inspection.tickets import NEAREST, Neighbour, Ticket, labels
 
 Matrix: TypeAlias = Any  # a SciPy CSR matrix
 
@@ -28,7 +29,6 @@ FULL_BODY_TERMS = 20  # a body with fewer weighs less, or all tickets that say "
 TERMS_PER_TICKET = 40
 TICKETS_PER_TERM = 200
 SHORTLIST = 20
-MATCHES = 3
 BLOCK = 500
 
 _WORD = re.compile(rf"[^\W_{HAN}]+(?:\.\d+)*")
@@ -36,8 +36,8 @@ _HUMP = re.compile(r"[A-Z]+[a-z]*|[a-z]+")
 _HAN_RUN = re.compile(f"[{HAN}]+")
 
 
-def find_similar(tickets: list[Ticket], threshold: float, *, known: Sequence[Ticket] = ()) -> list[list[Finding]]:
-    """For each ticket, its closest earlier ones. `known`, if given, holds these tickets too and sets the order."""
+def find_nearest(tickets: list[Ticket], *, known: Sequence[Ticket] = ()) -> list[list[Neighbour]]:
+    """For each ticket, its nearest earlier ones, best first. `known`, if given, holds these too and sets the order."""
     if known:
         corpus, names = list(known), [ticket.id for ticket in known]
         place = {name: row for row, name in enumerate(names)}
@@ -46,25 +46,14 @@ def find_similar(tickets: list[Ticket], threshold: float, *, known: Sequence[Tic
         order, label = chronological(tickets), labels(tickets)
         corpus, names = [tickets[number] for number in order], [label[number] for number in order]
         rows = np.argsort(order).tolist()
-    found: dict[int, list[Finding]] = {row: [] for row in rows}
-    for row, earlier, score in _matches(corpus, rows, threshold):
-        if len(found[row]) < MATCHES:
-            message = f"similar to {names[earlier]} ({score:.2f})"
-            found[row].append(Finding(rule="similar", message=message, similar_to=names[earlier], score=score))
+    found: dict[int, list[Neighbour]] = {row: [] for row in rows}
+    for row, earlier, score in _matches(corpus, rows):
+        if len(found[row]) < NEAREST:
+            found[row].append(Neighbour(id=names[earlier], score=score))
     return list(found.values())
 
 
-def chronological(tickets: list[Ticket]) -> list[int]:
-    """Positions from the earliest ticket on: by date and then id, and after those the undated as they were given."""
-
-    def age(number: int) -> tuple[float, int, str]:
-        ticket = tickets[number]
-        return (ticket.created.timestamp(), len(ticket.id), ticket.id) if ticket.created else (np.inf, 0, "")
-
-    return sorted(range(len(tickets)), key=age)
-
-
-def _matches(corpus: list[Ticket], rows: list[int], threshold: float) -> Iterator[tuple[int, int, float]]:
+def _matches(corpus: list[Ticket], rows: list[int]) -> Iterator[tuple[int, int, float]]:
     """Yield `(row, earlier row, score)`, each row's best first."""
     texts = [(ticket.title[:COMPARED_CHARACTERS], ticket.body[:COMPARED_CHARACTERS]) for ticket in corpus]
     if not any(_terms(part) for text in texts for part in text):
@@ -85,9 +74,8 @@ def _matches(corpus: list[Ticket], rows: list[int], threshold: float) -> Iterato
         if pairs:
             later, earlier = np.array(list(pairs)).T
             scores = np.asarray(vectors[later].multiply(vectors[earlier]).sum(axis=1), float).ravel().round(3)
-            for pair in np.lexsort((earlier, -scores)):
-                if scores[pair] >= threshold:
-                    yield int(later[pair]), int(earlier[pair]), float(scores[pair])
+            best = np.lexsort((earlier, -scores))
+            yield from zip(later[best].tolist(), earlier[best].tolist(), scores[best].tolist(), strict=True)
 
 
 def _vectorize(texts: list[tuple[str, str]]) -> Matrix:

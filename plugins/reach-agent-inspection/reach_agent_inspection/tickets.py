@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Part = Literal["title", "body"]
 PARTS: tuple[Part, ...] = ("title", "body")
+NEAREST = 3
+"""How many neighbours a ticket is given."""
 
 
 def _tidy(text: str) -> str:
@@ -49,6 +51,29 @@ class Finding(BaseModel):
     """Where secrets start and end in that part, in characters."""
     similar_to: str | None = Field(default=None, exclude_if=_absent)
     score: float | None = Field(default=None, exclude_if=_absent)
+
+
+Answer = list[Finding] | str
+"""What a check found in one ticket, or why it could not look."""
+
+
+class Neighbour(BaseModel):
+    """An earlier ticket with shared wording. `score` is 1 for the same text."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    score: float
+
+
+class Shortlist(BaseModel):
+    """A ticket and its neighbours. Those that only the history has are `remembered`, by id."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    ticket: Ticket
+    earlier: list[Ticket]
+    remembered: list[str]
 
 
 def labels(tickets: list[Ticket]) -> list[str]:

@@ -2,9 +2,10 @@ import random
 
 import pytest
 from reach_agent_inspection.form import check_body, check_title
-from reach_agent_inspection.sensitive import Scanner, secrets_of
+from reach_agent_inspection.hiding import secrets_of
+from reach_agent_inspection.sensitive import Scanner
 from reach_agent_inspection.settings import BodyRules, SensitiveRules, TitleRules
-from reach_agent_inspection.similarity import BLOCK, TICKETS_PER_TERM, find_similar
+from reach_agent_inspection.similarity import BLOCK, TICKETS_PER_TERM, find_nearest
 from reach_agent_inspection.tickets import Ticket
 
 
@@ -19,7 +20,7 @@ def scan(body, **settings):
 
 
 def matches(tickets):
-    return [[finding.similar_to for finding in found] for found in find_similar(tickets, 0.5)]
+    return [[each.id for each in found if each.score >= 0.5] for found in find_nearest(tickets)]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,13 @@ def test_required_sections_need_a_heading_and_text(body, lacking):
         ("<name>ldap.password</name>\n<value>{}</value>", "s3cr3t", "password"),
         ("mysql --password {} -h db", "s3cr3t", "password"),
         ("postgres://app:{}@db/main", "p@ss", "password"),
+        ("curl -u admin:{} https://example.com", "letmein", "password"),
+        ("curl -sSu admin:{}", "p@ss:w0rd", "password"),
+        ("curl -uadmin:{} -O x", "abc", "password"),
+        ("curl -H 'Accept: a; q=1' \\\n  --user 'ann@example.com:{}' x", "two words", "password"),
+        ('curl.exe --user="ann:{}"', "s3cr3t", "password"),
+        ("curl -u $ME:$PW --proxy-user ann:{} x", "s3cr3t", "password"),
+        ("curl https://example.com -u {}:", "9f8e7d6c5b4a" * 2, "access token"),
         ("密码是{}，请勿修改", "Abc12345", "password"),
         ("登录密码：{}", "ａｂｃ１２３", "password"),
         ("用的是{}这个", "AKIA" + "Q7" * 8, "access token"),
@@ -118,6 +126,8 @@ def test_a_secret_is_located_and_not_quoted(text, secret, kind):
         "String password = conf.getPassword(name); token = other.token",
         "MaxNewSize = 19306381312 at 1633022400000, order 4111111111111112, 110105194912310021",
         "Confidentiality matters; see http://host:8080/a@b",
+        'curl -u ann x; curl --negotiate -u : x; curl -u "$USER:$PW_1" x; curl -u user:password x; curl -u a:$(pw) x',
+        "curl x | docker run -u 1000:1000 y\ncurl x\nchown -u ann:staff y",
         "忘记虚拟机密码，手机密码也无法重置",
     ],
 )
@@ -148,6 +158,14 @@ def test_the_later_ticket_is_flagged_whatever_the_order_of_the_file():
     ]
     assert matches(tickets) == [["a"], ["b"], [], [], []]
     assert matches(tickets[::-1]) == [[], [], [], ["b"], ["a"]]
+
+
+@pytest.mark.parametrize(
+    ("ids", "flagged"),
+    [(["OPS-10", "OPS-9"], [["OPS-9"], []]), (["7", "3"], [["3"], []]), (["B-2", "A-1"], [[], ["B-2"]])],
+)
+def test_without_dates_ids_give_the_order_if_they_are_one_series(ids, flagged):
+    assert matches([Ticket(id=name, title="Disk full on build agent") for name in ids]) == flagged
 
 
 @pytest.mark.parametrize("titles", [[], ["alone"], ["", ""], ["the", "?"], ["printer", "network"]])

@@ -6,7 +6,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import openpyxl
 import pytest
+from reach_agent_inspection.history import recall
 
 from reach_core import CallFailed
 from tests.support.project import until
@@ -46,6 +48,13 @@ def test_the_terminal_report_says_what_and_where(sqlite_project):
     assert "Tr0ub4dor" not in text
 
 
+def test_the_columns_that_were_used_and_those_that_are_missing_are_named(sqlite_project):
+    done = sqlite_project.run("run", "inspect", "--file", sqlite_project.write("t.csv", "Subject,Details\na,b"))
+    assert 'no id column, title from "Subject", body from "Details", no created column.' in done.stderr
+    assert "No id on 1 of 1" in done.stdout
+    assert "No date on 1 of 1: such tickets go by the order in which they were given." in done.stdout
+
+
 def test_an_unreadable_file_is_a_usage_error(sqlite_project):
     done = sqlite_project.run("run", "inspect", "--file", sqlite_project.write("t.csv", "title,x\na,b"), check=2)
     assert "no body column" in done.stderr
@@ -54,7 +63,7 @@ def test_an_unreadable_file_is_a_usage_error(sqlite_project):
 def test_building_the_agents_imports_no_heavy_library():
     code = (
         "import sys, reach_core, reach_agent_inspection.plugin as plugin; plugin.reach_agents(reach_core.Config());"
-        "print({'numpy', 'sklearn', 'dateutil', 'python_calamine', 'daachorse'} & set(sys.modules))"
+        "print({'numpy', 'sklearn', 'dateutil', 'python_calamine', 'daachorse', 'babel', 'chardet'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -86,6 +95,56 @@ async def test_a_secret_is_hidden_wherever_it_recurs(sqlite_project):
     assert [ticket.title for ticket in report.tickets] == ["Login with [hidden] fails", "密码是[hidden]"]
     assert "Xy7" not in report.model_dump_json()
     assert b"Xy7" not in (sqlite_project.folder / "history.db").read_bytes()
+
+
+async def test_an_ordinary_word_is_hidden_only_in_the_ticket_whose_password_it_is(sqlite_project):
+    sqlite_project.configure(inspection={"history": "history.db"})
+    tickets = [
+        {"id": "1", "title": "Users cannot rename files", "body": "Try ftp://ann:user@host. I typed user twice."},
+        {"id": "2", "title": "Show the user name in the menu", "body": "A user asked."},
+        {"id": "3", "title": "Login with password: admin fails"},
+        {"id": "4", "title": "The tomcat server will not start", "body": "password=tomcat"},
+    ]
+    titles = [tickets[0]["title"], tickets[1]["title"], "Login with password: [hidden] fails", "[hidden]"]
+    assert [ticket.title for ticket in (await inspect(sqlite_project, tickets)).tickets] == titles
+    assert [ticket.body for ticket in recall(sqlite_project.folder / "history.db", ["1", "2"])] == [
+        "Try ftp://ann:[hidden]@host. I typed [hidden] twice.",
+        "A user asked.",
+    ]
+
+
+async def test_every_ticket_has_its_nearest_and_only_a_near_copy_is_called_the_same(sqlite_project):
+    reworded = {"title": "Invoice export times out at night", "body": "Exporting invoices to PDF takes a minute."}
+    distant = {"title": "Add a dark theme to reports", "body": "Analysts at night want darker colours, in the PDF too."}
+    report = await inspect(sqlite_project, [EXPORT, EXPORT, reworded, distant, EXPORT])
+    assert [[each.id for each in ticket.nearest] for ticket in report.tickets] == [
+        [],
+        ["#1"],
+        ["#1", "#2"],
+        ["#3", "#1", "#2"],
+        ["#1", "#2", "#3"],
+    ]
+    flags = [[each.rule for each in ticket.findings.get("similar", [])] for ticket in report.tickets]
+    assert flags == [[], ["similar"], ["related", "related"], [], ["similar", "similar", "related"]]
+    assert "nearly the same as #1 (1.00)" in str(report)
+
+
+def test_the_report_is_exported_with_a_row_for_each_ticket(sqlite_project):
+    sqlite_project.configure(inspection={"export": "reports/{task}.xlsx"})
+    report = sqlite_project.json("run", "inspect", "--file", SAMPLE)
+    [path] = (sqlite_project.folder / "reports").iterdir()
+    assert "{" not in path.name
+    header, *rows = openpyxl.load_workbook(path).active.values
+    sheet = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+    assert list(sheet) == [ticket["id"] for ticket in report["tickets"]]
+    assert sheet["DEMO-4"]["sensitive check"] == "password in line 2 of the body"
+    last, nearest = sheet["DEMO-10"], report["tickets"][9]["nearest"][0]
+    assert (last["title"], last["status"], last["body check"]) == ("安卓扫码登录之后出现白屏", "flagged", "passed")
+    assert (last["nearest 1"], last["score 1"]) == ("DEMO-7", nearest["score"])
+
+
+async def test_a_title_cannot_steer_the_terminal(sqlite_project):
+    assert "\x1b" not in str(await inspect(sqlite_project, [{"title": "\x1b[2J gone"}]))
 
 
 async def test_history_finds_earlier_days_and_never_changes_a_report(project):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from reach_agent_inspection.plugin import reach_agents
 from reach_agent_inspection.prompts import PROMPTS
@@ -56,6 +58,37 @@ async def test_a_ticket_that_the_model_cannot_judge_is_unchecked_and_the_others_
         ("unchecked", "[hidden]"),
         ("passed", "打印机无法连接"),
     ]
+
+
+async def test_a_model_judges_the_nearest_tickets_also_those_in_the_history(sqlite_project):
+    def respond(request):
+        earlier = json.loads(request.user)["earlier"]
+        return {"duplicates": [int(number) for number, each in earlier.items() if "Login" in each["title"]]}
+
+    settings = {"model_checks": ["similar"], "history": "history.db"}
+    monday = [{"id": "A", "title": "Login fails", "body": "The app rejects password: Xy7-secret"}]
+    report, requests = await inspect(sqlite_project, respond, monday, **settings)
+    assert (report.tickets[0].checks["model.similar"], requests) == ("passed", [])
+
+    tuesday = [
+        {"id": "B", "title": "Printer jams", "body": "The printer tray jams with password: Zq9-secret"},
+        {"id": "C", "title": "Cannot sign in", "body": "The app on the printer shows an error."},
+    ]
+    report, requests = await inspect(sqlite_project, respond, tuesday, **settings)
+    last = report.tickets[1]
+    assert {each.id for each in last.nearest} == {"A", "B"}
+    assert (last.checks["similar"], last.findings["model.similar"][0].message) == ("passed", "duplicates A")
+    assert not any("-secret" in request.user for request in requests)
+
+
+async def test_a_model_cannot_name_a_ticket_outside_the_shortlist(sqlite_project):
+    answers = iter([[2], [1]])
+    tickets = [{"title": "Login fails", "body": BODY}] * 2
+    report, requests = await inspect(
+        sqlite_project, lambda request: {"duplicates": next(answers)}, tickets, model_checks=["similar"]
+    )
+    assert "there is no earlier ticket 2" in requests[1].user
+    assert [each.similar_to for each in report.tickets[1].findings["model.similar"]] == ["#1"]
 
 
 def test_a_model_check_without_a_prompt_is_a_configuration_error():

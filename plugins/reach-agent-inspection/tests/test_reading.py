@@ -1,7 +1,10 @@
+import json
 from datetime import UTC, datetime
 
 import openpyxl
 import pytest
+from babel.dates import format_datetime
+from reach_agent_inspection.months import LANGUAGES
 from reach_agent_inspection.reading import read_tickets
 from reach_agent_inspection.settings import InspectionSettings
 from reach_agent_inspection.tickets import Ticket
@@ -32,6 +35,7 @@ def dated(*dates):
         CLEAN.replace("\n", "\r"),
         'Export of "open" tickets, January\n\n' + CLEAN + ",,\n   \n",
         CLEAN + CLEAN,
+        f"```csv\n{CLEAN}```\n",
         CLEAN.replace("id,title,body", " Issue ID ,SUMMARY,Description:"),
         CLEAN.replace("id,title,body", "工单编号,标题,问题描述"),
         'sep=;\nid;title;body;\n1.0; Login\xa0fails; "a; b, ""c""\nd";\n2.0;登录失败;正文;\n',
@@ -47,9 +51,100 @@ def test_json_holds_tickets_as_the_agent_takes_them(read):
 
 
 def test_json_of_another_shape_is_refused_without_being_quoted(read):
-    with pytest.raises(ValueError, match=r"^0\.description: .* expected a list of") as refusal:
-        read('[{"title": "t", "description": "password: hunter2"}]', "tickets.json")
+    with pytest.raises(ValueError, match="found no body column") as refusal:
+        read('[{"title": "t", "notes": "password: hunter2"}]', "tickets.json")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_json_needs_neither_a_body_nor_a_ticket(read):
+    assert read('[{"title": "t"}]') == [Ticket(title="t")]
+    assert read("[]") == []
+
+
+ISSUES = [
+    {"id": 900 + n, "number": n, "title": "t", "body": None, "created_at": f"2027-01-0{n}T09:00:00Z", "labels": [{}]}
+    for n in (2, 1)
+]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(ISSUES, indent=2),
+        json.dumps(ISSUES).replace("created_at", "createdAt").encode("utf-16"),
+        json.dumps(ISSUES[:1]) + json.dumps(ISSUES[1:]),
+        json.dumps([ISSUES[:1], ISSUES[1:]]),
+        json.dumps({"total_count": 2, "items": ISSUES}),
+        "\n".join(map(json.dumps, ISSUES)),
+    ],
+)
+def test_githubs_json_is_read_in_each_form(read, content):
+    assert read(content, "input") == [Ticket(id=str(n), title="t", created=datetime(2027, 1, n, 9)) for n in (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Clé de ticket,Résumé,Description,Création",
+        "Vorgangsschlüssel,Zusammenfassung,Beschreibung,Erstellt",
+        "Ключ проблемы,Тема,Описание,Создано",
+        "課題キー,要約,説明,作成日",
+        "A name that nobody knows,요약,설명,생성일",
+        "Bug编号,Bug标题,重现步骤,创建日期",
+        "ID,Title,Repro Steps,ReportedDate",
+        "ID,标题,详细描述,创建时间",
+    ],
+)
+def test_headers_are_known_as_trackers_write_them(read, header):
+    assert read(f"{header},\nOPS-1,t,b,2027-01-04,") == [Ticket(id="OPS-1", title="t", body="b", created="2027-01-04")]
+
+
+def test_jiras_excel_export_is_html(read):
+    page = """<html><head><style>td {}</style></head><body>
+    <table><tr><td colspan="4">Displaying <b>1</b> issues</td></tr></table>
+    <table id="issuetable"><thead><tr><th> Key </th><th>Summary</th><th>Description</th><th>Created</th></tr></thead>
+    <tbody><tr><td><a href="x">OPS-2</a></td>
+      <td><p><span class="parentIssue">OPS-1</span>
+          Tom &amp;   Jerry</p></td>
+      <td>one<br/>
+          <br/>two<table><tr><td>a</td><td>b</td></tr></table><pre>c\nd</pre></td>
+      <td> 04/Jan/27 2:43 PM </td></tr>
+    <tr><td colspan="4">Generated at Mon Jan 04 by Ann using Jira 9.4.0#940000-sha1:abc.</td></tr></tbody></table>"""
+    assert read(page, "Jira.xls") == [
+        Ticket(id="OPS-2", title="Tom & Jerry", body="one\n\ntwo\na\nb\nc\nd", created="2027-01-04T14:43")
+    ]
+
+
+def test_merged_cells_in_html_shift_no_column(read):
+    page = "<table><tr><th>team<th>title<th>body<tr><td rowspan=2>x<td>a<td>b<tr><td>c<td>d</table>"
+    assert read(page) == [Ticket(title="a", body="b"), Ticket(title="c", body="d")]
+
+
+@pytest.mark.parametrize(
+    ("title", "encoding"),
+    [
+        ("导出报表在第二页停止", "gbk"),
+        ("导出报表在第二页停止", "utf-16"),
+        ("Größe ändern schlägt fehl", "cp1252"),
+        ("It’s broken", "cp1252"),
+        ("撤蠢夺淀 Ã©", "utf-8"),
+    ],
+)
+def test_the_encoding_needs_no_setting(read, title, encoding):
+    assert read(f"title,body\r\n{title},b\r\n".encode(encoding))[0].title == title
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file_is_read_rightly(read, encoding):
+    content = "title,body\n" + f"t,{'plain words ' * 100}\n" * 1000 + "Müller,b"
+    assert read(content.encode(encoding))[-1].title == "Müller"
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_every_month_is_read_in_each_of_jiras_languages(read, language):
+    moments = [datetime(2026, month, 3, 2 * month - 1, 10, tzinfo=UTC) for month in range(1, 13)]
+    cells = [format_datetime(moment, "dd/MMM/yy h:mm a", locale=language) for moment in moments]
+    assert [ticket.created for ticket in read(dated(*cells))] == moments
 
 
 def test_every_visible_sheet_with_a_header_is_read(tmp_path):
@@ -88,6 +183,11 @@ def test_a_cell_may_be_as_long_as_a_pasted_log(read):
         "30/Sep/21 5:20 PM",
         "30/九月/21 5:20 下午",
         "2021年9月30日 下午5:20",
+        "30/sep/21 5:20 p. m.",
+        "30/сен/21 17:20",
+        "30 de septiembre de 2021 17:20",
+        "2021. 9. 30. 오후 5:20",
+        "Sep 30, 2021 5:20 PM",
         "30.09.2021 17:20",
         "9/30/2021 17:20",
         "44469.72222222",
@@ -107,14 +207,23 @@ def test_the_column_or_a_setting_settles_day_and_month(read):
 
 def test_a_date_column_can_be_ignored(read):
     assert read(dated("last week"), columns={"created": ""})[0].created is None
+    assert len(read("title,body,Due\nt,b,2027-01-04\nu,b,2027-01-05", columns={"created": ""})) == 2
+
+
+def test_versions_and_numbers_are_not_taken_for_dates(read):
+    assert len(read("title,body,version,votes\nt,b,2.9.10,45000\nu,b,3.1.12,45001")) == 2
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no title column .* and no body column"),
+        ("", "the file is empty"),
+        ("a,b", "no title column .* and no body column"),
         ("title;notes\nt;n\n", r"found no body column .*\[inspection.columns\]"),
-        (CLEAN.encode("gb18030"), "cannot be read as utf-8 .* encoding ="),
+        (b"\x89PNG\r\n\x1a\n" + bytes(40), "cannot be read as utf-8 .* encoding ="),
+        ('[{"title": "t",', "line 1, column 16: this is not valid JSON"),
+        ("title,body,Raised\nt,b,03/févr./26\nu,b,01/févr./26", "no created column, but 'Raised' holds dates"),
+        (dated("03/jui/26"), "cannot read '03/jui/26' as a date"),
         ('title,body\nt,"open\nu,b\n', "line 2: a quotation mark is not closed"),
         ("title,body\nt,one, two\n", "line 2: the header has 2 cells and this row has 3"),
         ("title,body\nt,one\ntwo\n", "line 3: the header has 2 cells and this row has 1"),
@@ -130,4 +239,4 @@ def test_a_file_that_could_be_misread_is_refused_with_the_cause(read, content, c
 
 def test_a_damaged_workbook_is_refused(read):
     with pytest.raises(ValueError, match="cannot be read as a workbook"):
-        read(CLEAN, "tickets.xlsx")
+        read(b"PK\x03\x04 cut short", "tickets.xlsx")

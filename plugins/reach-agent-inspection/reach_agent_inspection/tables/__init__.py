@@ -1,0 +1,1 @@
+"""Tables in files, whatever they hold. These modules import only each other and libraries."""

@@ -1,0 +1,32 @@
+import csv
+
+import openpyxl
+import pytest
+from reach_agent_inspection.tables.writing import write_table
+
+FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "＝1"]
+TEXTS = ["中文", "007", 'a;=1,"b"\nc', "{=1}", "https://example.com", "<r><t>a</t></r>", "<r>&</r>"]
+
+
+def test_in_a_workbook_text_stays_text_and_numbers_stay_numbers(tmp_path):
+    write_table(tmp_path / "out.XLSX", ["=text", "number"], ([text, -1.5] for text in FORMULAS + TEXTS))
+    sheet = openpyxl.load_workbook(tmp_path / "out.XLSX").active
+    assert list(sheet.values) == [("=text", "number"), *((text, -1.5) for text in FORMULAS + TEXTS)]
+    assert {(cell.data_type, cell.hyperlink) for cell in sheet["A"]} == {("s", None)}
+
+
+def test_a_csv_file_opens_in_excel_as_utf8_and_runs_no_formula(tmp_path):
+    path = tmp_path / "out.csv"
+    write_table(path, ["text", "number"], ([text, -1.5] for text in FORMULAS + TEXTS))
+    with path.open(encoding="utf-8", newline="") as file:
+        assert file.read(1) == "\ufeff"
+        _, *rows = csv.reader(file)
+    assert rows == [[f"'{text}", "-1.5"] for text in FORMULAS] + [[text, "-1.5"] for text in TEXTS]
+
+
+def test_a_table_that_does_not_fit_leaves_the_old_file(tmp_path):
+    path = tmp_path / "out.xlsx"
+    path.write_bytes(b"old")
+    with pytest.raises(ValueError, match="row 2, column 1: a cell holds at most 32,767"):
+        write_table(path, ["text"], [["x" * 40_000]])
+    assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
