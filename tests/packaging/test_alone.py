@@ -111,8 +111,8 @@ def use_agent_research(clean, request):
 
 def use_agent_minutes(clean, request):
     clean.write("docs/backups.md", "A restore takes an hour.")
-    topic = {"title": "Restore", "discussion": "A restore is slow.", "decisions": ["Move on Friday"]}
-    meeting = {"title": "Ops", "date": "2027-01-04", "attendees": [], "topics": [topic]}
+    topic = {"title": "Restore", "discussion": "A restore takes long.", "quote": "Some text", "decisions": []}
+    meeting = {"title": "Ops", "date": None, "attendees": [], "topics": [topic]}
     report = {"summary": "We move.", "background": [{"text": "An hour.", "passage": 1}]}
     model = f"ScriptedModel({report}).when('structure', {meeting}).when('action items', {{'actions': []}})"
     assert "backups.md" in run_scripted(clean, "minutes", model, minutes={"documents": "docs"})

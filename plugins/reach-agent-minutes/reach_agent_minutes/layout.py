@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from reach_agent_minutes.meeting import Draft, Material
+from reach_agent_minutes.meeting import Action, Material, Passage
 
 _HEADINGS = {
     "Attendees": "参会人",
@@ -15,31 +15,32 @@ _HEADINGS = {
 }
 
 
-def lay_out(material: Material, draft: Draft) -> str:
-    return "\n\n".join(_blocks(material, draft)) + "\n"
+def lay_out(material: Material, summary: str, background: list[Passage]) -> str:
+    return "\n\n".join(_blocks(material, summary, background)) + "\n"
 
 
-def _blocks(material: Material, draft: Draft) -> Iterator[str]:
+def _blocks(material: Material, summary: str, background: list[Passage]) -> Iterator[str]:
     meeting = material.meeting
-    chinese = len(re.findall("[\u3400-\u9fff]", draft.summary)) > len(re.findall("[A-Za-z]+", draft.summary))
+    chinese = len(re.findall("[\u3400-\u9fff]", summary)) > len(re.findall("[A-Za-z]+", summary))
     words = _HEADINGS if chinese else {heading: heading for heading in _HEADINGS}
     yield f"# {_inert(meeting.title)}" + (f" ({meeting.date})" if meeting.date else "")
     if meeting.attendees:
         yield f"{words['Attendees']}: {_inert(', '.join(meeting.attendees))}"
-    yield f"## {words['Summary']}\n\n{_inert(draft.summary)}"
-    cited = [(note.text, material.passages[note.passage - 1]) for note in draft.background]
+    yield f"## {words['Summary']}\n\n{_inert(summary)}"
     lists = {
-        "Decisions": [f"{topic.title}: {decision}" for topic in meeting.topics for decision in topic.decisions],
-        "Action items": [
-            f"{', '.join(action.owners) or words['unassigned']}: {action.task}"
-            + (f" ({action.due})" if action.due else "")
-            for action in material.actions
-        ],
-        "Background": [f"{text} ({passage.source}:{passage.line})" for text, passage in cited],
+        "Decisions": [_inert(f"{topic.title}: {each}") for topic in meeting.topics for each in topic.decisions],
+        "Action items": [_action(action, words["unassigned"]) for action in material.actions],
+        "Background": [_inert(f"{passage.text} ({passage.source}:{passage.line})") for passage in background],
     }
     for heading, items in lists.items():
         if items:
-            yield f"## {words[heading]}\n\n" + "\n".join(f"- {_inert(item)}" for item in items)
+            yield f"## {words[heading]}\n\n" + "\n".join(f"- {item}" for item in items)
+
+
+def _action(action: Action, nobody: str) -> str:
+    due = f" ({action.due})" if action.due else ""
+    line = _inert(f"{', '.join(action.owners) or nobody}: {action.task}{due}")
+    return f"{line}\n  > {_inert(action.quote)}" if action.quote else line
 
 
 def _inert(text: str) -> str:

@@ -15,13 +15,15 @@ class _Model(BaseModel):
 class Topic(_Model):
     title: Text
     discussion: Text = Field(description="What was said, in a few sentences")
-    decisions: list[Text]
+    quote: str = Field(default="", description="Always: a sentence on this topic, copied word for word")
+    decisions: list[Text] = Field(description="For each, the sentences that record it, copied word for word")
 
 
 class Meeting(_Model):
     title: Text
     date: datetime.date | None = Field(description="Null unless the minutes give day, month and year")
-    attendees: list[Text]
+    date_quote: str = Field(default="", description="The date of the meeting, copied word for word; empty if none")
+    attendees: list[Text] = Field(description="Those who were there, spelled as in the minutes")
     topics: list[Topic]
 
 
@@ -29,6 +31,7 @@ class Action(_Model):
     task: Text
     owners: list[Text] = Field(description="Spelled as in the minutes; empty if nobody took it")
     due: str | None = Field(description="In the words of the minutes; null if none was set")
+    quote: str = Field(default="", description="Always: the stretch with task, owners and due date, word for word")
 
 
 class Actions(_Model):
@@ -50,8 +53,8 @@ class Material(_Model):
 
 
 class Note(_Model):
-    text: Text = Field(description="What a reader should know from the passage, and how it bears on the meeting")
-    passage: int = Field(description="The number of the passage that says so")
+    text: Text = Field(description="The sentences of the passage that a reader should know, copied word for word")
+    passage: int = Field(description="The number of that passage")
 
 
 class Draft(_Model):

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from tantivy import Document, Filter, Index, Occur, Query, SchemaBuilder, TextAnalyzerBuilder, Tokenizer
 
+from reach_agent_minutes import stop_words
 from reach_agent_minutes.meeting import Passage
 from reach_core import Failure
 
 SUFFIXES = {".md", ".markdown", ".txt", ".rst"}
 PASSAGE_CHARACTERS = 800
 _HAN_RUN = re.compile("[\u3040-\u30ff\u3400-\u9fff]+")
+_CHINESE_STOP_WORD = re.compile("|".join(stop_words.CHINESE.split()))
 
 _Listing = tuple[tuple[Path, int, int], ...]
 
@@ -28,7 +30,8 @@ def search(folder: Path, query: str, limit: int) -> list[Passage]:
 
 class _Library:
     def __init__(self, passages: list[Passage]) -> None:
-        words = TextAnalyzerBuilder(Tokenizer.simple()).filter(Filter.lowercase()).filter(Filter.stopword("english"))
+        words = TextAnalyzerBuilder(Tokenizer.simple()).filter(Filter.lowercase())
+        words = words.filter(Filter.custom_stopword(stop_words.ENGLISH.split()))
         self._analyzer = words.filter(Filter.stemmer("english")).build()
         self._passages = passages
         schema = SchemaBuilder().add_text_field("text", tokenizer_name="words", index_option="freq")
@@ -45,8 +48,14 @@ class _Library:
         terms = dict.fromkeys(self._analyzer.analyze(_spaced(query)))
         any_term = [(Occur.Should, Query.term_query(self._index.schema, "text", term, "freq")) for term in terms]
         searcher = self._index.searcher()
-        hits = searcher.search(Query.boolean_query(any_term), limit, count=False).hits
+        enough = Query.boolean_query(any_term, minimum_number_should_match=_terms_needed(len(terms)))
+        hits = searcher.search(enough, limit, count=False).hits
         return [self._passages[searcher.doc(address).get_all("number")[0]] for _, address in hits]
+
+
+def _terms_needed(terms: int) -> int:
+    """A long query shares a word with some passage by chance, so a match needs a fifth of them, from two to four."""
+    return 1 if terms <= 2 else min(max(terms // 5, 2), 4)
 
 
 @lru_cache(maxsize=1)
@@ -95,4 +104,4 @@ def _spaced(text: str) -> str:
     def pairs(run: re.Match[str]) -> str:
         return f" {' '.join(map(str.__add__, run[0], run[0][1:])) or run[0]} "
 
-    return _HAN_RUN.sub(pairs, unicodedata.normalize("NFKC", text))
+    return _HAN_RUN.sub(pairs, _CHINESE_STOP_WORD.sub(" ", unicodedata.normalize("NFKC", text)))

@@ -7,14 +7,28 @@ from reach_core import CallFailed
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until
 
-MINUTES = "Ops weekly, 4 January 2027. Ana, Bo. We move the database on Friday; Ana checks the backups by Thursday."
+MINUTES = "Ops weekly, 4 January 2027. Ana, Bo. We move the database on Friday. Ana checks the backups by Thursday."
 MEETING = {
     "title": "Ops weekly",
     "date": "2027-01-04",
+    "date_quote": "4 January 2027",
     "attendees": ["Ana", "Bo"],
-    "topics": [{"title": "Database", "discussion": "Moving it needs backups.", "decisions": ["Move on Friday"]}],
+    "topics": [
+        {
+            "title": "Database",
+            "discussion": "It needs backups.",
+            "quote": "the database",
+            "decisions": ["we move the database"],
+        }
+    ],
 }
-ACTIONS = {"actions": [{"task": "Check the backups", "owners": ["Ana"], "due": "Thursday"}]}
+ACTION = {
+    "task": "Check the backups",
+    "owners": ["Ana"],
+    "due": "Thursday",
+    "quote": "Ana checks the backups by Thursday.",
+}
+ACTIONS = {"actions": [ACTION]}
 REPORT = """\
 # Ops weekly (2027-01-04)
 
@@ -26,15 +40,16 @@ The database moves.
 
 ## Decisions
 
-- Database: Move on Friday
+- Database: We move the database on Friday.
 
 ## Action items
 
 - Ana: Check the backups (Thursday)
+  > Ana checks the backups by Thursday.
 
 ## Background
 
-- A restore takes an hour. (backups.md:1)
+- A database restore takes an hour. (backups.md:1)
 """
 
 
@@ -64,7 +79,7 @@ def receiver():
 
 
 def set_up(project, model, **settings):
-    project.write("docs/backups.md", "A restore takes an hour.")
+    project.write("docs/backups.md", "A database restore takes an hour.")
     project.write("docs/lunch.md", "The canteen opens at noon.")
     project.configure(models={"default": model.settings()}, minutes={"documents": "docs", **settings})
 
@@ -132,15 +147,26 @@ async def test_a_refused_or_redirected_push_fails_without_showing_the_url(sqlite
 
 async def test_an_invented_owner_or_source_goes_back_to_the_model(sqlite_project, model):
     set_up(sqlite_project, model)
-    invented = {"actions": [{"task": "Check the backups", "owners": ["Zed"], "due": None}]}
+    invented = {"actions": [ACTION | {"owners": ["Zed"]}]}
     draft = {"summary": "Short.", "background": []}
     model.queue(invented, ACTIONS, draft | {"background": [{"text": "Made up.", "passage": 0}]}, draft)
     async with sqlite_project.open("minutes") as reach:
         assert await reach.run("minutes.actions", MINUTES) == ACTIONS["actions"]
         report = await reach.run("minutes.write", {"meeting": MEETING, "actions": [], "passages": []})
-    assert "do not name 'Zed'" in model.requests[1].user
+    assert "does not say 'Zed'" in model.requests[1].user
     assert "there is no passage 0" in model.requests[3].user
     assert "Made up" not in report["markdown"]
+
+
+async def test_an_invented_attendee_or_a_reversed_decision_goes_back_to_the_model(sqlite_project, model):
+    set_up(sqlite_project, model)
+    reversal = MEETING | {"topics": [MEETING["topics"][0] | {"decisions": ["We keep the database where it is"]}]}
+    model.queue(MEETING | {"attendees": ["Zed"]}, reversal)
+    async with sqlite_project.open("minutes") as reach:
+        meeting = await reach.run("minutes.parse", MINUTES)
+    assert "do not name 'Zed'" in model.requests[1].user
+    assert "is not in the minutes" in model.requests[2].user
+    assert meeting["topics"][0]["decisions"] == ["We move the database on Friday."]
 
 
 async def test_a_models_text_stays_text_in_the_report_and_in_its_file_name(sqlite_project, model):

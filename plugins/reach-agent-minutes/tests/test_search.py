@@ -36,6 +36,12 @@ def test_a_query_that_shares_no_word_finds_nothing(folder, query):
     assert places(folder, query) == []
 
 
+@pytest.mark.parametrize("query", ["We have purple zebras that juggle at noon", "我们的问题是紫色斑马在提交杂技表演"])
+def test_common_words_and_one_chance_word_are_no_match(folder, query):
+    (folder / "chat.md").write_text("We have heard that.\n我们的问题是什么？", encoding="utf-8")
+    assert places(folder, query) == []
+
+
 def test_the_index_follows_the_folder(folder):
     assert places(folder, "canteen") == [("team/lunch.txt", 1)]
     (folder / "team/lunch.txt").write_text("Closed.")
