@@ -1,6 +1,7 @@
 """What the agents pass to each other, and the report they end with."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -21,13 +22,26 @@ class Question(_Model):
     question: str
 
 
+class Source(_Model):
+    """A result of the search. Text cites it by its number, as in `[S1]`; each question counts from 1."""
+
+    number: int
+    label: str
+
+
 class Notes(Question):
+    """`sources` are those that the notes cite. `recalled` is true if they cite none."""
+
     notes: str
+    sources: list[Source] = Field(default_factory=list)
+    recalled: bool = False
 
 
 class Section(_Model):
     question: str
     summary: str
+    sources: list[Source] = Field(default_factory=list)
+    recalled: bool = False
 
 
 class Findings(_Model):
@@ -45,12 +59,22 @@ class Conclusion(_Model):
 
 class Report(Findings, Conclusion):
     def __str__(self) -> str:
-        blocks = [f"# {_heading(self.title)}", _inert(self.answer)]
+        blocks = [f"# {_heading(self.title)}", *self._warnings(), _inert(self.answer)]
         for section in self.sections:
             blocks += f"## {_heading(section.question)}", _inert(section.summary)
+            if section.recalled:
+                blocks.append("No sources: the model recalled this.")
+            if section.sources:
+                blocks.append("\n".join(f"- S{each.number}: {_heading(each.label)}" for each in section.sources))
         for question in self.unanswered:
             blocks += f"## {_heading(question)}", "Not answered: its research failed."
         return "\n\n".join(blocks)
+
+    def _warnings(self) -> Iterator[str]:
+        recalled, count = sum(section.recalled for section in self.sections), len(self.sections)
+        if recalled:
+            part = "this report" if recalled == count else f"{recalled} of the {count} answers below"
+            yield f"**No sources stand behind {part}: the model only recalled, and may be wrong.**"
 
 
 def _heading(text: str) -> str:

@@ -8,6 +8,13 @@ from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until
 
 QUESTIONS = ["How fast?", "How safe?", "多少钱？"]
+RECALLED = "No sources: the model recalled this."
+
+
+@agent
+def look_up(query: str) -> list[dict[str, str]]:
+    pages = [{"title": name, "url": f"https://example.com/{name}", "text": query.upper()} for name in ("one", "two")]
+    return [] if query == "How safe?" else pages
 
 
 def respond(request):
@@ -18,7 +25,7 @@ def respond(request):
         return {"title": "Queues", "answer": f"From {len(given['sections'])} parts. ![x](y)"}
     if "notes" in given:
         return f"Summary of {given['notes']}"
-    return f"notes on {given.get('sources', given['question'])}"
+    return f"notes on {given['question']}" + (" [S2]" if "sources" in given else "")
 
 
 @pytest.fixture
@@ -35,8 +42,9 @@ async def run(project, *more, request="Which queue?"):
 
 def test_a_request_becomes_one_report(sqlite_project, model):
     text = sqlite_project.run("run", "research", "Which queue?").stdout
-    sections = "".join(f"\n## {question}\n\nSummary of notes on {question}\n" for question in QUESTIONS)
-    assert text == "# Queues\n\nFrom 3 parts. !\\[x\\](y)\n" + sections
+    sections = "".join(f"\n## {question}\n\nSummary of notes on {question}\n\n{RECALLED}\n" for question in QUESTIONS)
+    warning = "**No sources stand behind this report: the model only recalled, and may be wrong.**"
+    assert text == f"# Queues\n\n{warning}\n\nFrom 3 parts. !\\[x\\](y)\n" + sections
     assert len(model.requests) == 1 + 2 * 3 + 1
 
 
@@ -61,13 +69,40 @@ async def test_a_plan_with_too_many_questions_is_asked_for_again(sqlite_project,
     assert "at most 2 questions" in model.requests[1].user
 
 
-async def test_notes_come_from_the_search_agent(sqlite_project, model):
-    @agent
-    def look_up(query: str) -> list[str]:
-        return [query.upper()]
-
+async def test_a_section_lists_what_it_cites_or_says_that_it_recalled(sqlite_project, model):
     sqlite_project.configure(research={"search": "look_up"})
-    assert (await run(sqlite_project, look_up)).sections[0].summary == "Summary of notes on ['HOW FAST?']"
+    report = await run(sqlite_project, look_up)
+    assert any("HOW FAST?" in request.user for request in model.requests)
+    assert [section.recalled for section in report.sections] == [False, True, False]
+    assert "No sources stand behind 1 of the 3 answers below" in str(report)
+    assert "notes on How fast? \\[S2\\]\n\n- S2: two, https://example.com/two\n\n## How safe?" in str(report)
+    assert f"notes on How safe?\n\n{RECALLED}" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("invented", "complaint"),
+    [
+        ("Fast [S2, S3].", "no source 3"),
+        ("很快[7]。", "no source 7"),
+        ("Fast [S2], see https://example.com/tw.", "https://example.com/tw is not in what you were given"),
+    ],
+)
+async def test_an_invented_source_goes_back_to_the_model_at_every_stage(sqlite_project, model, invented, complaint):
+    sqlite_project.configure(research={"search": "look_up"})
+    honest = "Fast [S2], see https://example.com/two."
+    conclusions = [{"title": "Queues", "answer": answer} for answer in ("See www.example.org/paper", "Use items[1].")]
+    model.queue({"questions": QUESTIONS[:1]}, invented, honest, invented, honest, *conclusions)
+    report = await run(sqlite_project, look_up)
+    assert complaint in model.requests[2].user
+    assert complaint in model.requests[4].user
+    assert (report.sections[0].summary, report.answer) == (honest, "Use items[1].")
+
+
+async def test_notes_that_cite_nothing_count_as_recalled(sqlite_project, model):
+    sqlite_project.configure(research={"search": "look_up"})
+    model.queue({"questions": QUESTIONS[:1]}, "Everyone knows that it is fast.")
+    [section] = (await run(sqlite_project, look_up)).sections
+    assert (section.recalled, section.sources) == (True, [])
 
 
 async def test_a_failed_question_is_reported_as_unanswered(sqlite_project, model):
