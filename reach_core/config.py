@@ -38,6 +38,7 @@ class AgentOptions(Settings):
     retries: Annotated[int, Field(ge=0)] = 4
     backoff: Annotated[float, Field(ge=0)] = 2
     on_exhausted: Literal["review", "fail"] = "review"
+    repeatable: bool = True
     ttl_seconds: Positive | None = None
     on_expiry: Literal["review", "drop"] = "review"
     stalled_after: Positive = 300
@@ -75,7 +76,7 @@ class WorkerSettings(Settings):
     lease: Positive = 10
     drain: Annotated[float, Field(ge=0)] = 20
     max_waiting: Annotated[int, Field(ge=0)] = 1000
-    unload_after: Annotated[float, Field(ge=0)] = 30
+    unload_after: Annotated[float, Field(ge=0)] | None = None
     processes: dict[Lane, Annotated[int, Field(ge=0)]] = {}
 
 

@@ -7,6 +7,7 @@ If a hook raises, its plugin is reported by name and left out; the other plugins
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,16 @@ import pluggy
 if TYPE_CHECKING:
     from reach_core.agents.agent import Agent
     from reach_core.config import Config
-    from reach_core.engine.observers import Observer
-    from reach_core.escalation.notice import Escalator
     from reach_core.models.adapter import ModelAdapter
+    from reach_core.protocol.events import Observer
+    from reach_core.protocol.notice import Escalator
     from reach_core.storage import Store
 
 hookspec = pluggy.HookspecMarker("reach")
 hookimpl = pluggy.HookimplMarker("reach")
+
+Service = Callable[[Any], AbstractAsyncContextManager[object]]
+"""Given a worker's open `Reach`, returns what that worker is inside for as long as it serves."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,18 @@ def reach_escalators(config: Config) -> list[type[Escalator]]:
 @hookspec
 def reach_metrics(config: Config) -> list[Observer]:
     """Supply observers. Runs when a worker starts or a client first acts on a call; return none unless configured."""
+    raise NotImplementedError
+
+
+@hookspec
+def reach_services(config: Config) -> list[Service]:
+    """Supply services. Runs when a worker starts."""
+    raise NotImplementedError
+
+
+@hookspec
+def reach_hookspecs() -> list[object]:
+    """Declare hooks of the plugin's own: modules or classes with `@hookspec` functions. Runs when `reach` starts."""
     raise NotImplementedError
 
 

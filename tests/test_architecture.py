@@ -16,13 +16,22 @@ from packaging.utils import canonicalize_name
 from tests.support.distributions import ALL, CORE, PLUGINS, ROOT
 
 OURS = {distribution.package for distribution in ALL}
-PUBLIC = {"reach_core", "reach_core.storage", "reach_core.cli", "reach_core.testing", "reach_insights"}
+PUBLIC = {
+    "reach_core",
+    "reach_core.extend",
+    "reach_core.storage",
+    "reach_core.cli",
+    "reach_core.testing",
+    "reach_insights",
+}
 
 
-def imports(distribution):
+def imports(distribution, within=None):
     """Each import in the source, those inside functions too, as a module and the name taken from it."""
     found = set()
     for path in distribution.files("*.py"):
+        if within and within not in path.relative_to(distribution.folder).parts:
+            continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 found |= {(alias.name, "") for alias in node.names}
@@ -53,6 +62,13 @@ def test_the_core_imports_no_plugin_and_no_client():
 @pytest.mark.parametrize("plugin", PLUGINS, ids=str)
 def test_a_plugin_imports_only_public_names(plugin):
     borrowed = [(module, name) for module, name in imports(plugin) if top(module) in OURS - {plugin.package}]
+    assert borrowed
+    assert [pair for pair in borrowed if pair[0] not in PUBLIC or pair[1] not in import_module(pair[0]).__all__] == []
+
+
+def test_the_built_in_plugins_import_only_public_names():
+    borrowed = [pair for pair in imports(CORE, within="builtin") if top(pair[0]) == "reach_core"]
+    borrowed = [pair for pair in borrowed if not pair[0].startswith("reach_core.builtin")]
     assert borrowed
     assert [pair for pair in borrowed if pair[0] not in PUBLIC or pair[1] not in import_module(pair[0]).__all__] == []
 

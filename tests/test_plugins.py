@@ -1,14 +1,18 @@
 """Every hook is documented and works, and no plugin can take another down."""
 
+import asyncio
 import inspect
 import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from reach_core import ConfigError, UnknownAgent, hookspecs
+from reach_core.extend import Host
 from reach_core.plugins import HOOKS
+from tests.support.project import until
 
 PAGE = Path(__file__).parents[1] / "docs" / "plugins.md"
 APP = """
@@ -92,6 +96,26 @@ def use_metrics(project, request):
     assert "tasks completed: 1" in project.run("run", "picky", "x").stderr
 
 
+def use_services(project, request):
+    async def beats():
+        async with project.open("picky") as reach:
+            return await until(lambda: reach.run("last_beat"))
+
+    assert asyncio.run(beats()) == pytest.approx(time.time(), abs=60)
+
+
+def use_hookspecs(project, request):
+    request.getfixturevalue("install")(
+        "a_dictionary", f"{HEAD}@hookimpl(optionalhook=True)\ndef glossary_terms(language): return [language.upper()]"
+    )
+
+    async def terms():
+        async with project.open("picky") as reach:
+            return await reach.run("terms", "en")
+
+    assert asyncio.run(terms()) == ["EN"]
+
+
 def use_commands(project, request):
     project.run("submit", "picky", "x")
     assert project.run("backlog").stdout == "1\n"
@@ -124,6 +148,11 @@ BROKEN = {
     "no hook": ("def agents(): return []", "it has no hook"),
     "an exit in a hook": ("@hookimpl\ndef reach_agents(): raise SystemExit(1)", "reach_agents failed: SystemExit"),
     "half an escalator": ("class E: name = 'e'\n@hookimpl\ndef reach_escalators(): return [E]", "has no Settings"),
+    "a wrapper": ("@hookimpl(wrapper=True)\ndef reach_agents(): return (yield)", "reach_agents is a hook wrapper"),
+    "a service that fails": (
+        "@hookimpl\ndef reach_services(): return [lambda reach: 1 / 0]",
+        "service failed to start",
+    ),
     "no list": ("@hookimpl\ndef reach_agents(): pass", "must return a list"),
     "no agent": ("@hookimpl\ndef reach_agents(): return [len]", "reach_agents returned"),
     "the project's agent": (supplying("picky", "usurped"), "its agent 'picky' is left out"),
@@ -154,6 +183,44 @@ async def test_of_two_claims_to_an_agent_s_name_the_first_stands(project, instal
     async with project.open("shared") as reach:
         assert await reach.run("shared", "x") == "first"
         assert problems_of(reach) == {"second": "reach_agents claims 'shared', which plugin first already supplies"}
+
+
+@pytest.mark.parametrize(("marked", "mark"), [("second", "tryfirst"), ("first", "trylast")])
+async def test_tryfirst_and_trylast_decide_who_gets_a_name(project, install, marked, mark):
+    for name in ("first", "second"):
+        source = supplying("shared", name)
+        install(name, source.replace("@hookimpl", f"@hookimpl({mark}=True)") if name == marked else source)
+    async with project.open("shared") as reach:
+        assert await reach.run("shared", "x") == "second"
+
+
+async def test_the_documented_effect_works_through_a_crash_from_a_package_of_its_own(project, install):
+    install("shared_cache", re.search(r'title="shared_cache.py"\n(.*?)```', PAGE.read_text("utf-8"), re.DOTALL)[1])
+    project.configure(worker={"lease": 1})
+    project.app("""
+        import os, uuid
+        from reach_core import agent
+        from shared_cache import cached
+
+        @agent
+        async def stamp(ctx) -> str:
+            value = await cached(ctx, "stamp", lambda: ctx.step(lambda: uuid.uuid4().hex))
+            if not os.path.exists("before"):
+                with open("before", "w") as file:
+                    file.write(value)
+                os._exit(9)
+            return value
+    """)
+    async with project.open() as reach:
+        task, dying = await reach.submit("stamp"), project.start("worker")
+        await until(lambda: dying.poll() == 9)
+        records = Host(reach).records("shared_cache")
+        assert await records.names("st") == ["stamp"]
+        await records.put("stamp", b"changed meanwhile")
+        project.start("worker")
+        assert await task.result() == (project.folder / "before").read_text()
+        assert [remark.text for remark in (await reach.call(task.id)).remarks] == ["a miss"]
+        assert await reach.run("stamp") == "changed meanwhile"
 
 
 async def test_two_packages_cannot_share_an_entry_point_unnoticed(project, install):

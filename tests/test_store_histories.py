@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reach_redis.store import RedisStore
 
 from reach_core import Config
-from reach_core.sqlite.store import SQLiteStore
+from reach_core.builtin.sqlite.store import SQLiteStore
 from reach_core.storage import (
     LEASE,
     Add,

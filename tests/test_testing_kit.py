@@ -1,11 +1,13 @@
 """The kit, used as its docs say."""
 
+import inspect
 import random
 
 import pytest
 from pydantic import BaseModel
 
-from reach_core import CallFailed, Context, ModelUnavailable, NeedsReview, agent
+from reach_core import Agent, AgentOptions, CallFailed, Context, ModelUnavailable, NeedsReview, agent
+from reach_core.agents.agent import Options
 
 
 class Plan(BaseModel):
@@ -90,5 +92,29 @@ async def test_a_crash_shows_up_an_agent_that_cannot_be_replayed(sandbox):
 
     async with sandbox(careless) as reach:
         reach.crash(careless)
-        with pytest.raises(NeedsReview, match="after a restart"):
+        with pytest.raises(NeedsReview, match="After a restart"):
             await reach.run(careless)
+
+
+async def test_replaying_after_every_effect_finds_an_agent_that_is_not_safe_to_replay(sandbox, scripted_model):
+    starts, sent = [], []
+
+    @agent
+    async def work(ctx: Context, is_safe: bool) -> str:
+        starts.append(is_safe)
+        await ctx.step(sent.append, await ctx.complete("Draft it.", ""))
+        await ctx.sleep(3600)
+        await ctx.step(str, await ctx.now() if is_safe else len(starts))
+        return "done"
+
+    scripted_model.when("Draft", "a draft")
+    async with sandbox(work, replay=True) as reach:
+        assert await reach.run(work, True) == "done"
+        assert (len(starts), sent) == (6, ["a draft"])
+        with pytest.raises(NeedsReview, match="step str, which got an input that matches none"):
+            await reach.run(work, False)
+
+
+def test_the_options_that_type_checkers_know_are_those_that_agents_take():
+    arguments = set(inspect.signature(Agent).parameters) - {"function", "stages", "options"}
+    assert set(Options.__annotations__) == arguments | set(AgentOptions.model_fields)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,10 +13,13 @@ from typing import (
     TYPE_CHECKING,
     Any,
     Generic,
+    Literal,
     Optional,
     Protocol,
+    TypedDict,
     TypeVar,
     Union,
+    Unpack,
     get_args,
     get_origin,
     get_type_hints,
@@ -26,9 +29,6 @@ from typing import (
 from reach_core.config import AgentOptions, Lane, check
 from reach_core.errors import UsageError
 from reach_core.protocol.codec import ANY, UNTYPED, Codec
-
-if TYPE_CHECKING:
-    from reach_core.engine.context import Context
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -77,7 +77,7 @@ class Agent(Generic[In, Out]):
 
         parameters = list(inspect.signature(function).parameters.values()) if function else []
         self.takes_context = bool(parameters) and _is_context(parameters[0])
-        rest = parameters[self.takes_context :]
+        rest = parameters[1:] if self.takes_context else parameters
         if any(extra.default is extra.empty for extra in rest[1:]):
             raise UsageError(f"agent {self.name} can take a context and one payload: gather the rest in a model")
         self.parameter = rest[0] if rest else None
@@ -160,15 +160,55 @@ def _is_context(parameter: inspect.Parameter) -> bool:
 _Async = Coroutine[Any, Any, Out | Handoff[Out]]
 
 
+class _LikeContext(Protocol):
+    """Stands for `Context`, which this layer cannot import."""
+
+    @property
+    def idempotency_key(self) -> str: ...
+    def block_on(self, work: Any) -> Any: ...
+
+
+_Context = TypeVar("_Context", bound=_LikeContext)
+
+
+class Options(TypedDict, total=False):
+    """What `@agent(...)` takes, for type checkers: the arguments of `Agent`, and the fields of `AgentOptions`."""
+
+    name: str | None
+    description: str | None
+    input: Any
+    output: Any
+    source: str | None
+    reader: Callable[[Path], Any] | None
+    priority: Lane | None
+    tags: Sequence[str]
+    version: str | None
+    concurrency: int
+    timeout: float
+    retries: int
+    backoff: float
+    on_exhausted: Literal["review", "fail"]
+    repeatable: bool
+    ttl_seconds: float | None
+    on_expiry: Literal["review", "drop"]
+    stalled_after: float
+    model: str
+    temperature: float
+    model_timeout: float
+    max_output_tokens: int
+    max_tokens_per_task: int | None
+    max_cost_per_task: float | None
+
+
 class _Decorator(Protocol):
     @overload
-    def __call__(self, function: Callable[[Context, In], Coroutine[Any, Any, Handoff[Out]]], /) -> Agent[In, Out]: ...
+    def __call__(self, function: Callable[[_Context, In], Coroutine[Any, Any, Handoff[Out]]], /) -> Agent[In, Out]: ...
     @overload
-    def __call__(self, function: Callable[[Context, In], _Async[Out]], /) -> Agent[In, Out]: ...
+    def __call__(self, function: Callable[[_Context, In], _Async[Out]], /) -> Agent[In, Out]: ...
     @overload
-    def __call__(self, function: Callable[[Context, In], Out | Handoff[Out]], /) -> Agent[In, Out]: ...
+    def __call__(self, function: Callable[[_Context, In], Out | Handoff[Out]], /) -> Agent[In, Out]: ...
     @overload
-    def __call__(self, function: Callable[[Context], _Async[Out]], /) -> Agent[Any, Out]: ...
+    def __call__(self, function: Callable[[_Context], _Async[Out]], /) -> Agent[Any, Out]: ...
     @overload
     def __call__(self, function: Callable[[In], _Async[Out]], /) -> Agent[In, Out]: ...
     @overload
@@ -178,7 +218,7 @@ class _Decorator(Protocol):
     @overload
     def __call__(self, function: Callable[[], Out], /) -> Agent[None, Out]: ...
     @overload
-    def __call__(self, /, *, name: str | None = None, **options: Any) -> _Decorator: ...
+    def __call__(self, /, **options: Unpack[Options]) -> _Decorator: ...
 
 
 def _agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:

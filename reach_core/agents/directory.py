@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, json
@@ -39,7 +38,7 @@ class Profile(Struct, kw_only=True):
 read_profile = json.Decoder(Profile).decode
 
 
-class Target(Struct, gc=False):
+class Destination(Struct, gc=False):
     """A name with its pipelines unfolded: the agent that is called first, and the route after it."""
 
     named: Profile
@@ -60,12 +59,15 @@ class Directory:
         self._read = read
         self._reading: asyncio.Future[list[dict[str, bytes]]] | None = None
         self.local: dict[str, Agent[Any, Any]] = {}
-        self._targets: dict[AgentRef, tuple[float, Target]] = {}
+        self._installed: dict[str, tuple[str, Agent[Any, Any]]] | None = None
+        self._destinations: dict[AgentRef, tuple[float, Destination]] = {}
 
-    @cached_property
+    @property
     def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
-        """The agents of `apps`, `[pipelines]` and plugins, with their origins. Imports them on first use."""
-        return installed_agents(self._config, self._plugins)
+        """The agents of `apps`, `[pipelines]` and plugins, each with where it comes from. Imports them on first use."""
+        if self._installed is None:
+            self._installed = installed_agents(self._config, self._plugins)
+        return self._installed
 
     def add(self, wanted: Iterable[AgentRef]) -> list[Agent[Any, Any]]:
         """Make these agents local and return them, with a pipeline's stages and a named agent's inner ones."""
@@ -87,14 +89,14 @@ class Directory:
         self.local |= added
         return list(added.values())
 
-    def cached(self, wanted: AgentRef) -> Target | None:
-        until, target = self._targets.get(wanted) or (0, None)
-        return target if time.monotonic() < until else None
+    def cached(self, wanted: AgentRef) -> Destination | None:
+        until, destination = self._destinations.get(wanted) or (0, None)
+        return destination if time.monotonic() < until else None
 
-    async def resolve(self, wanted: AgentRef, within: tuple[str, ...] = ()) -> Target:
+    async def resolve(self, wanted: AgentRef, within: tuple[str, ...] = ()) -> Destination:
         """Raises `UnknownAgent` if the agent, or any stage of the pipeline, is unknown."""
-        if target := self.cached(wanted):
-            return target
+        if destination := self.cached(wanted):
+            return destination
         profile, agent = await self.find(wanted)
         if profile.name in within:
             raise UsageError(f"pipeline {profile.name} contains itself")
@@ -102,19 +104,19 @@ class Directory:
             stages = agent.stages if agent else profile.stages
             first, *rest = [await self.resolve(stage, (*within, profile.name)) for stage in stages]
             route = first.route + tuple(name for stage in rest for name in (stage.first.name, *stage.route))
-            target = Target(profile, first.first, route, first.priority or profile.priority, first.input)
+            destination = Destination(profile, first.first, route, first.priority or profile.priority, first.input)
         else:
-            target = Target(profile, profile, (), profile.priority, agent.input if agent else ANY)
-        self._targets[wanted] = time.monotonic() + _PUBLISHED_FOR, target
-        return target
+            destination = Destination(profile, profile, (), profile.priority, agent.input if agent else ANY)
+        self._destinations[wanted] = time.monotonic() + _PUBLISHED_FOR, destination
+        return destination
 
-    async def next_on_route(self, name: str) -> Target:
+    async def next_on_route(self, name: str) -> Destination:
         """The sender has checked the route, so an agent that is unknown here just has no worker yet."""
         try:
             return await self.resolve(name)
         except UnknownAgent:
             profile = self.profile(Agent(None, name=name))
-            return Target(profile, profile, (), profile.priority, ANY)
+            return Destination(profile, profile, (), profile.priority, ANY)
 
     async def find(self, wanted: AgentRef) -> tuple[Profile, Agent[Any, Any] | None]:
         """Return an agent's profile, and the agent itself if its code is at hand."""
@@ -143,11 +145,11 @@ class Directory:
         return self.profile(agent, schemas=True) if agent else profile
 
     def profile(self, agent: Agent[Any, Any], *, schemas: bool = False) -> Profile:
-        origin, holder = vars(self).get("installed", {}).get(agent.name, ("", None))
+        source, holder = (self._installed or {}).get(agent.name, ("", None))  # without importing any
         profile = Profile(
             name=agent.name,
             description=agent.description,
-            origin=origin if holder is agent else getattr(agent.function, "__module__", None) or "code",
+            origin=source if holder is agent else getattr(agent.function, "__module__", None) or "code",
             stages=tuple(stage if isinstance(stage, str) else stage.name for stage in agent.stages),
             priority=self._config.options(agent.name, agent.options, None).priority,
             options={lane: self._config.options(agent.name, agent.options, lane).model_dump() for lane in LANES},

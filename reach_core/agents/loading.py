@@ -15,7 +15,7 @@ from reach_core.plugins import Plugins
 
 
 def installed_agents(config: Config, plugins: Plugins) -> dict[str, tuple[str, Agent[Any, Any]]]:
-    """Return each agent with its origin, by name. A project's own names come before a plugin's."""
+    """Return each agent with where it comes from, by name. A project's own names come before a plugin's."""
     own = [
         (app, value)
         for app in config.apps
@@ -24,11 +24,11 @@ def installed_agents(config: Config, plugins: Plugins) -> dict[str, tuple[str, A
     ]
     own += [("reach.toml", pipeline(name, *stages)) for name, stages in config.pipelines.items()]
     found: dict[str, tuple[str, Agent[Any, Any]]] = {}
-    for origin, agent in own:
-        first, holder = found.setdefault(agent.name, (origin, agent))
+    for place, agent in own:
+        first, holder = found.setdefault(agent.name, (place, agent))
         if holder is not agent:
-            raise ConfigError(f"two agents are named {agent.name!r}, in {first} and in {origin}: rename one")
-    for name, (plugin, agent) in plugins.by_name("reach_agents", config).items():
+            raise ConfigError(f"two agents are named {agent.name!r}, in {first} and in {place}: rename one")
+    for name, (plugin, agent) in plugins.by_name("reach_agents", config=config).items():
         if not isinstance(agent, Agent):
             plugins.report(plugin, f"reach_agents returned {agent!r}, which is not an agent")
         elif found.setdefault(name, (f"plugin {plugin}", agent))[1] is not agent:

@@ -6,12 +6,12 @@ import click
 from msgspec import structs
 
 from reach_core.agents.directory import Profile
+from reach_core.calls.workers import WorkerStatus
 from reach_core.cli.commands import asynchronous, json_option, read_config
 from reach_core.cli.output import print_json, reserve_stdout, say, to_json
 from reach_core.cli.table import Column, print_fields, print_table
 from reach_core.client.reach import Reach
 from reach_core.config import AgentOptions, suggest
-from reach_core.engine.presence import WorkerStatus
 from reach_core.errors import UnknownAgent
 
 _COLUMNS = (

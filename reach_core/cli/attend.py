@@ -23,7 +23,8 @@ from reach_core.cli.serving import Stop, started, unless
 from reach_core.client.reach import Reach
 from reach_core.client.task import Task
 from reach_core.errors import NeedsReview, StoreUnavailable, UsageError
-from reach_core.protocol.records import CHOSEN_WAITS, Call
+from reach_core.protocol.codes import CHOSEN_WAITS, Code
+from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
 
 _T = TypeVar("_T")
@@ -148,7 +149,7 @@ def _can_move(calls: Sequence[Call], served: Collection[str]) -> bool:
 
 
 def _sleeps(call: Call) -> bool:
-    return call.history[-1].code == "sleep"
+    return call.history[-1].code == Code.SLEEP
 
 
 def _mention_drain() -> None:

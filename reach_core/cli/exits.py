@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 
 from reach_core.errors import CallFailed, NeedsReview, ReachError, UsageError
+from reach_core.protocol.codes import Code
 
 DONE, FAILED, USAGE, NEEDS_PERSON = range(4)
 INTERRUPTED, BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 _RETRY, _COMPLETE = "review retry {}", "review complete {} --result JSON"
-_WAYS_ON = {"question": (_COMPLETE,), "budget": (f"{_RETRY} --max-tokens N", f"{_RETRY} --max-cost X")}
+_WAYS_ON: dict[str, tuple[str, ...]] = {
+    Code.QUESTION: (_COMPLETE,),
+    Code.BUDGET: (f"{_RETRY} --max-tokens N", f"{_RETRY} --max-cost X"),
+    Code.UNDONE: (f"{_RETRY} --from-start", f"{_RETRY} --keep", _COMPLETE),
+}
 
 
 def code_of(error: ReachError) -> int:
@@ -22,7 +27,7 @@ def explain(error: ReachError) -> str:
         commands = "".join(f"\n  reach {way.format(error.message_id)}" for way in ways)
         return f"Task {error.task_id} waits for a person.\n{error.agent}: {error.reason}{commands}"
     if isinstance(error, CallFailed):
-        verb = "was cancelled" if error.code in ("cancelled", "discarded") else "failed"
+        verb = "was cancelled" if error.code in (Code.CANCELLED, Code.DISCARDED) else "failed"
         return f"Error: {error.agent} {verb}: {error.reason}\n  reach show {error.message_id}"
     return f"Error: {error}"
 

@@ -57,7 +57,8 @@ def configure_structlog() -> None:
 
 def adopt_old_code() -> None:
     """Keep the lines of code that was written to own its process in this log, with their call's fields."""
-    from reach_core import current_context, follow_threads
+    from reach_core.run.context import current_context
+    from reach_core.thread_context import follow_threads
 
     follow_threads(current_context)
     logging.basicConfig = lambda **_: None  # it does nothing here anyway, unless `force=True` removes the handler

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 import click
 
 from reach_core.agents.loading import installed_agents
+from reach_core.calls.observers import Observers
 from reach_core.cli import exits
 from reach_core.cli.commands import json_option, read_config
 from reach_core.cli.group import load_command, plugin_commands
 from reach_core.cli.output import print_json, reserve_stdout, say
 from reach_core.cli.table import Column, print_table
 from reach_core.config import Config
-from reach_core.engine.observers import Observers
 from reach_core.errors import ConfigError
 from reach_core.plugins import Plugins, PluginStatus
 
@@ -58,9 +58,11 @@ def _run_hooks(plugins: Plugins, config: Config) -> list[str]:
         installed_agents(config, plugins)
     for hook, attribute in (("agents", "name"), ("adapters", "name"), ("escalators", "name"), ("storage", "scheme")):
         with noted():
-            plugins.by_name(f"reach_{hook}", config, attribute)
+            plugins.by_name(f"reach_{hook}", attribute, config=config)
     with noted():
-        asyncio.run(Observers(plugins.collect("reach_metrics", config)).close())
+        asyncio.run(Observers(plugins.collect("reach_metrics", config=config)).close())
+    with noted():
+        plugins.collect("reach_services", config=config)
     for plugin, command in plugin_commands(plugins).values():
         try:
             load_command(command)

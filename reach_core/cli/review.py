@@ -74,19 +74,21 @@ async def list_(agent: str | None, reason: str | None, as_json: bool) -> None:
 @_payload
 @click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Replace the task's cap on tokens.")
 @click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="X", help="Replace its cap on cost.")
+@click.option("--from-start", is_flag=True, help="Forget what the call has done, and do all of it again.")
+@click.option("--keep", is_flag=True, help="Keep its results, though it cleaned up after it failed.")
 @_agent
 @_reason
 @_all
 @_serve
 @json_option
-def retry(id: str | None, payload: Any, max_tokens: int | None, max_cost: float | None, **options: Any) -> None:
+def retry(id: str | None, payload: Any, **options: Any) -> None:
     """Run a call again, or many. What it had finished is kept."""
     chosen = _choose(id, options)
+    how = {name: options.pop(name) for name in ("max_tokens", "max_cost", "from_start", "keep")}
     if id:
-        caps: dict[str, Any] = {"max_tokens": max_tokens, "max_cost": max_cost}
-        _act_on_one("Retried", id, lambda review: review.retry(id, payload=payload, **caps), **options)
-    elif payload is not UNSET or max_tokens or max_cost:
-        raise click.UsageError("--payload, --max-tokens and --max-cost need an ID.")
+        _act_on_one("Retried", id, lambda review: review.retry(id, payload=payload, **how), **options)
+    elif payload is not UNSET or any(how.values()):
+        raise click.UsageError("--payload, --max-tokens, --max-cost, --from-start and --keep need an ID.")
     else:
         _act_on_many("Retried", lambda review: review.retry_all(**chosen), **options)
 

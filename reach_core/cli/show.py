@@ -69,6 +69,8 @@ def _sections(detail: CallDetail) -> Iterator[tuple[str, str]]:
         yield "handed on" if call.successor else "result", _payload(detail.reply.payload)
     for number, attempt in enumerate(detail.model_attempts, 1):
         yield from _model_sections(f"model request {number}", attempt)
+    for remark in detail.remarks:
+        yield f"{remark.target} at {clock(remark.at)}", remark.text
     for traceback in detail.tracebacks:
         yield f"exception at {clock(traceback.at)}", traceback.text
     for action in detail.actions:

@@ -8,6 +8,7 @@ from reach_core.cli.table import lay_out, width_of
 from reach_core.cli.tree import COLUMNS, TROUBLE, Tree, summary
 from reach_core.client.reach import Reach
 from reach_core.client.trace import Trace
+from reach_core.protocol.codes import Code
 
 
 @click.command()
@@ -30,7 +31,7 @@ async def trace(task_id: str, unfolded: bool, as_json: bool) -> None:
 
 
 def _legend(trace: Trace, tree: Tree, header: str) -> list[str]:
-    causes = [call for call in trace.calls if call.state in TROUBLE and call.history[-1].code != "child_failed"]
+    causes = [call for call in trace.calls if call.state in TROUBLE and call.history[-1].code != Code.CHILD_FAILED]
     lines = {
         "*  on the critical path": tree.critical,
         "→  handed over by the call before": any(call.predecessor for call in trace.calls),

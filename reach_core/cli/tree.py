@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from reach_core.cli.output import count, duration
 from reach_core.cli.table import Column, Note, Row, paint
 from reach_core.client.trace import Trace
+from reach_core.protocol.codes import Code
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import NO_USAGE, Usage
@@ -151,4 +152,4 @@ def _end(call: Call) -> float:
 def _reason(call: Call) -> str:
     """Why it is in its state, unless the rows below say so."""
     last = call.history[-1]
-    return "" if last.code in ("children", "child_failed") or call.state is State.COMPLETED else last.reason[:500]
+    return "" if last.code in (Code.CHILDREN, Code.CHILD_FAILED) or call.state is State.COMPLETED else last.reason[:500]

@@ -1,27 +1,22 @@
 """The whole namespace at a glance, for tools that show or check it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
-from msgspec import Struct, json
+from msgspec import Struct
 
 from reach_core.agents.directory import Profile, read_profile
-from reach_core.config import AgentOptions, Lane
-from reach_core.engine.counters import Counters
-from reach_core.engine.presence import WorkerStatus, live_workers
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.workers import WorkerStatus, live_workers
+from reach_core.config import Lane
 from reach_core.plugins import PluginStatus
 from reach_core.protocol import keys
 from reach_core.protocol.states import ENDED
 from reach_core.storage import Health
 
-if TYPE_CHECKING:
-    from reach_core.engine.runtime import Runtime
-    from reach_core.models.adapter import ModelAdapter
-
 
 class Backlog(Struct, kw_only=True):
-    """One agent's work in one lane: `ready` to be claimed, and `pending` with workers. Timers are neither."""
+    """One agent's work in one lane: `ready` to be claimed, and `pending` with workers.
+
+    A call that waits for a child, a person or a time is neither, once its worker has next reported.
+    """
 
     agent: str
     lane: Lane
@@ -35,13 +30,12 @@ class Overview:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._session = runtime.session
-        self.counters = Counters(runtime.session)
+        self._connection = runtime.connection
 
     async def now(self) -> float:
         """The store's clock, which every stored time is on."""
-        await self._session.set_clock()
-        return self._session.now()
+        await self._connection.set_clock()
+        return self._connection.now()
 
     async def agents(self, *, installed: bool = True) -> list[Profile]:
         """Those that any worker has published, and those `installed` here, which takes importing them."""
@@ -53,27 +47,24 @@ class Overview:
         profiles |= {name: directory.profile(agent, schemas=True) for name, agent in at_hand.items()}
         return [profiles[name] for name in sorted(profiles)]
 
-    async def versions(self, agent: str) -> dict[str, dict[str, Any]]:
-        """Each version's `source`, `settings`, `model`, and when a worker last published it."""
-        [record] = await self._runtime.store.read([keys.VERSIONS])
-        found = ((field.partition("|"), raw) for field, raw in record.items())
-        return {version: json.decode(raw) for (name, _, version), raw in found if name == agent}
-
     async def workers(self) -> list[WorkerStatus]:
-        await self._session.set_clock()
-        return await live_workers(self._session)
+        await self._connection.set_clock()
+        return await live_workers(self._connection)
 
     async def backlogs(self) -> list[Backlog]:
         now = await self.now()
         found: dict[str, Backlog] = {}
         for queue in await self._runtime.store.queues():
-            if queue.name != keys.CHORES:
+            if queue.name != keys.JOBS:
                 agent, lane, _ = queue.name.split(":")
                 backlog = found.setdefault(f"{agent}:{lane}", Backlog(agent=agent, lane=lane))  # type: ignore[arg-type]
                 backlog.ready += queue.ready
                 backlog.pending += queue.held
                 backlog.oldest_wait = max(backlog.oldest_wait, now - (queue.oldest or now))
-        return [found[name] for name in sorted(found)]
+        for worker in await live_workers(self._connection):
+            for name in worker.resting.keys() & found.keys():
+                found[name].pending = max(0, found[name].pending - worker.resting[name])
+        return [found[name] for name in sorted(found) if found[name].ready or found[name].pending]
 
     async def finished_tasks(self) -> dict[str, int]:
         """How many are retained, by state."""
@@ -81,24 +72,10 @@ class Overview:
         return {state.value: int(totals.get(state, 0)) for state in sorted(ENDED)}
 
     async def undelivered_notices(self) -> int:
-        return len(await self._session.members(keys.NOTICES))
+        return len(await self._connection.members(keys.NOTICES))
 
     async def health(self) -> Health:
         return await self._runtime.store.health()
-
-    def adapters(self) -> dict[str, ModelAdapter]:
-        """A new adapter for each `[models.X]`, for the caller to close. Raises `ConfigError` as a worker would."""
-        from reach_core.models.registry import Models
-
-        models = Models(self._runtime)
-        return {name: models.adapter(AgentOptions(model=name)) for name in self._runtime.config.models}
-
-    def check_plugins(self) -> None:
-        """Make the escalators and observers as a worker would, so that their problems show."""
-        from reach_core.escalation.courier import create_escalators
-
-        create_escalators(self._runtime)
-        _ = self._runtime.observers
 
     def plugins(self) -> list[PluginStatus]:
         """Every plugin, with the problems that its hooks have shown so far."""

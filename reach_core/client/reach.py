@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterable
+from contextlib import AsyncExitStack
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from reach_core.agents.agent import Agent, In, Out
 from reach_core.agents.directory import AgentRef, Profile
+from reach_core.calls.commit import Commit
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.stored import load
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
+from reach_core.client.services import Services
 from reach_core.client.status import TaskStatus, list_tasks, warn_of_unserved
 from reach_core.client.task import Task
 from reach_core.client.trace import CallDetail, read_detail
 from reach_core.config import LANES, Config, Lane, check_lane
-from reach_core.engine.commit import Commit
-from reach_core.engine.runtime import Runtime
-from reach_core.engine.stored import load
 from reach_core.errors import StoreUnavailable, UsageError
-from reach_core.escalation.links import Links
 from reach_core.protocol import keys
 from reach_core.protocol.codec import fingerprint
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
-from reach_core.storage import Equals, Put
 
 if TYPE_CHECKING:
-    from reach_core.engine.worker import Worker
+    from reach_core.worker.worker import Worker
 
 
 class Reach:
@@ -52,14 +52,16 @@ class Reach:
         self._plugins = list(plugins)
         self._opened: Runtime | None = None
         self._worker: Worker | None = None
-        self._upkeep: asyncio.Task[None] | None = None
-        self._lookout: asyncio.Task[None] | None = None
+        self._services: Services | None = None
+        self._is_stopping = False
+        self._standby: asyncio.Task[None] | None = None
+        self._unserved_warning: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         if self._opened:
             raise UsageError("this Reach is already open")
         runtime = Runtime(self.config, self._plugins)
-        await runtime.session.open()
+        await runtime.connection.open()
         self._opened = runtime
         try:
             if self._agents:
@@ -86,10 +88,6 @@ class Reach:
         return Overview(self._runtime)
 
     @property
-    def links(self) -> Links:
-        return Links(self._runtime.session, self.config)
-
-    @property
     def installed(self) -> dict[str, Agent[Any, Any]]:
         """The agents of `apps`, `[pipelines]` and the installed plugins, by name."""
         return {name: agent for name, (_, agent) in self._runtime.directory.installed.items()}
@@ -107,26 +105,39 @@ class Reach:
         `concurrency` overrides every agent's. With `new_tasks`, only those agents start queued tasks; the others
         serve only children and calls that resume.
         """
-        from reach_core.engine.worker import Worker
+        from reach_core.worker.worker import Worker
 
         runtime = self._runtime
-        if self._worker and self._worker.services:
+        if self._worker and self._worker.served:
             raise UsageError("this Reach is already serving")
         await self.stop_serving()
         served = runtime.directory.add(agents)
-        await runtime.session.set_clock()
-        worker = Worker(runtime, served, lanes=lanes, concurrency=concurrency, new_tasks=new_tasks)
-        await worker.start()
-        self._worker = worker
+        await runtime.connection.set_clock()
+        services = self._services = Services(runtime)
+        try:
+            if served:
+                served += runtime.directory.add(await services.enter(self))
+            worker = Worker(runtime, served, lanes=lanes, concurrency=concurrency, new_tasks=new_tasks)
+            await worker.start()
+        except BaseException:
+            await services.close()
+            raise
+        self._worker, self._is_stopping = worker, False
+        services.worker_started.set()
 
     async def stop_serving(self, drain: float | None = None) -> None:
         """Let running calls finish for up to `drain` (else `[worker] drain`), then hand the rest back unharmed."""
-        if self._upkeep and self._upkeep is not asyncio.current_task():
-            self._upkeep.cancel()
-            self._upkeep = None
-        if worker := self._worker:
-            self._worker = None
-            await worker.stop(self.config.worker.drain if drain is None else drain)
+        if self._standby and self._standby is not asyncio.current_task():
+            self._standby.cancel()
+            self._standby = None
+        if not self._worker or not self._services or self._is_stopping:
+            return
+        self._is_stopping = True
+        async with AsyncExitStack() as afterwards:  # last in, first out, and also if the drain is cancelled
+            afterwards.callback(setattr, self, "_worker", None)
+            afterwards.push_async_callback(self._worker.close)
+            afterwards.push_async_callback(self._services.close)
+            await self._worker.drain(self.config.worker.drain if drain is None else drain)
 
     @overload
     async def submit(
@@ -177,20 +188,20 @@ class Reach:
     ) -> Any:
         """Submit a task and return its result. Past `timeout` the task is cancelled, and this raises `TimeoutError`."""
         commit, call, signature = await self._prepare(agent, payload, priority, key)
-        outcomes, id = self._runtime.outcomes, call.task_id
-        watch = outcomes.watch(id, id, review=not wait_for_review)
+        watcher, id = self._runtime.watcher, call.task_id
+        watch = watcher.watch(id, id, review=not wait_for_review)
         try:
             task = self.task(await self._send(commit, call, signature), agent)
             del commit  # and with it the encoded payload
             if task.id != id:
-                outcomes.forget(id, watch)
+                watcher.forget(id, watch)
             return await task._await(timeout, wait_for_review, watch if task.id == id else None)
         except TimeoutError:
             if await task.cancel(by=f"its caller, after {timeout:g} s"):
                 raise TimeoutError(f"task {task.id} had no result after {timeout:g} s, and is cancelled") from None
             return await task.result()
         finally:
-            outcomes.forget(id, watch)
+            watcher.forget(id, watch)
 
     @overload
     def task(self, id: str, agent: Agent[Any, Out]) -> Task[Out]: ...
@@ -213,7 +224,7 @@ class Reach:
         """List tasks, newest first. For the next page, pass the last one's id as `before`."""
         after, until_id = _bounds(since, until)
         wanted = State(state) if state else None
-        return await list_tasks(self._runtime.session, wanted, agent, after, min(until_id, before or "~"), limit)
+        return await list_tasks(self._runtime.connection, wanted, agent, after, min(until_id, before or "~"), limit)
 
     async def messages(
         self, *, since: datetime | None = None, until: datetime | None = None, limit: int = 50
@@ -221,11 +232,11 @@ class Reach:
         """List calls in the order of their dispatch: the first ones after `since`, or without it the latest."""
         after, before = _bounds(since, until)
         ids = await self._runtime.store.scan(keys.MESSAGES, after=after, before=before, limit=limit, reverse=not since)
-        return [stored.call for stored in await load(self._runtime.session, sorted(ids))]
+        return [stored.call for stored in await load(self._runtime.connection, sorted(ids))]
 
     async def call(self, message_id: str) -> CallDetail:
         """Open one call: its messages, prompts, answers and exceptions, and what operators did to it."""
-        return await read_detail(self._runtime.session, message_id)
+        return await read_detail(self._runtime.connection, message_id)
 
     async def describe(self, agent: AgentRef) -> Profile:
         """An agent's description, options and schemas, wherever it is served."""
@@ -246,21 +257,19 @@ class Reach:
         self, agent: AgentRef, payload: Any, priority: Lane | None, key: str | None
     ) -> tuple[Commit, Call, bytes]:
         runtime = self._runtime
-        await runtime.session.set_clock()
+        await runtime.connection.set_clock()
         if isinstance(agent, Agent) and runtime.directory.local.get(agent.name, agent) is not agent:
             raise UsageError(f"this Reach serves another {agent.name}: open a new one to serve this definition")
-        target = await runtime.directory.resolve(agent)
-        what = f"the input of {target.named.name}"
-        data = target.input.encode(payload, what, self.config.limits)
-        commit = Commit(runtime, check_lane(priority) or target.priority or "normal", patient=False)
-        call, signature = commit.new_call(target, priority, None), b""
+        destination = await runtime.directory.resolve(agent)
+        what = f"the input of {destination.named.name}"
+        data = destination.input.encode(payload, what, self.config.limits)
+        commit = Commit(runtime, check_lane(priority) or destination.priority or "normal", patient=False)
+        call, signature = commit.new_call(destination, priority, None), b""
         if key is not None:
             if not isinstance(key, str):
                 raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
-            call.key, record = key, keys.submission(call.called, key)
-            signature = fingerprint(target.input.decode(data, what), data).encode()
-            commit.change.guards.append(Equals(record, "task", None))
-            commit.operations.append(Put(record, {"task": call.task_id.encode(), "payload": signature}))
+            signature = fingerprint(destination.input.decode(data, what), data).encode()
+            commit.reserve_key(call, key, signature)
         commit.create(call, data, None)
         commit.dispatch(call)
         return commit, call, signature
@@ -280,17 +289,17 @@ class Reach:
             ) from error
         return call.task_id
 
-    def _keep_up(self) -> None:
+    def _stand_by(self) -> None:
         """A task must expire, and leave a dead worker, even if this waiting client is the only process left."""
 
         async def later() -> None:
             await asyncio.sleep(1)
-            await self._runtime.session.patiently(lambda: self.serve([]))
+            await self._runtime.connection.patiently(lambda: self.serve([]))
 
-        if not self._worker and not self._upkeep:
-            self._upkeep = self._runtime.session.spawn(later())
-        if not self._lookout or self._lookout.done():
-            self._lookout = self._runtime.session.spawn(warn_of_unserved(self._runtime))
+        if not self._worker and not self._standby:
+            self._standby = self._runtime.connection.spawn(later())
+        if not self._unserved_warning or self._unserved_warning.done():
+            self._unserved_warning = self._runtime.connection.spawn(warn_of_unserved(self._runtime))
 
 
 def _bounds(since: datetime | None, until: datetime | None) -> tuple[str, str]:

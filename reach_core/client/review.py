@@ -9,28 +9,26 @@ import asyncio
 import builtins
 import getpass
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET, Struct
 
+from reach_core.calls.cancel import cancel, cancel_unless_ended, sweep_tree
+from reach_core.calls.commit import Commit
+from reach_core.calls.connection import Connection
+from reach_core.calls.reopen import reopen_callers, run_again
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.stored import Stored, load, load_one, load_task
 from reach_core.config import Lane
-from reach_core.engine.commit import Commit
-from reach_core.engine.session import Session
-from reach_core.engine.stored import Stored, load, load_one, load_task
 from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, SchemaCheck, digest
+from reach_core.protocol.codes import CODES, Code
 from reach_core.protocol.envelope import payload_of, read_envelope
+from reach_core.protocol.journal import read_entries
 from reach_core.protocol.records import PERSON, Action, Call
-from reach_core.protocol.states import ENDED, State
-from reach_core.storage import Delete
-from reach_core.upkeep.cancel import cancel, sweep_tree
+from reach_core.protocol.states import State
 
-if TYPE_CHECKING:
-    from reach_core.engine.runtime import Runtime
-
-_ANSWERS_STAND = ("budget", "late", "model_access")
-"""Reasons for review that cast no doubt on what the model has answered so far."""
 _PAGE = 200
 
 
@@ -53,7 +51,7 @@ class Review:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._session = runtime.session
+        self._connection = runtime.connection
 
     async def list(
         self, *, agent: str | None = None, reason: str | None = None, after: str = "", limit: int | None = None
@@ -63,7 +61,7 @@ class Review:
         while (limit is None or len(found) < limit) and (
             ids := await self._runtime.store.scan(keys.REVIEW, after=after, limit=_PAGE)
         ):
-            for item in await read_items(self._session, await load(self._session, ids)):
+            for item in await read_items(self._connection, await load(self._connection, ids)):
                 if agent in (None, item.agent) and (reason in (None, item.code) or _mentions(item.reason, reason)):
                     found.append(item)
             after = ids[-1]
@@ -76,27 +74,44 @@ class Review:
         payload: Any = UNSET,
         max_tokens: int | None = None,
         max_cost: float | None = None,
+        from_start: bool = False,
+        keep: bool = False,
         by: str | None = None,
         edition: int | None = None,
     ) -> None:
-        """Run a call in review, or a failed one, again. Finished children and steps stay; the model is asked afresh.
+        """Run a call in review, or a failed one, again. What it has gone on from stays, and the rest is done again.
 
         `max_tokens` and `max_cost` replace the task's caps, and also resume its other calls that the caps stopped.
+        `from_start` forgets all that the call has done. A call that cleaned up after it failed needs that, or `keep`.
         """
+        if from_start and keep:
+            raise UsageError("a retry either starts afresh or keeps the call's results, not both")
         caps = {keys.MAX_TOKENS: max_tokens, keys.MAX_COST: max_cost}
         raised = {field: str(cap).encode() for field, cap in caps.items() if cap is not None}
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
-            _require(stored.call, "retry", State.MANUAL_REVIEW, State.FAILED)
-            await self._run_again(commit, stored, action, payload)
+            call = stored.call
+            _require(call, "retry", State.MANUAL_REVIEW, State.FAILED)
+            if call.is_undone and not (from_start or keep):
+                raise Conflict(
+                    f"call {message_id} cleaned up after it failed, so its earlier results may no longer hold: "
+                    "retry it with --from-start (from_start=True), or with --keep (keep=True)"
+                )
+            call.is_undone, edited = False, await self._edit(commit, call, action, payload)
+            await run_again(
+                self._connection, commit, stored, Code.RETRY, action.by, edited=edited, from_start=from_start
+            )
+            action.after |= {name: True for name, given in (("from_start", from_start), ("keep", keep)) if given}
             action.after |= {field: caps[field] for field in raised}
             for field, cap in raised.items():
                 commit.put(keys.call(stored.call.task_id), field, cap)
 
         task_id = await self._act("retry", message_id, by, edition, build)
+        if from_start:
+            await self._cancel_earlier_children(message_id, operator_name(by))
         if raised:
-            calls = [stored.call for stored in await load_task(self._session, task_id)]
-            stopped = [call.message_id for call in calls if call.history[-1].code == "budget"]
+            calls = [stored.call for stored in await load_task(self._connection, task_id)]
+            stopped = [call.message_id for call in calls if call.history[-1].code == Code.BUDGET]
             await _each(stopped, lambda id: self.retry(id, by=by))
 
     async def complete(
@@ -108,11 +123,11 @@ class Review:
             _require(stored.call, "complete", State.MANUAL_REVIEW, State.FAILED)
             data = await self._encode(stored.call, result, "result")
             action.after["result"] = ANY.decode(data, "the result")
-            await self._reopen_callers(commit, stored, action)
+            await reopen_callers(self._connection, commit, stored, action.action, action.by)
             call = commit.take(stored)
             if call.route:
-                target = await self._runtime.directory.next_on_route(call.route[0])
-                commit.hand_off(call, data, target, call.route[1:], None, action.by)
+                destination = await self._runtime.directory.next_on_route(call.route[0])
+                commit.hand_off(call, data, destination, call.route[1:], None, action.by)
             else:
                 commit.complete(call, data, action.by)
             if call.attempts:
@@ -126,7 +141,7 @@ class Review:
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
             _require(stored.call, "discard", State.MANUAL_REVIEW)
-            cancel(commit, stored, "discarded", f"discarded by {action.by}", action.by)
+            cancel(commit, stored, Code.DISCARDED, f"discarded by {action.by}", action.by)
 
         await self._act("discard", message_id, by, edition, build)
         await sweep_tree(self._runtime, message_id)
@@ -134,19 +149,23 @@ class Review:
     async def rollback(
         self, message_id: str, *, payload: Any = UNSET, by: str | None = None, edition: int | None = None
     ) -> None:
-        """Run a finished call and its ancestors again. Any other call runs again only if its input changes."""
+        """Run a call and its ancestors again. Its failures and model answers are redone, as is what gets new input."""
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
-            _require(stored.call, "roll back", State.COMPLETED, State.FAILED)
-            await self._run_again(commit, stored, action, payload)
+            _require(stored.call, "roll back", State.COMPLETED, State.FAILED, State.MANUAL_REVIEW)
+            edited = await self._edit(commit, stored.call, action, payload)
+            await run_again(self._connection, commit, stored, Code.ROLLBACK, action.by, edited=edited, from_start=False)
 
         await self._act("rollback", message_id, by, edition, build)
 
     async def retry_all(
         self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
     ) -> builtins.list[ReviewItem]:
-        """Retry what `list` gives, questions aside, and return those that nobody else got to first."""
-        items = [item for item in await self.list(agent=agent, reason=reason) if item.code != "question"]
+        """Retry what `list` gives, and return those that nobody else got to first.
+
+        It passes over questions, and calls for which a person must choose between `from_start` and `keep`.
+        """
+        items = [item for item in await self.list(agent=agent, reason=reason) if CODES[item.code].in_bulk]
         return await _each(items, lambda item: self.retry(item.message_id, by=by, edition=item.edition))
 
     async def discard_all(
@@ -164,9 +183,9 @@ class Review:
         edition: int | None,
         build: Callable[[Commit, Stored, Action], Awaitable[None]],
     ) -> str:
-        await self._session.set_clock()
+        await self._connection.set_clock()
         while True:
-            stored = await load_one(self._session, message_id)
+            stored = await load_one(self._connection, message_id)
             call, commit = stored.call, Commit(self._runtime, patient=False)
             if edition not in (None, call.edition):
                 raise Conflict(f"cannot {name} call {message_id}: {_last_action(call) or 'it has changed'}")
@@ -178,65 +197,33 @@ class Review:
             if await commit.apply():
                 return call.task_id
 
-    async def _run_again(self, commit: Commit, stored: Stored, action: Action, payload: Any) -> None:
-        call, edited = stored.call, False
+    async def _edit(self, commit: Commit, call: Call, action: Action, payload: Any) -> bool:
+        """Replace the call's payload if a different one is given, and say whether it was."""
         if call.agent == PERSON:
             raise UsageError(f"{call.message_id} is a question: answer it with `complete`, or discard it")
-        if payload is not UNSET:
-            [raw] = await self._runtime.store.pick([(keys.call(call.message_id), keys.REQUEST)])
-            request, data = read_envelope(raw or b""), await self._encode(call, payload, "payload")
-            before, after = ANY.decode(bytes(request.payload), "the payload"), ANY.decode(data, "the payload")
-            if edited := digest(before) != digest(after):  # to Python, 1 == True
-                action.before["payload"], action.after["payload"] = before, after
-                commit.put_request(call, data, request.from_agent)
-        await self._reopen_callers(commit, stored, action)
-        code = commit.take(stored).history[-1].code
-        _begin_edition(call, changed=edited or action.action == "rollback")
-        if call.changed_in:
-            commit.put(keys.call(call.task_id), keys.REDONE, b"1")
-        call.edits += edited
-        if edited or code not in _ANSWERS_STAND:
-            call.retried_in = call.edition
-        if code == "model_access":  # should it happen again, that is news
-            [alarms] = await self._runtime.store.read([keys.ALARMS])
-            if ringing := [alarm for alarm in alarms if alarm.startswith(keys.MODEL_ALARM)]:
-                commit.operations.append(Delete(keys.ALARMS, ringing))
-        commit.operations.append(Delete(keys.ALARMS, [keys.budget_alarm(call.task_id)]))
-        commit.dispatch(call, action.action, by=action.by)
+        if payload is UNSET:
+            return False
+        [raw] = await self._runtime.store.pick([(keys.call(call.message_id), keys.REQUEST)])
+        request, data = read_envelope(raw or b""), await self._encode(call, payload, "payload")
+        before, after = ANY.decode(bytes(request.payload), "the payload"), ANY.decode(data, "the payload")
+        if digest(before) == digest(after):  # not `==` on the values, since to Python 1 == True
+            return False
+        action.before["payload"], action.after["payload"] = before, after
+        commit.put_request(call, data, request.from_agent)
+        return True
 
-    async def _reopen_callers(self, commit: Commit, stored: Stored, action: Action) -> None:
-        """If the call has ended, take its outcome back, and restart every ancestor that may have seen it."""
-        rollback, call, ended = action.action == "rollback", stored.call, stored.call.state in ENDED
-        while ended:
-            origin = await self._origin(call)
-            if not (outcome := origin.outcome):
-                raise Conflict(f"call {call.message_id} handed off to work that has not ended: wait, or cancel it")
-            commit.withdraw(origin, outcome)
-            if not call.parent_message_id:
-                return
-            call = commit.take(await load_one(self._session, call.parent_message_id))
-            ended = call.state in ENDED
-            if call.state is State.CANCELLED or (call.state is State.COMPLETED and not rollback):
-                hint = "" if call.state is State.CANCELLED else ": use rollback"
-                raise Conflict(f"its ancestor {call.agent} ({call.message_id}) is {call.state}{hint}")
-            _begin_edition(call, changed=rollback)
-            reason = f"{action.action} of {stored.call.agent} ({stored.call.message_id})"
-            if ended:
-                commit.dispatch(call, "reopened", reason, action.by)
-            elif call.state is State.MANUAL_REVIEW:
-                commit.save(call)
-            elif call.state is State.DISPATCHED:
-                commit.requeue(call)
-            else:
-                commit.suspend(call, "reopened", reason, until=0)
+    async def _cancel_earlier_children(self, message_id: str, by: str) -> None:
+        """After a fresh start, nobody waits for the children that the call made before it."""
+        call = (await load_one(self._connection, message_id)).call
+        [journal] = await self._runtime.store.read([keys.journal(message_id)])
+        children = [entry.child for entry in read_entries(journal) if entry.child and entry.edition < call.restarted_in]
 
-    async def _origin(self, call: Call) -> Stored:
-        stored = await load_one(self._session, call.message_id)
-        while stored.call.predecessor:
-            id, stored = stored.call.message_id, await load_one(self._session, stored.call.predecessor)
-            if stored.call.successor != id or stored.call.state is not State.COMPLETED:
-                raise Conflict(f"call {call.message_id} was replaced when {stored.call.message_id} was rolled back")
-        return stored
+        async def cancel_child(child: str) -> None:
+            reason = "its parent has started afresh"
+            if id := await cancel_unless_ended(self._runtime, child, Code.PARENT_ENDED, reason, by, patient=False):
+                await sweep_tree(self._runtime, id)
+
+        await _each(children, cancel_child)
 
     async def _encode(self, call: Call, value: Any, part: str) -> bytes:
         """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
@@ -256,10 +243,12 @@ class Review:
         return data
 
 
-async def read_items(session: Session, calls: Sequence[Stored]) -> list[ReviewItem]:
+async def read_items(connection: Connection, calls: Sequence[Stored]) -> list[ReviewItem]:
     parked = [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]
     asked = [call.message_id for call in parked if call.agent == PERSON]
-    requests = dict(zip(asked, await session.store.pick([(keys.call(id), keys.REQUEST) for id in asked]), strict=True))
+    requests = dict(
+        zip(asked, await connection.store.pick([(keys.call(id), keys.REQUEST) for id in asked]), strict=True)
+    )
     return [
         ReviewItem(
             message_id=call.message_id,
@@ -281,13 +270,6 @@ def operator_name(by: str | None) -> str:
         return by or getpass.getuser()
     except (KeyError, OSError):  # a container whose user has no name
         return "unknown"
-
-
-def _begin_edition(call: Call, *, changed: bool) -> None:
-    call.edition += 1
-    call.changed_in = call.edition if changed else call.changed_in
-    call.failures = call.deaths = 0
-    call.ttl_seconds = None
 
 
 def _require(call: Call, verb: str, *states: State) -> None:

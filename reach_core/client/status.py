@@ -8,11 +8,11 @@ from itertools import islice
 
 from msgspec import Struct
 
+from reach_core.calls.connection import Connection
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.stored import Stored, follow_handoffs, load, load_one, load_task
+from reach_core.calls.workers import live_workers
 from reach_core.config import Lane
-from reach_core.engine.presence import live_workers
-from reach_core.engine.runtime import Runtime
-from reach_core.engine.session import Session
-from reach_core.engine.stored import Stored, follow_handoffs, load, load_one, load_task
 from reach_core.errors import NotFound, StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
@@ -35,9 +35,9 @@ class TaskStatus(Struct, kw_only=True):
     reason: str
 
 
-async def summarise(session: Session, firsts: Sequence[Stored]) -> list[TaskStatus]:
+async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[TaskStatus]:
     """The status of each task, as far as its first call and that call's successors tell it."""
-    current = iter(await follow_handoffs(session, [first for first in firsts if keys.OUTCOME not in first.record]))
+    current = iter(await follow_handoffs(connection, [first for first in firsts if keys.OUTCOME not in first.record]))
     statuses = []
     for first in firsts:
         outcome = first.outcome
@@ -58,14 +58,14 @@ async def summarise(session: Session, firsts: Sequence[Stored]) -> list[TaskStat
     return statuses
 
 
-async def read_status(session: Session, task_id: str) -> TaskStatus:
+async def read_status(connection: Connection, task_id: str) -> TaskStatus:
     """The status of one task, with a reason that looks at the whole tree."""
-    [status] = await summarise(session, [await load_one(session, task_id, "task")])
+    [status] = await summarise(connection, [await load_one(connection, task_id, "task")])
     if status.state in ENDED:
         return status
-    await session.set_clock()
-    calls = [stored for stored in await load_task(session, task_id) if stored.call.state not in ENDED]
-    workers = await live_workers(session)
+    await connection.set_clock()
+    calls = [stored for stored in await load_task(connection, task_id) if stored.call.state not in ENDED]
+    workers = await live_workers(connection)
     served = {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
     if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
@@ -79,10 +79,10 @@ async def warn_of_unserved(runtime: Runtime) -> None:
     pause, told = 3, ""
     while True:
         await asyncio.sleep(pause)
-        if not (task_id := runtime.outcomes.oldest_task):
+        if not (task_id := runtime.watcher.oldest_task):
             return
         with suppress(NotFound, StoreUnavailable):
-            reason = (await read_status(runtime.session, task_id)).reason
+            reason = (await read_status(runtime.connection, task_id)).reason
             if reason.startswith(_UNSERVED) and reason != told:
                 get_logger().warning(f"{reason}, or add it to Reach(agents=...)", task_id=task_id)
             told = reason
@@ -90,7 +90,7 @@ async def warn_of_unserved(runtime: Runtime) -> None:
 
 
 async def list_tasks(
-    session: Session, state: State | None, agent: str | None, after: str, before: str, limit: int
+    connection: Connection, state: State | None, agent: str | None, after: str, before: str, limit: int
 ) -> list[TaskStatus]:
     """Newest first. The narrowest index is read, and the other filter applied to what it gives."""
     if state is State.MANUAL_REVIEW or (state in ENDED and not (agent and state is State.COMPLETED)):
@@ -103,11 +103,11 @@ async def list_tasks(
     size = min(limit, 2000)
     while len(found) < limit:
         pages = [
-            await session.store.scan(name, after=after, before=before, limit=size, reverse=True) for name in indexes
+            await connection.store.scan(name, after=after, before=before, limit=size, reverse=True) for name in indexes
         ]
         if not (ids := list(dict.fromkeys(islice(heapq.merge(*pages, reverse=True), size)))):
             break
-        statuses = await summarise(session, await load(session, ids))
+        statuses = await summarise(connection, await load(connection, ids))
         found += [status for status in statuses if state in (None, status.state) and agent in (None, status.agent)]
         before, size = ids[-1], min(size * 4, 2000)
     return found[:limit]

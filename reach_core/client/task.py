@@ -6,38 +6,43 @@ import asyncio
 from collections.abc import AsyncIterator
 from itertools import takewhile
 from operator import eq
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 from msgspec import structs
 
 from reach_core.agents.agent import Agent, Out
 from reach_core.agents.directory import AgentRef
+from reach_core.calls.cancel import cancel_unless_ended, sweep_tree
+from reach_core.calls.connection import Connection
+from reach_core.calls.results import read_results, result_of
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.stored import load, load_one, load_task
+from reach_core.calls.watcher import Finished, InReview
 from reach_core.client.review import operator_name, read_items
 from reach_core.client.status import TaskStatus, read_status, summarise
 from reach_core.client.trace import Trace
-from reach_core.engine.commit import Commit
-from reach_core.engine.observers import CallEvent
-from reach_core.engine.outcomes import Ending, InReview
-from reach_core.engine.results import read_results, result_of
-from reach_core.engine.stored import follow_handoffs, load, load_one, load_task
 from reach_core.errors import NeedsReview
 from reach_core.protocol import keys
+from reach_core.protocol.codes import Code
+from reach_core.protocol.events import CallEvent
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import NO_USAGE
-from reach_core.upkeep.cancel import cancel, sweep_tree
-
-if TYPE_CHECKING:
-    from reach_core.client.reach import Reach
-    from reach_core.engine.runtime import Runtime
-    from reach_core.engine.session import Session
 
 _T = TypeVar("_T")
+
+
+class _Opener(Protocol):
+    """The `Reach` that made a task's handle."""
+
+    @property
+    def _runtime(self) -> Runtime: ...
+    def _stand_by(self) -> None: ...
 
 
 class Task(Generic[Out]):
     """Its methods raise `NotFound` if the store has no such task."""
 
-    def __init__(self, reach: Reach, id: str, agent: AgentRef) -> None:
+    def __init__(self, reach: _Opener, id: str, agent: AgentRef) -> None:
         self.id = id
         self._reach = reach
         self._agent = agent
@@ -47,8 +52,8 @@ class Task(Generic[Out]):
         return self._reach._runtime
 
     @property
-    def _session(self) -> Session:
-        return self._reach._runtime.session
+    def _connection(self) -> Connection:
+        return self._reach._runtime.connection
 
     def __repr__(self) -> str:
         return f"<task {self.id}>"
@@ -58,11 +63,11 @@ class Task(Generic[Out]):
         return await self._await(timeout, wait_for_review, None)
 
     async def status(self) -> TaskStatus:
-        return await read_status(self._session, self.id)
+        return await read_status(self._connection, self.id)
 
     async def trace(self) -> Trace:
-        stored = await load_task(self._session, self.id)
-        [status] = await summarise(self._session, stored[:1])
+        stored = await load_task(self._connection, self.id)
+        [status] = await summarise(self._connection, stored[:1])
         calls = [each.call for each in stored]
         return Trace(task_id=self.id, state=status.state, usage=sum((c.usage for c in calls), NO_USAGE), calls=calls)
 
@@ -72,16 +77,16 @@ class Task(Generic[Out]):
     async def results(self, agent: str) -> list[Any]: ...
     async def results(self, agent: AgentRef) -> list[Any]:
         """Return that agent's results so far in this task, oldest call first."""
-        await load_one(self._session, self.id, "task")
-        return list((await read_results(self._session, self.id, agent)).values())
+        await load_one(self._connection, self.id, "task")
+        return list((await read_results(self._connection, self.id, agent)).values())
 
     async def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
         """Yield every move of every call, from the start, until the task has ended. It looks `every` so often."""
         told: dict[str, list[State]] = {}
         while True:
-            first = await load_one(self._session, self.id, "task")
-            ids = await self._session.members(keys.calls_of(self.id))
-            unfinished = await load(self._session, [id for id in ids if id not in told or told[id][-1] not in ENDED])
+            first = await load_one(self._connection, self.id, "task")
+            ids = await self._connection.members(keys.calls_of(self.id))
+            unfinished = await load(self._connection, [id for id in ids if id not in told or told[id][-1] not in ENDED])
             events = []
             for call in [first.call, *(stored.call for stored in unfinished)]:
                 # A wait in memory leaves no line in the history, so the end of what was told may be gone from it.
@@ -100,50 +105,45 @@ class Task(Generic[Out]):
 
     async def cancel(self, *, by: str | None = None) -> bool:
         """Cancel the whole tree. Returns `False`, and changes nothing, if the task has already ended."""
-        await self._session.set_clock()
+        await self._connection.set_clock()
+        await load_one(self._connection, self.id, "task")
         by = operator_name(by)
-        while not (first := await load_one(self._session, self.id, "task")).outcome:
-            [current] = await follow_handoffs(self._session, [first])
-            if current.call.state in ENDED:
-                continue
-            commit = Commit(self._runtime, "high", patient=False)
-            cancel(commit, current, "cancelled", f"cancelled by {by}", by)
-            if await commit.apply():
-                await sweep_tree(self._runtime, current.call.message_id)
-                return True
-        return False
+        runtime, reason = self._runtime, f"cancelled by {by}"
+        if cancelled := await cancel_unless_ended(runtime, self.id, Code.CANCELLED, reason, by, patient=False):
+            await sweep_tree(runtime, cancelled)
+        return bool(cancelled)
 
-    async def _await(self, timeout: float | None, wait_for_review: bool, watch: asyncio.Future[Ending] | None) -> Out:
+    async def _await(self, timeout: float | None, wait_for_review: bool, watch: asyncio.Future[Finished] | None) -> Out:
         """`watch` was set up before the task was submitted, so it cannot have missed anything."""
-        outcomes, ending = self._runtime.outcomes, None
-        self._reach._keep_up()
+        watcher, ending = self._runtime.watcher, None
+        self._reach._stand_by()
         try:
             async with asyncio.timeout(timeout):
                 while not ending:
                     if not watch:
-                        watch = outcomes.watch(self.id, self.id, review=not wait_for_review)
-                        outcomes.check([self.id])
+                        watch = watcher.watch(self.id, self.id, review=not wait_for_review)
+                        watcher.check([self.id])
                     ending, watch = await self._ending(watch), None
         except TimeoutError:
-            await load_one(self._session, self.id, "task")
+            await load_one(self._connection, self.id, "task")
             # The time may have been too short for even one look at the store.
-            if not (ending := (await outcomes.load({self.id: self.id}))[0].get(self.id)):
+            if not (ending := (await watcher.load({self.id: self.id}))[0].get(self.id)):
                 raise TimeoutError(f"task {self.id} has no result after {timeout:g} s") from None
         result: Out = result_of(self._agent, ending)
         return result
 
-    async def _ending(self, future: asyncio.Future[Ending]) -> Ending | None:
+    async def _ending(self, future: asyncio.Future[Finished]) -> Finished | None:
         """Await a watch. `None` means that the task was in review, and has already left it."""
-        outcomes = self._runtime.outcomes
+        watcher = self._runtime.watcher
         try:
             return await future
         except InReview:
-            stored = await load_task(self._session, self.id)
+            stored = await load_task(self._connection, self.id)
             parked = [each for each in stored if each.call.state is State.MANUAL_REVIEW]
-            for item in await read_items(self._session, parked[:1]):
+            for item in await read_items(self._connection, parked[:1]):
                 raise NeedsReview(
                     item.reason, code=item.code, task_id=self.id, agent=item.agent, message_id=item.message_id
                 ) from None
             return None
         finally:
-            outcomes.forget(self.id, future)
+            watcher.forget(self.id, future)

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import Struct, structs, to_builtins
 
-from reach_core.engine.session import Session
-from reach_core.engine.stored import load_one
+from reach_core.calls.connection import Connection
+from reach_core.calls.stored import load_one
 from reach_core.errors import NotFound
 from reach_core.protocol import keys
 from reach_core.protocol.envelope import Envelope, read_envelope
-from reach_core.protocol.records import Action, Call, ModelAttempt, Traceback, read_note
+from reach_core.protocol.records import Action, Call, ModelAttempt, Remark, Traceback, read_note
 from reach_core.protocol.states import State
 from reach_core.protocol.usage import Usage
 
@@ -44,13 +44,14 @@ class CallDetail(Struct, kw_only=True):
     model_attempts: list[ModelAttempt]
     actions: list[Action]
     tracebacks: list[Traceback]
+    remarks: list[Remark]
 
 
-async def read_detail(session: Session, message_id: str) -> CallDetail:
-    call, key = (await load_one(session, message_id)).call, keys.call(message_id)
+async def read_detail(connection: Connection, message_id: str) -> CallDetail:
+    call, key = (await load_one(connection, message_id)).call, keys.call(message_id)
     places = [(key, keys.REQUEST), (key, keys.ERROR), (keys.results(call.task_id, call.agent), message_id)]
-    request, error, response = [raw and read_envelope(raw) for raw in await session.store.pick(places)]
-    [record] = await session.store.read([keys.notes(message_id)])
+    request, error, response = [raw and read_envelope(raw) for raw in await connection.store.pick(places)]
+    [record] = await connection.store.read([keys.notes(message_id)])
     notes = [read_note(record[id]) for id in sorted(record)]
     if not request:
         raise NotFound(f"call {message_id} has just been deleted")
@@ -61,4 +62,5 @@ async def read_detail(session: Session, message_id: str) -> CallDetail:
         model_attempts=[note for note in notes if isinstance(note, ModelAttempt)],
         actions=[note for note in notes if isinstance(note, Action)],
         tracebacks=[note for note in notes if isinstance(note, Traceback)],
+        remarks=[note for note in notes if isinstance(note, Remark)],
     )

@@ -1,1 +1,1 @@
-"""Asking models: adapters, shared limits, retries and structured output."""
+"""The types through which the core and a model plugin meet. The work is done in `builtin/models`."""

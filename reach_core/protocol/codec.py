@@ -143,6 +143,11 @@ class SchemaCheck:
             raise InvalidPayload(f"{what} is invalid at {error.json_path}: {error.message[:200]}")
 
 
+def storable(text: str) -> str:
+    """Spell out half a surrogate pair, which Python allows in a string and UTF-8 does not."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def check_limits(data: bytes, what: str, limits: Limits) -> None:
     if len(data) > limits.payload_bytes:
         raise LimitExceeded(f"{what} has {len(data):,} bytes, over limits.payload_bytes = {limits.payload_bytes:,}")

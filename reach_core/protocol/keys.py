@@ -1,6 +1,7 @@
 """Every name in the store."""
 
 from hashlib import sha256
+from typing import Literal
 
 from reach_core.config import Lane
 
@@ -12,6 +13,7 @@ ERROR = "error"  # the error envelope of a failed call
 WAITING = "waiting"  # what a call that is still in memory waits for
 ENDED = "ended"  # counts the children that have an outcome
 WAKE_AFTER = "wake_after"  # the count at which an unloaded call is queued again
+RELOAD = "reload"  # the queue of an unloaded call that goes on as soon as a worker has room for it
 
 # The first call's record also holds what belongs to the whole task.
 CALLS = "calls"
@@ -37,9 +39,10 @@ REVIEW = "review"
 NOTICES = "notices"
 PERIODS = "periods"
 OPEN_TASKS = "tasks:open"
+TO_RELOAD = "reload"
 
-# The queue of the engine's own work.
-CHORES = "chores"
+# The queue of the engine's own background jobs.
+JOBS = "chores"
 
 
 def call(message_id: str) -> str:
@@ -81,7 +84,7 @@ def queue(agent: str, lane: Lane, *, new: bool = False) -> str:
     return f"{agent}:{lane}:{'new' if new else 'next'}"
 
 
-def chore(kind: str, message_id: str) -> str:
+def job(kind: Literal["expire", "sweep"], message_id: str) -> str:
     return f"chore:{kind}:{message_id}"
 
 
@@ -95,6 +98,10 @@ def model(name: str) -> str:
 
 def counters(period: str) -> str:
     return f"counters:{period}"
+
+
+def of_plugin(plugin: str, name: str) -> str:
+    return f"plugin:{plugin}:{name}"
 
 
 def progress(agent: str) -> str:

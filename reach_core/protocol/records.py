@@ -8,6 +8,7 @@ from msgspec import Struct, json
 
 from reach_core.config import Lane
 from reach_core.errors import CallFailed, IllegalMove
+from reach_core.protocol.codes import CHOSEN_WAITS, CODES
 from reach_core.protocol.ids import time_of
 from reach_core.protocol.states import ENGINE, MOVES, State
 from reach_core.protocol.usage import NO_USAGE, Usage
@@ -15,12 +16,9 @@ from reach_core.protocol.usage import NO_USAGE, Usage
 PERSON = "@person"
 """The agent that `ctx.ask` calls. No function can have this name."""
 
-CHOSEN_WAITS = frozenset({"children", "person", "sleep"})
-"""The waits that an agent asks for, and that are therefore no part of a hop's latency."""
-
 
 class Move(Struct, omit_defaults=True, gc=False):
-    """One step in a call's life. `code` is a word for programs, `reason` a sentence for people, `by` an operator."""
+    """One step in a call's life. `code` is from the table in `codes.py`, `reason` is for people, `by` an operator."""
 
     state: State
     at: float
@@ -44,6 +42,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The agent or pipeline that the caller named."""
     history: list[Move]
     state: State = State.CREATED
+    format: int = 1
+    """The storage format of the release that created it."""
 
     # Its place in the task.
     caller_queue: str | None = None
@@ -63,8 +63,16 @@ class Call(Struct, omit_defaults=True, gc=False):
     version: str = ""
     attempts: int = 0
     counted_attempts: int = 1
+    """The attempts that the statistics have already counted."""
     failures: int = 0
+    """The failed attempts since it last got further than ever before."""
+    furthest: int = 0
+    """The most results that a failed attempt has left fixed in its journal."""
     deaths: int = 0
+    is_under_way: bool = False
+    """Whether code that is not `repeatable` has started, and has neither returned nor raised."""
+    is_undone: bool = False
+    """Whether it cleaned up after the exception that ended its last attempt, so earlier results may not hold."""
     queue_time: float = 0
     own_time: float = 0
     model_time: float = 0
@@ -72,10 +80,15 @@ class Call(Struct, omit_defaults=True, gc=False):
     """Spent on children, people and `ctx.sleep`."""
     usage: Usage = NO_USAGE
 
-    # What operators did. Each reopening begins an edition; the journal compares its entries' editions with these.
+    # What operators did. Each action that runs the call again begins a new edition, and a journal entry keeps the
+    # edition that made it. So an entry is from before the last retry if its edition is lower than `retried_in`.
     edition: int = 0
     retried_in: int = 0
     changed_in: int = 0
+    """The last edit of its payload, or rollback of it or of a descendant."""
+    rolled_back_in: int = 0
+    restarted_in: int = 0
+    """The last `retry --from-start`."""
     edits: int = 0
     reopened: bool = False
     """Whether it, or a call that handed off to it, had already ended once."""
@@ -96,6 +109,12 @@ class Call(Struct, omit_defaults=True, gc=False):
         return max(0, self.history[-1].at - self.created_at - self.model_time - self.wait_time)
 
     @property
+    def idempotency_key(self) -> str:
+        """The same on every retry, until an operator edits the payload or starts the call afresh."""
+        key = f"{self.message_id}-{self.edits}" if self.edits else self.message_id
+        return f"{key}-r{self.restarted_in}" if self.restarted_in else key
+
+    @property
     def submitted_at(self) -> float:
         """When its task was submitted."""
         return time_of(self.task_id)
@@ -106,6 +125,8 @@ class Call(Struct, omit_defaults=True, gc=False):
         if rule is None or (rule[0] != ENGINE and by is None):
             without = " without an operator" if rule else ""
             raise IllegalMove(f"call {self.message_id} cannot go from {self.state} to {state}{without}")
+        if code and state not in CODES[code].states:
+            raise IllegalMove(f"call {self.message_id} cannot be {state} with the code {code}")
         self.state = state
         self.history.append(Move(state, at, code, reason, by))
 
@@ -115,7 +136,7 @@ class Call(Struct, omit_defaults=True, gc=False):
         self.move(State.PROCESSING, now)
         if last.state is State.DISPATCHED:
             self.queue_time += max(0, now - last.at)
-        if last.state is State.DISPATCHED or last.code in ("error", "worker_lost"):
+        if last.state is State.DISPATCHED or (last.code and CODES[last.code].starts_attempt):
             self.attempts += 1
         elif last.code in CHOSEN_WAITS:
             self.wait_time += max(0, now - last.at)
@@ -143,23 +164,6 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     def failure(self) -> CallFailed:
         message_id, agent = self.cause or (self.message_id, self.agent)
         return CallFailed(self.reason, code=self.code, agent=agent, message_id=message_id)
-
-
-class Entry(Struct, omit_defaults=True, gc=False):
-    """A line of a call's journal: a child, a step, a model's answer or a timer."""
-
-    id: str
-    target: str
-    digest: str
-    branch: str
-    edition: int = 0
-    key: str | None = None
-    child: str | None = None
-    value: str | None = None
-    until: float = 0
-    failures: int = 0
-    problem: str = ""
-    feedback: str = ""
 
 
 class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
@@ -198,11 +202,18 @@ class Traceback(Struct, kw_only=True, tag="traceback"):
     text: str
 
 
-Note = ModelAttempt | Action | Traceback
+class Remark(Struct, kw_only=True, tag="remark"):
+    """What a plugin's effect has to say in the trace."""
+
+    at: float
+    target: str
+    text: str
+
+
+Note = ModelAttempt | Action | Traceback | Remark
 
 encode = json.Encoder().encode
 read_call = json.Decoder(Call).decode
 read_move = json.Decoder(Move).decode
 read_outcome = json.Decoder(Outcome).decode
-read_entry = json.Decoder(Entry).decode
 read_note = json.Decoder(Note).decode

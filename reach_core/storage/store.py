@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from reach_core.storage.changes import Batch, QueueStatus, Reply
 
-FORMAT = 1
+FORMAT = 2
 """The version of what the core writes. A store keeps it and refuses to open data of a newer one."""
 
 EVERYTHING = "*"

@@ -12,14 +12,12 @@ from reach_core.agents.directory import AgentRef
 from reach_core.client.reach import Reach
 from reach_core.config import Config, check
 from reach_core.config import Settings as BaseSettings
-from reach_core.engine.lease import Lease
-from reach_core.engine.session import resolve
-from reach_core.engine.worker import Worker
-from reach_core.escalation.notice import Notice
 from reach_core.hookspecs import Storage, hookimpl
+from reach_core.protocol.notice import Notice
 from reach_core.testing.crashes import CrashingStore
 from reach_core.testing.model import ScriptedModel
-from reach_core.upkeep.takeover import take_over
+from reach_core.worker.takeover import free
+from reach_core.worker.worker import Worker
 
 _FOR_EVER = 1e9
 
@@ -29,10 +27,21 @@ class Sandbox(Reach):
 
     It reads no `reach.toml` and no `REACH_*` variable: `settings` are that file's keys. Every model is `model`.
     Notices collect in `notices`. Whenever all calls are waiting, the clock jumps to the next timer, so retries and
-    sleeps take no time; `skipped` is the sum of the jumps.
+    sleeps take no time; `skipped` is the sum of the jumps. With `skip_waits=False` only `advance` moves it on.
+
+    With `replay=True`, an agent starts again from the top after each effect that it records. One that is not
+    safe to replay then goes to review, or does something twice.
     """
 
-    def __init__(self, *agents: AgentRef, model: ScriptedModel | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        *agents: AgentRef,
+        model: ScriptedModel | None = None,
+        replay: bool = False,
+        skip_waits: bool = True,
+        **settings: Any,
+    ) -> None:
+        self._replays, self._skips_waits = replay, skip_waits
         self.model = model or ScriptedModel()
         self.notices: list[Notice] = []
         self.skipped = 0.0
@@ -48,13 +57,15 @@ class Sandbox(Reach):
     async def __aenter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="reach-")
         self._store = CrashingStore(Path(self._folder.name, "reach.db"), lambda: time.time() + self.skipped)
+        self._store.on_recorded = self._replay_soon if self._replays else None
         try:
             await super().__aenter__()
         except BaseException:
             self._folder.cleanup()
             raise
-        self._runtime.session.spawn(self._skip_waits())
-        self._runtime.session.spawn(self._recover_from_crashes())
+        if self._skips_waits:
+            self._runtime.connection.spawn(self._skip_waits())
+        self._runtime.connection.spawn(self._recover_from_crashes())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -68,50 +79,38 @@ class Sandbox(Reach):
         """
         self._store.planned[agent if isinstance(agent, str) else agent.name] = after
 
+    async def advance(self, seconds: float) -> None:
+        """Move the clock on, and let the timers that are then due ring."""
+        self.skipped += seconds
+        await self._runtime.connection.flush()  # its reply sets the engine's clock
+
     async def _recover_from_crashes(self) -> None:
         while await self._store.crashed.wait():
             self._store.crashed.clear()
-            await take_over(self._runtime, _SteadyLease(self._runtime.session))
+            for key, token in self._store.dead_claims().items():
+                await free(self._runtime, key, token)
+
+    def _replay_soon(self, key: str) -> None:
+        if self._worker and (run := self._worker.runs.get(key)) and run.options.repeatable:
+            run.replay_when_safe()
 
     async def _skip_waits(self) -> None:
-        session = self._runtime.session
+        connection = self._runtime.connection
         while True:
             await asyncio.sleep(0.005)
             if (worker := self._worker) and _is_quiet(worker):
-                await session.flush()
+                await connection.flush()
                 queues = await self._store.queues()
                 held = sum(queue.held for queue in queues)
-                ready = any(queue.ready and queue.name.partition(":")[0] in worker.services for queue in queues)
-                if not ready and held == len(worker.runs) and _is_quiet(worker):
-                    await self._jump(worker)
-
-    async def _jump(self, worker: Worker) -> None:
-        session, runs = self._runtime.session, list(worker.runs.values())
-        timers = {future: wait.until for run in runs for future, wait in run.activity.waits.items() if wait.until}
-        deadlines = {run: min(run.deadlines.values()) for run in runs if run.deadlines and not run.pins}
-        due = min([*timers.values(), *deadlines.values(), self._store.next_due or float("inf")])
-        if not session.now() < due < float("inf"):
-            return
-        self.skipped += due - session.now() + 0.001
-        await session.flush()  # its reply sets the engine's clock
-        for future, until in timers.items():
-            if until <= due:
-                resolve(future, None)
-        for run, deadline in deadlines.items():
-            if deadline <= due and not run.activity.ended:
-                run.hand_back()  # its replay finds the deadline past
+                ready = any(queue.ready and queue.name.partition(":")[0] in worker.served for queue in queues)
+                timers = filter(None, (connection.clock.next_timer, self._store.next_due))
+                wait = min(timers, default=0) - connection.now()
+                if wait > 0 and not ready and held == len(worker.runs) and _is_quiet(worker):
+                    await self.advance(wait + 0.001)
 
 
 def _is_quiet(worker: Worker) -> bool:
-    activities = [run.activity for run in worker.runs.values()]
-    hurried = any(wait.code in ("replay", "review") for each in activities for wait in each.waits.values())
-    return not hurried and all(activity.is_settled(0.005) for activity in activities)
-
-
-class _SteadyLease(Lease):
-    """A crash here is certain, so there is no need to wait and see whether the store was merely away."""
-
-    is_steady = True
+    return all(run.slot.has_waited(0.005) and run.waits for run in worker.runs.values())
 
 
 class _Plugin:

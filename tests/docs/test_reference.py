@@ -8,6 +8,7 @@ import pytest
 
 from reach_core import AgentOptions, Config, Context, Envelope
 from reach_core.config import Limits, PluginSettings, SQLiteSettings, WorkerSettings
+from reach_core.protocol.codes import CODES, Code
 from reach_core.protocol.states import ENGINE, MOVES
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +29,14 @@ def diagram():
 
 def test_the_diagram_is_drawn_from_the_transition_table():
     assert f"```mermaid\n{diagram()}\n```" in page("protocol.md"), f"paste this:\n{diagram()}"
+
+
+def test_the_codes_are_listed_as_their_table_has_them():
+    rows = [f"| `{code}` | {', '.join(f'`{s}`' for s in m.states)} | {m.text} |" for code, m in CODES.items()]
+    assert set(CODES) == set(Code)
+    assert "\n".join(rows) in page("protocol.md")
+    in_review = [code for code, meaning in CODES.items() if "manual_review" in meaning.states]
+    assert [code for code in in_review if f"| `{code}` |" not in page("review.md")] == []
 
 
 def test_every_field_of_the_envelope_is_described():

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from reach_core import Call, CallFailed, Context, IllegalMove, LimitExceeded, Move, NeedsReview, State, agent
+from reach_core.testing import Sandbox
 from tests.support.project import until, until_state
 
 
@@ -150,22 +151,28 @@ async def test_a_gather_that_raised_its_timeout_raises_it_again_on_replay(projec
     assert turns == [1, 2]
 
 
-async def test_a_gather_s_clock_stops_while_a_child_is_in_review(project):
+async def test_a_gather_s_clock_stops_while_a_child_is_in_review():
     @agent
     async def child(ctx: Context) -> str:
-        return await ctx.ask("Yes?")
+        answer = await ctx.ask("Yes?")
+        await ctx.sleep(50 if answer == "quick" else 150)
+        return answer
 
     @agent
     async def parent(ctx: Context) -> list[str]:
-        return await ctx.gather(ctx.call(child), timeout=1)
+        return await ctx.gather(ctx.call(child), timeout=100)
 
-    async with project.open(child, parent) as reach:
+    async def answered_after_a_day(answer):
         task = await reach.submit(parent)
-        await until(reach.review.list)
-        await asyncio.sleep(1.5)
-        [question] = await reach.review.list()
-        await reach.review.complete(question.message_id, "yes")
-        assert await task.result() == ["yes"]
+        [question] = await until(reach.review.list)
+        await reach.advance(86_400)
+        await reach.review.complete(question.message_id, answer)
+        return await task.result()
+
+    async with Sandbox(child, parent) as reach:
+        assert await answered_after_a_day("quick") == ["quick"]
+        with pytest.raises(NeedsReview, match="past its timeout of 100 s"):
+            await answered_after_a_day("slow")
 
 
 async def test_a_call_that_is_not_started_in_time_expires_without_any_worker(project):
@@ -206,20 +213,48 @@ async def test_cancelling_stops_a_whole_tree_on_another_worker(project):
         assert await client.overview.backlogs() == []
 
 
-async def test_of_cancel_and_complete_exactly_one_wins(project):
+@pytest.mark.parametrize("first", ["cancel", "complete"])
+async def test_of_cancel_and_complete_the_first_commit_wins(project, first, monkeypatch):
+    """Both commits are built from the same running call, and the loser's is held back until the winner's is in."""
+    started, finish, is_held, go = (asyncio.Event() for _ in range(4))
+
     @agent
-    async def quick(delay: float) -> str:
-        await asyncio.sleep(delay)
+    async def quick() -> str:
+        started.set()
+        await finish.wait()
         return "done"
 
-    async def race(delay):
-        task = await client.submit(quick, delay)
-        await asyncio.sleep(0.02)
-        return await task.cancel(), (await task.status()).state
+    def hold_back(reach, state):
+        exchange = reach._runtime.store.exchange
 
-    async with project.open(quick), project.open() as client:
-        outcomes = await asyncio.gather(*(race(n / 1000) for n in range(60)))
-    assert set(outcomes) <= {(True, "cancelled"), (False, "completed")}
+        async def held(batch):
+            if f'"state":"{state}"' in repr(batch.changes):
+                is_held.set()
+                await go.wait()
+            return await exchange(batch)
+
+        monkeypatch.setattr(reach._runtime.store, "exchange", held)
+
+    async with project.open(quick) as worker, project.open() as client:
+        task = await client.submit(quick)
+        await started.wait()
+        if first == "cancel":
+            hold_back(worker, "completed")
+            finish.set()
+            await is_held.wait()
+            assert await task.cancel()
+            go.set()
+        else:
+            hold_back(client, "cancelled")
+            cancelling = asyncio.create_task(task.cancel())
+            await is_held.wait()
+            finish.set()
+            assert await worker.task(task.id).result() == "done"
+            go.set()
+            assert not await cancelling
+        await worker.stop_serving()
+        expected = ("cancelled", []) if first == "cancel" else ("completed", ["done"])
+        assert ((await task.status()).state, await task.results(quick)) == expected
 
 
 async def test_children_do_not_outlive_a_parent_that_returns(project):

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 from pydantic import BaseModel
@@ -122,6 +122,7 @@ ALLOWED_FROM = {
 }
 EDITS = {"mend": {"ends": "completed", "number": 1000}, "spoil": {"ends": "failed"}, "park": {"ends": "manual_review"}}
 BY_HAND = 500
+NO_SHRINKING = (Phase.explicit, Phase.generate)  # a failing history takes ten seconds, each time it is played
 
 
 class Plan(BaseModel):
@@ -291,7 +292,7 @@ actions = st.sampled_from([*ALLOWED_FROM, *ALLOWED_FROM, "restart", "restart", "
 def test_any_history_of_operators_ends_as_the_model_says(project):
     names = map(f"{project.settings['namespace']}-{{}}".format, count())
 
-    @settings(seeded, max_examples=size(short=30, full=500), report_multiple_bugs=False)
+    @settings(seeded, max_examples=size(short=30, full=500), report_multiple_bugs=False, phases=NO_SHRINKING)
     @given(plans(2), st.lists(st.tuples(actions, st.integers(0, 99)), min_size=4, max_size=12), st.booleans())
     @example(Plan(ends="failed", children=[Plan()]), [("mend", 0), ("park", 1), ("restart", 0), ("discard", 0)], True)
     def check(plan, history, unloads):

@@ -154,7 +154,7 @@ async def test_a_key_stands_in_for_an_input_that_changes(project):
     assert len(charged) == 1
 
 
-async def test_a_step_that_raised_runs_again_and_one_that_succeeded_does_not(project):
+async def test_an_exception_that_the_agent_went_on_from_is_raised_again_and_its_step_does_not_run(project):
     ran = []
 
     def send(to: str) -> str:
@@ -169,11 +169,11 @@ async def test_a_step_that_raised_runs_again_and_one_that_succeeded_does_not(pro
         sent.append(await ctx.step(send, "bob"))
         if ctx.attempt == 1:
             raise OSError
-        return sent
+        return list(map(repr, sent))
 
     async with project.open(parent) as reach:
-        assert await reach.run(parent) == ["ann", "bob"]
-    assert ran == ["ann", "bob", "ann"]
+        assert await reach.run(parent) == ["OSError()", "'bob'"]
+    assert ran == ["ann", "bob"]
 
 
 async def test_an_unloaded_parent_holds_no_lease_and_replays_once_for_a_whole_gather(project):

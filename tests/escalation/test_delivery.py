@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from reach_console.links import Links
 
 from reach_core import agent
 from tests.support.project import until, until_state
@@ -97,7 +98,7 @@ async def test_a_flood_past_the_courier_s_window_arrives_once_each(serve, inboxe
         gate.set()
         await until(lambda: len(inboxes["main"].accepted) == 1100)
         last = inboxes["main"].accepted[-1]
-        assert await reach.links.verify(last.message_id, last.url.partition("grant=")[2])
+        assert await Links(reach).verify(last.message_id, last.url.partition("grant=")[2])
     assert sorted(notice.task_id for notice in inboxes["main"].tried) == sorted(task.id for task in tasks)
 
 

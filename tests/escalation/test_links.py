@@ -1,5 +1,7 @@
 import asyncio
 
+from reach_console.links import Links
+
 from reach_core import agent
 from tests.support.project import until
 
@@ -17,13 +19,13 @@ async def test_a_notice_s_link_holds_a_grant_that_another_process_accepts(serve,
     page, _, grant = notice.url.partition("?grant=")
     assert page == f"https://reach.example/ops/review/{task.id}"
     async with project.open() as console:
-        assert await console.links.verify(task.id, grant)
+        assert await Links(console).verify(task.id, grant)
         assert 0 < int(grant.partition(".")[0]) - await console.overview.now() <= 600
 
 
 async def test_a_grant_is_for_one_call_until_it_expires_and_cannot_be_changed(project):
     async with project.open() as reach:
-        links = reach.links
+        links = Links(reach)
         assert not await links.verify(CALL, "1.2")  # before there is a secret
         grant = await links.sign(CALL)
         expiry, _, signature = grant.partition(".")
@@ -43,11 +45,11 @@ async def test_a_grant_is_for_one_call_until_it_expires_and_cannot_be_changed(pr
         ):
             assert not await links.verify(CALL, changed)
     async with project.open(namespace=f"other-{reach.config.namespace}") as elsewhere:
-        await elsewhere.links.sign(CALL)
-        assert not await elsewhere.links.verify(CALL, grant)
+        await Links(elsewhere).sign(CALL)
+        assert not await Links(elsewhere).verify(CALL, grant)
 
 
 async def test_processes_that_sign_at_once_agree_on_one_secret(project):
     async with project.open() as one, project.open() as two:
-        grants = await asyncio.gather(*(reach.links.sign(CALL) for reach in (one, two) * 5))
-        assert all([await reach.links.verify(CALL, grant) for reach in (one, two) for grant in grants])
+        grants = await asyncio.gather(*(Links(reach).sign(CALL) for reach in (one, two) * 5))
+        assert all([await Links(reach).verify(CALL, grant) for reach in (one, two) for grant in grants])

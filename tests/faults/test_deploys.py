@@ -65,12 +65,27 @@ def deploy(project, priced):
     return deploy
 
 
+async def test_a_version_that_fits_the_journal_finishes_the_task(deploy, priced):
+    async def with_more_work_at_the_end(ctx: Context, item: str) -> str:
+        return await first_version(ctx, item) + await ctx.step(str.upper, item)
+
+    id, worker = await deploy(with_more_work_at_the_end)
+    async with worker as reach:
+        assert await reach.task(id).result(timeout=30) == "$!TEA"
+    assert priced == ["tea"]
+
+
 @pytest.mark.parametrize(
     ("version", "result"), [(with_more_work, "$!TEA"), (in_another_order, "!$"), (with_less_work, "$")]
 )
-async def test_a_version_that_fits_the_journal_finishes_the_task(deploy, priced, version, result):
+async def test_a_version_with_other_steps_goes_to_review_and_a_retry_keeps_what_matches(
+    deploy, priced, version, result
+):
     id, worker = await deploy(version)
     async with worker as reach:
+        with pytest.raises(NeedsReview, match="Recorded, and not asked for: the call to"):
+            await reach.task(id).result(timeout=30)
+        await reach.review.retry(id)
         assert await reach.task(id).result(timeout=30) == result
     assert priced == ["tea"]
 

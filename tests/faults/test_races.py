@@ -191,7 +191,7 @@ async def test_one_unreadable_call_does_not_keep_the_others_with_a_dead_worker(p
             return all(call.version for call in await heir.messages())
 
         await until(both_are_written)
-        await heir._runtime.session.send_now(Change([], [Put(f"call:{damaged.id}", {"call": b"{"})], []))
+        await heir._runtime.connection.send_now(Change([], [Put(f"call:{damaged.id}", {"call": b"{"})], []))
         dying._worker._lease.stop()
         await heir.serve([slow])
         assert await sound.result(timeout=15) == 1

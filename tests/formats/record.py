@@ -1,4 +1,4 @@
-"""Records the samples of the current format: `python -m tests.formats.record`.
+"""Records the samples of the current format: `python -m tests.formats.record tasks journals`.
 
 Run it once, when a release raises the format. Never record over a released sample: every later release must open it.
 """
@@ -9,6 +9,7 @@ import os
 import shutil
 import socket
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +17,7 @@ from pathlib import Path
 from reach_core import Config, Reach, hookimpl
 from reach_core.storage import FORMAT
 from reach_core.testing import ScriptedModel
-from tests.formats import agents
+from tests.formats import agents, journals
 from tests.support.project import until, until_state
 from tests.support.redis_server import RedisServer, from_conda_forge
 
@@ -48,7 +49,14 @@ async def fill(storage):
         await reach.run(agents.mortal, key="abandoned")
 
 
-def fill_and_die(storage):
+async def fill_journals(storage):
+    config, model = Config(storage=storage, **agents.SETTINGS), Model("a text", {"name": "eve"})
+    async with Reach([journals.confirm, *journals.WAITING], config=config, plugins=[model]) as reach:
+        for each in journals.WAITING:
+            await until_state(await reach.submit(each, key="sample"), "manual_review")
+
+
+def fill_and_die(fill, storage):
     os.environ[agents.RECORDING] = "1"
     # Keep this machine's name and paths out of the sample.
     socket.gethostname = lambda: "localhost"
@@ -56,23 +64,32 @@ def fill_and_die(storage):
     asyncio.run(fill(storage))
 
 
-def record(storage):
-    process = multiprocessing.Process(target=fill_and_die, args=(storage,))
+def record(fill, storage):
+    process = multiprocessing.Process(target=fill_and_die, args=(fill, storage))
     process.start()
     process.join()
     assert process.exitcode == 0
 
 
-if __name__ == "__main__":
+SAMPLES = {"tasks": (fill, ""), "journals": (fill_journals, "journals.")}
+
+
+def record_on_both_stores(fill, prefix):
     samples = Path(__file__).with_name(str(FORMAT))
-    samples.mkdir()
+    samples.mkdir(exist_ok=True)
+    assert not (samples / f"{prefix}sqlite.db").exists(), "this sample has been recorded"
     with tempfile.TemporaryDirectory() as folder:
-        record(f"sqlite:///{folder}/reach.db")
+        record(fill, f"sqlite:///{folder}/reach.db")
         with closing(sqlite3.connect(f"{folder}/reach.db")) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        shutil.copy(f"{folder}/reach.db", samples / "sqlite.db")
+        shutil.copy(f"{folder}/reach.db", samples / f"{prefix}sqlite.db")
         # The oldest supported server, since every later one reads its snapshots.
         with RedisServer(folder, binary=from_conda_forge("redis-server=6.2")) as server, server.admin() as admin:
-            record(server.url)
+            record(fill, server.url)
             admin.save()
-        shutil.copy(f"{folder}/dump.rdb", samples / "redis.snapshot")
+        shutil.copy(f"{folder}/dump.rdb", samples / f"{prefix}redis.snapshot")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        record_on_both_stores(*SAMPLES[name])

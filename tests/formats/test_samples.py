@@ -4,26 +4,31 @@ import shutil
 from pathlib import Path
 
 import pytest
+from reach_insights.counters import read_periods
 
 from reach_core import Agent, Config, Reach
-from reach_core.storage import FORMAT
-from tests.formats import agents
+from reach_core.extend import Host
+from reach_core.storage import FORMAT, Change, Enqueue
+from tests.formats import agents, journals
 from tests.formats.record import Model
+from tests.support.project import until
 from tests.support.redis_server import RedisServer
 
 
 @pytest.fixture(params=[(version, store) for version in range(1, FORMAT + 1) for store in ("sqlite", "redis")], ids=str)
-def storage(request, tmp_path):
+def storage(request, tmp_path, prefix):
     version, store = request.param
     samples = Path(__file__).with_name(str(version))
     if store == "sqlite":
-        yield f"sqlite:///{shutil.copy(samples / 'sqlite.db', tmp_path)}"
+        copy = shutil.copy(samples / f"{prefix}sqlite.db", tmp_path)
+        yield f"sqlite:///{copy}"
         return
-    shutil.copy(samples / "redis.snapshot", tmp_path / "dump.rdb")
+    shutil.copy(samples / f"{prefix}redis.snapshot", tmp_path / "dump.rdb")
     with RedisServer(tmp_path, args=["--appendonly", "no"]) as server:
         yield server.url
 
 
+@pytest.mark.parametrize("prefix", [""])
 async def test_a_sample_opens_and_its_tasks_finish(storage):
     async with Reach(config=Config(storage=storage, **agents.SETTINGS), plugins=[Model()]) as reach:
         statuses = {status.key: status for status in await reach.tasks()}
@@ -40,7 +45,7 @@ async def test_a_sample_opens_and_its_tasks_finish(storage):
         tasks = {key: reach.task(status.task_id) for key, status in statuses.items()}
         [attempt] = (await reach.call(tasks["waiting"].id)).model_attempts
         assert (attempt.user_prompt, attempt.usage.output_tokens) == ("answer", 1)
-        periods = await reach.overview.counters.read()
+        periods = await read_periods(reach)
         assert sum(counts["tasks:completed"] for period in periods for counts in period.series.values()) == 1
         assert (await reach.submit(agents.divider, 5, key="finished")).id == tasks["finished"].id
 
@@ -60,3 +65,44 @@ async def test_a_sample_opens_and_its_tasks_finish(storage):
             "queued": "QUEUED",
             "abandoned": "before",
         }
+
+
+@pytest.mark.parametrize("prefix", ["journals."])
+@pytest.mark.parametrize("replays", ["once", "again"])
+async def test_waiting_tasks_finish_without_repeating_an_effect(storage, replays, request):
+    config = Config(storage=storage, **agents.SETTINGS)
+    async with Reach([journals.confirm, *journals.WAITING], config=config, plugins=[Model()]) as reach:
+        tasks = {each.name: await reach.find(each.name, "sample") for each in journals.WAITING}
+        calls = len(await reach.messages())
+        if replays == "again":  # so that the last replay reads what the one before it has brought up to date
+            await replay_all(reach, tasks.values())
+        for question in await reach.review.list():
+            await reach.review.complete(question.message_id, "yes")
+        assert {name: await task.result() for name, task in tasks.items()} == {
+            "with_steps": [
+                *("captured", "Captured", "1 to ann", "charged ann", "charged bob", "0", "1"),
+                *("a/b", "keyed", "left", "right", "yes"),
+            ],
+            "with_children": [
+                *(f"confirmed {name}" for name in ("ann", "bob", "cy", "di")),
+                *("no such customer", "4", "yes"),
+            ],
+            "with_answers": ["a text", "eve", "yes"],
+            "with_a_late_gather": ["late", "yes"],
+            "with_a_key": [request.node.callspec.params["storage"][0] == 1],
+        }
+        assert len(await reach.messages()) == calls
+
+
+async def replay_all(reach, tasks):
+    for task in tasks:
+        moves = len((await reach.call(task.id)).call.history)
+        await Host(reach).apply(
+            Change([], [Enqueue(f"{(await task.status()).agent}:normal:next", f"call:{task.id}")], [])
+        )
+
+        async def waits_again(task=task, moves=moves):
+            call = (await reach.call(task.id)).call
+            return len(call.history) > moves and call.history[-1].code == "person"
+
+        await until(waits_again)

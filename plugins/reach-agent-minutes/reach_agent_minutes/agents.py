@@ -17,8 +17,7 @@ def build_agents(config: Config) -> list[Agent[Any, Any]]:
         """Turn meeting minutes into a daily report with action items and background, and push it."""
         if not text.strip():
             raise Failure("the minutes are empty")
-        readings: list[Any] = await ctx.gather(ctx.call(parse, text), ctx.call(extract_actions, text))
-        meeting, actions = readings
+        meeting, actions = await ctx.gather(ctx.call(parse, text), ctx.call(extract_actions, text))
         topics = meeting.topics if settings.documents else []
         found = await ctx.gather(*(ctx.call(search, f"{topic.title}\n{topic.discussion}") for topic in topics))
         passages = {(passage.source, passage.text): passage for hits in found for passage in hits}

@@ -7,7 +7,7 @@ from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from reach_core import Complaint, HTTPAdapter, ModelAccessDenied, ModelError, ModelResponse, Usage
+from reach_core import HTTPAdapter, ModelAccessDenied, ModelError, ModelResponse, ProviderError, Usage
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -77,14 +77,14 @@ class AnthropicAdapter(HTTPAdapter):
             body["output_config"] = {"format": native}
         return body
 
-    def blame(self, complaint: Complaint, body: dict[str, Any]) -> str | None:
-        native, text = body.get("output_config", {}).get("format"), complaint.text.lower()
+    def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
+        native, text = body.get("output_config", {}).get("format"), failure.text.lower()
         if native and re.search(r"\bschemas?\b|grammar", text):
             return str(native)  # this schema only
         return "json_schema" if native and re.search("output.(config|format)|json_schema|structured", text) else None
 
-    def classify(self, complaint: Complaint) -> type[ModelError]:
-        return ModelAccessDenied if complaint.code.endswith("spend_limit_reached") else super().classify(complaint)
+    def classify(self, failure: ProviderError) -> type[ModelError]:
+        return ModelAccessDenied if failure.code.endswith("spend_limit_reached") else super().classify(failure)
 
     def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
         sent = {name: body[name] for name in ("model", "max_tokens", "temperature") if name in body}

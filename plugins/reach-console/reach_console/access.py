@@ -15,6 +15,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
+from reach_console.links import Links
 from reach_console.site import site_of
 
 _PUBLIC = re.compile(r"/sign-in|/static/[\w.]+")
@@ -103,7 +104,7 @@ async def _trade(request: Request, call: str | None) -> Response:
     site, response = site_of(request), redirect(request, here(request))
     if is_token(request, request.query_params.get("token", "")):
         begin_session(request, response)
-    if call and await site.reach.links.verify(call, grant := request.query_params.get("grant", "")):
+    if call and await Links(site.reach).verify(call, grant := request.query_params.get("grant", "")):
         _set_cookie(request, response, _GRANT_COOKIE, grant, f"/review/{call}", int(site.settings.link_lifetime) + 1)
     return response
 
@@ -121,7 +122,7 @@ def _operator(request: Request) -> Visitor | None:
 
 async def _guest(request: Request, call: str | None) -> Visitor | None:
     grant = request.cookies.get(_GRANT_COOKIE)
-    if call and grant and await site_of(request).reach.links.verify(call, grant):
+    if call and grant and await Links(site_of(request).reach).verify(call, grant):
         return Visitor(_sign(grant, "form"), call)
     return None
 

@@ -1,6 +1,23 @@
 """The hooks this package implements."""
 
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
 from reach_core import Command, hookimpl
+
+if TYPE_CHECKING:
+    from reach_core import Notice, Reach
+
+
+@hookimpl
+def reach_notice_links(reach: Reach) -> list[Callable[[Notice], Awaitable[str | None]]]:
+    if "console" not in reach.config.sections:
+        return []
+    from reach_console.links import Links
+
+    return [Links(reach).url]
 
 
 @hookimpl

@@ -19,6 +19,7 @@ import uvicorn
 from playwright.async_api import async_playwright, expect
 from pydantic import BaseModel
 from reach_console.app import create_app
+from reach_console.links import Links
 from reach_console.settings import ConsoleSettings
 
 from reach_core import Context, Failure, agent
@@ -114,7 +115,7 @@ class Console:
         return task
 
     async def link(self, message_id, **options):
-        return f"/review/{message_id}?grant={await self.reach.links.sign(message_id, **options)}"
+        return f"/review/{message_id}?grant={await Links(self.reach).sign(message_id, **options)}"
 
     @staticmethod
     def form_key(page):

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from reach_core import follow_threads
+from reach_core.extend import follow_threads
 from reach_gateway.errors import OldCodeError
 from reach_gateway.folders import Folder
 from reach_gateway.import_hooks import inside

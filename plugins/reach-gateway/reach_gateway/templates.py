@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from reach_core import UsageError, suggest
+from reach_core import UsageError
+from reach_core.extend import suggest
 from reach_gateway.interpreters import words_run_as_code
 
 Part = str | list[str] | dict[str, str]

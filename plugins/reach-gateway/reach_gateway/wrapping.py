@@ -31,7 +31,7 @@ def wrap(
 ) -> Agent[Any, Any]:
     """Make an agent of a function, of a function named as `"file.py:name"`, or of a command given as a list.
 
-    `options` are the keys of a `[gateway.X]` table. Unless they say otherwise, calls take turns and are not retried.
+    `options` are the keys of a `[gateway.X]` table. Unless they say otherwise, a call is never started twice.
     """
     if isinstance(target, str):
         return _agent(Reference(target, Config.load().root), name, options)
@@ -66,7 +66,7 @@ def _agent(
 ) -> Agent[Any, Any]:
     options = {"retries": 0, **options}
     settings = {key: options.pop(key) for key in _FOR_COMMANDS if key in options}
-    options.setdefault("concurrency", 1)  # a script that keeps state in globals or in a fixed file cannot overlap
+    options.setdefault("repeatable", options["retries"] != 0)
     if isinstance(target, list):
         if not name:
             raise UsageError('a command needs a name, as in wrap(["wc", "-w"], name="count")')

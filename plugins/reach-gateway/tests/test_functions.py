@@ -119,19 +119,6 @@ async def test_changes_to_the_arguments_stay_in_the_call(old):
     assert sys.argv == before
 
 
-async def test_calls_take_turns_so_state_in_globals_stays_right(old):
-    source = """
-        import time
-        def remember(value):
-            global current
-            current = value
-            time.sleep(0.01)
-            return current
-    """
-    async with old(source, "remember") as reach:
-        assert await asyncio.gather(*(reach.run("remember", n) for n in range(10))) == list(range(10))
-
-
 async def test_a_function_cannot_move_the_worker_to_another_directory(old):
     here = Path.cwd()
     async with old("import os\ndef move(to): os.chdir(to)", "move") as reach:

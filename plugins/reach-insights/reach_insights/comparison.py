@@ -8,7 +8,10 @@ from datetime import datetime
 from difflib import unified_diff
 from typing import Any, Literal
 
+from msgspec import json
+
 from reach_core import Reach, UsageError
+from reach_core.extend import Host, keys
 from reach_insights import intervals
 from reach_insights.figures import Calls, Models, total
 from reach_insights.histogram import Histogram
@@ -67,7 +70,7 @@ async def compare_versions(
     reach: Reach, agent: str, *, before: str | None = None, after: str | None = None, since: datetime | None = None
 ) -> Comparison:
     """Raises `UsageError` unless two versions have calls."""
-    window, described = await Window.read(reach, since), await reach.overview.versions(agent)
+    window, described = await Window.read(reach, since), await _published_versions(reach, agent)
     amounts = window.by(lambda series: (series.agent, series.version))
     versions = _versions(window, agent, amounts)
     versions.sort(key=lambda v: (v.last_seen, described.get(v.version, {}).get("published_at", 0), v.first_seen))
@@ -199,3 +202,10 @@ def _also_changed(window: Window, agent: str, old: Version, new: Version) -> dic
                 if series.agent != agent and series.version:
                     seen[series.agent, series.lane][series.version] = None
     return {name: list(versions) for (name, _), versions in sorted(seen.items()) if len(versions) > 1}
+
+
+async def _published_versions(reach: Reach, agent: str) -> dict[str, dict[str, Any]]:
+    """Each version's `source`, `settings`, `model`, and when a worker last published it."""
+    [record] = await Host(reach).store.read([keys.VERSIONS])
+    found = ((field.partition("|"), raw) for field, raw in record.items())
+    return {version: json.decode(raw) for (name, _, version), raw in found if name == agent}

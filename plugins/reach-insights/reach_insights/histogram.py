@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import ceil
 
-from reach_core import Counters
+from reach_insights.counters import bucket_value
 
 _UNITS = {"hop": 1e-6, "task": 1e-6, "model": 1e-6, "context": 1}
 
@@ -29,7 +29,7 @@ class Histogram:
     def __init__(self, amounts: Mapping[str, int], name: str) -> None:
         prefix = f"{name}:"
         buckets = sorted((int(key[len(prefix) :]), n) for key, n in amounts.items() if key.startswith(prefix))
-        self._values = [Counters.bucket_value(number) * _UNITS[name] for number, _ in buckets]
+        self._values = [bucket_value(number) * _UNITS[name] for number, _ in buckets]
         self._ranks = list(accumulate(n for _, n in buckets))
         self.count = self._ranks[-1] if buckets else 0
 

@@ -1,6 +1,20 @@
 """The hooks this package implements."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from reach_core import Command, hookimpl
+
+if TYPE_CHECKING:
+    from reach_core.extend import Service
+
+
+@hookimpl
+def reach_services() -> list[Service]:
+    from reach_insights.counters import keep_folding
+
+    return [keep_folding]
 
 
 @hookimpl

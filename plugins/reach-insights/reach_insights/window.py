@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TypeVar
 
-from reach_core import PERSON, Period, Reach, Series, UnknownAgent, suggest
+from reach_core import PERSON, Reach, UnknownAgent
+from reach_core.extend import suggest
+from reach_insights.counters import Period, Series, read_periods
 from reach_insights.figures import total
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -25,7 +27,7 @@ class Window:
     @classmethod
     async def read(cls, reach: Reach, since: datetime | None) -> Window:
         now = await reach.overview.now()
-        periods = await reach.overview.counters.read(since.timestamp() if since else 0)
+        periods = await read_periods(reach, since.timestamp() if since else 0)
         start = min([now, since.timestamp() if since else now, *(period.start for period in periods)])
         # A question to a person is stored as a call in review. Left in, it would count as a failure.
         return cls(start, now, _keep(periods, lambda series: series.agent != PERSON))

@@ -9,7 +9,7 @@ from reach_insights.comparison import compare_versions
 from reach_insights.histogram import Histogram
 
 from reach_core import Context, Failure, UsageError, agent, pipeline
-from reach_core.engine.counters import bucket
+from reach_core.calls.counters import bucket
 from tests.support.counters import count
 from tests.support.model_server import ModelServer, Reply
 

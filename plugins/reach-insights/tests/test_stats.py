@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 from reach_insights import read_stats
+from reach_insights.counters import read_periods
 
 from reach_core import CallFailed, Context, Failure, UnknownAgent, agent, pipeline
-from reach_core.engine.counters import bucket
+from reach_core.calls.counters import bucket
 from tests.support.counters import count, fold, take_back
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
@@ -150,7 +151,7 @@ async def test_folding_from_two_workers_at_once_loses_and_doubles_nothing(projec
                 turn * 3 * len(ages),
                 turn * len(ages) * 10**12,
             )
-        lengths = [period.length for period in await first.overview.counters.read()]
+        lengths = [period.length for period in await read_periods(first)]
         assert set(lengths) == {60, HOUR, DAY} and len(lengths) <= 6
         await fold(first, retention=2 * DAY)
         assert (await read_stats(first)).calls.completed == 2 * 3 * sum(age < DAY for age in ages)

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from reach_core import (
-    Complaint,
     HTTPAdapter,
     ModelAccessDenied,
     ModelError,
     ModelRejected,
     ModelResponse,
     ModelThrottled,
+    ProviderError,
     Usage,
 )
 from reach_openai.strict import make_strict
@@ -97,8 +97,8 @@ class OpenAICompatAdapter(HTTPAdapter):
                 body["response_format"] = {"type": "json_object"}
         return body
 
-    def blame(self, complaint: Complaint, body: dict[str, Any]) -> str | None:
-        text = complaint.text.lower()
+    def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
+        text = failure.text.lower()
         mode = body.get("response_format", {}).get("type")
         if "enable_thinking" in text and "enable_thinking" not in body:
             return "thinking"
@@ -116,16 +116,16 @@ class OpenAICompatAdapter(HTTPAdapter):
         if mode == "json_schema" and re.search("invalid schema|schema conversion|grammar", text):
             return str(body["response_format"])  # this schema only
         named = re.search("response.format|json.(schema|object|mode)", text)
-        unexplained = complaint.status in (400, 422) and not re.search("context|too long|content|1301|inspection", text)
+        unexplained = failure.status in (400, 422) and not re.search("context|too long|content|1301|inspection", text)
         return mode if named or unexplained else None
 
-    def classify(self, complaint: Complaint) -> type[ModelError]:
-        if "insufficient_quota" in complaint.text and complaint.code not in _NO_ACCESS:
-            dashscope = re.search("aliyun|alibabacloud|allocated quota", self.host + complaint.text.lower())
+    def classify(self, failure: ProviderError) -> type[ModelError]:
+        if "insufficient_quota" in failure.text and failure.code not in _NO_ACCESS:
+            dashscope = re.search("aliyun|alibabacloud|allocated quota", self.host + failure.text.lower())
             return ModelThrottled if dashscope else ModelAccessDenied  # there it can be a per-minute limit
-        if complaint.status == 429 and complaint.text.startswith("Request too large"):
+        if failure.status == 429 and failure.text.startswith("Request too large"):
             return ModelRejected  # larger than a whole minute's quota
-        return ModelAccessDenied if complaint.code in _NO_ACCESS else super().classify(complaint)
+        return ModelAccessDenied if failure.code in _NO_ACCESS else super().classify(failure)
 
     def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
         choice = reply["choices"][0]

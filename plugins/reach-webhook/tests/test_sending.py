@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from itertools import pairwise
 
 import pytest
+from reach_console.links import Links
 from reach_webhook.plugin import reach_escalators
 from reach_webhook.sender import NotAccepted
 
@@ -51,7 +52,7 @@ async def test_a_review_arrives_signed_with_a_working_link_and_no_payload(projec
         task = await reach.submit(fragile, "PRIVATE")
         [event] = await until(lambda: receiver.accepted)
         data = event["data"]
-        assert await reach.links.verify(task.id, data["url"].partition("grant=")[2])
+        assert await Links(reach).verify(task.id, data["url"].partition("grant=")[2])
     assert (event["type"], data["agent"], data["task_id"]) == ("reach.notice", "fragile", task.id)
     assert data["reason"] == "RuntimeError: the service is down"
     assert receiver.requests[0].headers["webhook-id"] == data["id"]

@@ -4,6 +4,7 @@ import asyncio
 
 from reach_core import ConfigError, ModelAccessDenied, ModelAdapter, ModelError, ModelRejected, ModelThrottled, Reach
 from reach_insights.doctor.finding import Finding
+from reach_insights.doctor.services import make_adapters
 
 _ANSWER_WITHIN = 30
 _OUTPUT_TOKENS = 16
@@ -15,7 +16,7 @@ async def check_models(reach: Reach, *, ask: bool) -> list[Finding]:
     if not ask:
         return [Finding("models", "skipped", "no request was sent, so the keys are unchecked")]
     try:
-        adapters = reach.overview.adapters()
+        adapters = make_adapters(reach)
     except ConfigError:
         return [Finding("models", "skipped", "their configuration has a problem")]
     return await asyncio.gather(*(_ask(name, adapter) for name, adapter in adapters.items()))

@@ -1,7 +1,9 @@
 """Does everything load that a worker would load?"""
 
-from reach_core import Reach, ReachError, suggest
+from reach_core import Reach, ReachError
+from reach_core.extend import Host, suggest
 from reach_insights.doctor.finding import Finding
+from reach_insights.doctor.services import make_adapters
 from reach_insights.settings import InsightsSettings
 
 
@@ -15,8 +17,8 @@ def check_configuration(reach: Reach) -> list[Finding]:
     for load in (
         lambda: reach.installed,
         lambda: config.section("insights", InsightsSettings),
-        reach.overview.adapters,
-        reach.overview.check_plugins,
+        lambda: make_adapters(reach),
+        Host(reach).start_observers,
     ):
         try:
             load()

@@ -4,10 +4,13 @@
 -- first write has passed, so do all the others. The first write therefore decides for the whole script.
 
 -- Make a first write that a full Redis refuses. Returns the error's text, or nil if there is room.
--- The write stores the format's version, which is missing if Redis is new or has come back empty.
+-- The write stores the format's version, which is missing if Redis is new or has come back empty, and lower after an
+-- upgrade. Older data is read as it is, but an older release must not read what this one adds.
 local function ask_for_room()
-  local reply = redis.pcall('SETNX', PREFIX .. layout.format, FORMAT)
+  local key = PREFIX .. layout.format
+  local reply = redis.pcall('SETNX', key, FORMAT)
   if type(reply) == 'table' then return reply.err end
+  if tonumber(call('GET', key)) < tonumber(FORMAT) then call('SET', key, FORMAT) end
 end
 
 local REMOVALS = {Delete = true, Unindex = true, Dequeue = true}

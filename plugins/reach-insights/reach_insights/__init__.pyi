@@ -1,0 +1,11 @@
+from . import units as units
+from .figures import Calls as Calls
+from .figures import Models as Models
+from .figures import Tasks as Tasks
+from .histogram import Percentiles as Percentiles
+from .stats import AgentStats as AgentStats
+from .stats import LaneStats as LaneStats
+from .stats import PipelineStats as PipelineStats
+from .stats import Point as Point
+from .stats import Stats as Stats
+from .stats import read_stats as read_stats

@@ -1,0 +1,1 @@
+"""`ctx.complete`: adapters, shared rate limits, spending caps and structured output."""

@@ -1,0 +1,205 @@
+"""Decides when a request may go to a model, for all workers together.
+
+The model's `Traffic` is one record. In each worker one task reads it, applies what that worker has to report, grants
+the permits that it can, and writes it back under a guard. So workers contend with each other, but calls never do.
+While a model has no limits and nothing is wrong with it, a request passes without touching the store.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+from msgspec import Struct, json
+
+from reach_core import LANES, Lane, ModelSettings
+from reach_core.extend import Host, keys, resolve
+from reach_core.storage import EVERYTHING, Change, Equals, Put
+
+_FIELD = "traffic"
+_OUTAGE_AFTER = 5
+"""This many different model calls failing, with no success in between, are an outage."""
+_LONGEST_PROBE_PAUSE = 30
+_SPACING_MARGIN = 1.02  # leaves 1.2 s of each minute for the two delays below, and for the network's
+_CATCH_UP = 0.05  # or each round trip to the store would be lost from the rate
+_LATEST_START = 0.5
+
+
+class Traffic(Struct, omit_defaults=True):
+    failing: list[str] = []
+    probes: int = 0
+    probe_at: float = 0
+    next_at: float = 0
+    """No request before this, because of `requests_per_minute` or a 429."""
+    active: dict[str, int] = {}
+    line: list[str] = []
+    """The workers with requests waiting. They take turns."""
+
+    @property
+    def is_out(self) -> bool:
+        return len(self.failing) >= _OUTAGE_AFTER
+
+
+class Permit(Struct, eq=False):
+    """Permission to send one request. Hand it back with `Limiter.leave`, whatever happens."""
+
+    call: str
+    timeout: float
+    granted: asyncio.Future[float]
+    is_active: bool = False
+    is_probe: bool = False
+    is_returned: bool = False
+
+
+class Report(Struct):
+    """How a request went. `reached` is `None` if it was never sent or never finished."""
+
+    permit: Permit
+    reached: bool | None
+    backoff: float = 0
+    retry_after: float = 0
+    throttled: bool = False
+    in_outage: asyncio.Future[bool] | None = None
+
+
+class Limiter:
+    def __init__(self, host: Host, name: str, settings: ModelSettings) -> None:
+        self._host = host
+        self._key = keys.model(name)
+        self._most = settings.max_concurrent
+        self._spacing = 60 / settings.requests_per_minute * _SPACING_MARGIN if settings.requests_per_minute else 0
+        self._traffic: Traffic | None = None
+        self._waiting: list[tuple[int, int, Permit]] = []
+        self._order = count()
+        self._reports: list[Report] = []
+        self._active = 0
+        self._due = asyncio.Event()
+        host.listen(self._hear)
+        host.spawn(self._serve())
+
+    def enter(self, call: str, lane: Lane, timeout: float) -> Permit:
+        """`permit.granted` gives the time at which the request was let through."""
+        permit = Permit(call, timeout, asyncio.get_running_loop().create_future())
+        if self._is_open() and not self._waiting:
+            self._grant(permit)
+        else:
+            heapq.heappush(self._waiting, (LANES.index(lane), next(self._order), permit))
+            self._due.set()
+        return permit
+
+    def leave(self, report: Report) -> None:
+        permit = report.permit
+        if permit.is_returned:
+            return
+        permit.is_returned = True
+        permit.granted.cancel()
+        if permit.is_active:
+            self._active -= 1
+        if report.reached is False or not self._is_open() or (self._traffic and self._traffic.failing):
+            self._reports.append(report)
+            self._due.set()
+
+    def is_stale(self, permit: Permit) -> bool:
+        """Whether a request with a permit has been held up for so long that it would bunch up with later ones."""
+        return bool(self._spacing) and self._host.now() - permit.granted.result() > _LATEST_START
+
+    def _is_open(self) -> bool:
+        traffic = self._traffic
+        if not traffic or self._most or self._spacing or self._reports:
+            return False
+        return not traffic.is_out and traffic.next_at < self._host.now()
+
+    def _grant(self, permit: Permit) -> None:
+        if not permit.granted.done():
+            permit.is_active = True
+            self._active += 1
+            permit.granted.set_result(self._host.now())
+
+    def _hear(self, topics: Sequence[str]) -> None:
+        if self._key in topics or EVERYTHING in topics:
+            self._due.set()
+
+    async def _serve(self) -> None:
+        while True:
+            self._due.clear()
+            pause = await self._host.patiently(self._update)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._due.wait()
+
+    async def _update(self) -> float | None:
+        """Bring the record up to date, and return how long to wait if nothing else happens."""
+        host = self._host
+        [raw] = await host.store.pick([(self._key, _FIELD)])
+        traffic = json.decode(raw or b"{}", type=Traffic)
+        if self._waiting and ({*traffic.line, *traffic.active} - {host.worker_id}):
+            live = {host.worker_id, *(worker.id for worker in await host.workers())}
+            traffic.line = [id for id in traffic.line if id in live]
+            traffic.active = {id: number for id, number in traffic.active.items() if id in live}
+        reports = self._reports.copy()
+        outages = [self._apply(traffic, report) for report in reports]
+        chosen = self._choose(traffic)
+        if (updated := json.encode(traffic)) != (raw or b"{}"):
+            change = Change([Equals(self._key, _FIELD, raw)], [Put(self._key, {_FIELD: updated})], [self._key])
+            if not await host.apply(change, patient=True):
+                for waiter in chosen:
+                    waiter[2].is_probe = False
+                    heapq.heappush(self._waiting, waiter)
+                return 0
+        self._traffic = traffic
+        del self._reports[: len(reports)]
+        for report, outage in zip(reports, outages, strict=True):
+            if report.in_outage:
+                resolve(report.in_outage, outage)
+        for _, _, permit in chosen:
+            self._grant(permit)
+        opens_in = max(traffic.next_at, traffic.probe_at) - host.now()
+        return (min(opens_in, 1) if opens_in > 0 else 1) if self._waiting else None
+
+    def _apply(self, traffic: Traffic, report: Report) -> bool:
+        now, permit = self._host.now(), report.permit
+        if report.reached:
+            traffic.failing, traffic.probes, traffic.probe_at = [], 0, 0
+        elif report.reached is None:
+            traffic.probe_at = 0 if permit.is_probe else traffic.probe_at
+        else:
+            was_out = traffic.is_out
+            if report.throttled:
+                traffic.next_at = max(traffic.next_at, now + (report.retry_after or report.backoff))
+            if not was_out and permit.call not in traffic.failing:
+                traffic.failing.append(permit.call)
+            if traffic.is_out and (permit.is_probe or not was_out):
+                pause = min(max(report.backoff, 0.05) * 2**traffic.probes, _LONGEST_PROBE_PAUSE)
+                traffic.probe_at = now + max(pause, report.retry_after)
+                traffic.probes = min(traffic.probes + 1, 16)
+        return traffic.is_out
+
+    def _choose(self, traffic: Traffic) -> list[tuple[int, int, Permit]]:
+        """Take from the waiters those who may go now, and note that in the traffic."""
+        me, now, waiting = self._host.worker_id, self._host.now(), self._waiting
+        chosen: list[tuple[int, int, Permit]] = []
+        traffic.active.pop(me, None)
+        room = self._most - sum(traffic.active.values()) - self._active if self._most else len(waiting)
+        my_turn = traffic.line[:1] in ([], [me])
+        while waiting:
+            if waiting[0][2].granted.done():  # its call was cancelled or unloaded
+                heapq.heappop(waiting)
+            elif my_turn and len(chosen) < room and now >= max(traffic.next_at, traffic.probe_at):
+                chosen.append(heapq.heappop(waiting))
+                if self._spacing:
+                    traffic.next_at = max(traffic.next_at, now - _CATCH_UP) + self._spacing
+                if traffic.is_out:
+                    chosen[-1][2].is_probe = True
+                    traffic.probe_at = now + chosen[-1][2].timeout
+            else:
+                break
+        if self._most and (active := self._active + len(chosen)):
+            traffic.active = dict(sorted({**traffic.active, me: active}.items()))
+        if me in traffic.line and (chosen or not waiting):
+            traffic.line.remove(me)
+        if waiting and me not in traffic.line and (self._most or self._spacing):
+            traffic.line.append(me)
+        return chosen

@@ -1,0 +1,75 @@
+"""The configured models of one worker: their settings, adapters, rate limiters and prices."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+
+from msgspec import structs
+
+from reach_core import AgentOptions, ConfigError, Context, ModelAccessDenied, ModelAdapter, ModelSettings, Reach, Usage
+from reach_core.builtin.models.completion import complete
+from reach_core.builtin.models.limiter import Limiter
+from reach_core.extend import Completer, Host, check_table, suggest
+
+
+class Models(Completer):
+    def __init__(self, reach: Reach) -> None:
+        self.host = host = Host(reach)
+        self._configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
+        self._adapters: dict[tuple[str, int], ModelAdapter] = {}
+        self._limiters: dict[str, Limiter] = {}
+        tables = host.config.models
+        kinds = host.plugins.by_name("reach_adapters", config=host.config) if tables else {}
+        for name, table in tables.items():
+            if (adapter := str(table.get("adapter"))) not in kinds:
+                hint = suggest(adapter, kinds) or f"; installed adapters: {', '.join(kinds) or 'none'}"
+                raise ConfigError(f"configuration: models.{name}.adapter: there is no adapter {adapter!r}{hint}")
+            kind = kinds[adapter][1]
+            self._configured[name] = kind, check_table(kind.Settings, table, f"models.{name}")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for adapter in self._adapters.values():
+            with suppress(Exception):
+                await adapter.close()
+
+    async def complete(
+        self,
+        ctx: Context,
+        system_prompt: str,
+        user_prompt: str,
+        output: Any,
+        check: Callable[[Any], Any] | None,
+        key: str | None,
+    ) -> Any:
+        return await complete(self, ctx, system_prompt, user_prompt, output, check, key)
+
+    def adapter(self, options: AgentOptions) -> ModelAdapter:
+        if options.model not in self._configured:
+            raise ModelAccessDenied(
+                f"no model {options.model!r} is configured{suggest(options.model, self._configured)}. "
+                "Add to reach.toml:"
+                f'\n[models.{options.model}]\nadapter = "openai"\nmodel = "THE MODEL\'S NAME"'
+                '\nbase_url = "THE PROVIDER\'S URL"\napi_key_env = "THE VARIABLE THAT HOLDS YOUR KEY"'
+            )
+        kind, settings = self._configured[options.model]
+        cap = (options if "max_output_tokens" in options.model_fields_set else settings).max_output_tokens
+        if (options.model, cap) not in self._adapters:
+            self._adapters[options.model, cap] = kind(settings.model_copy(update={"max_output_tokens": cap}))
+        return self._adapters[options.model, cap]
+
+    def limiter(self, name: str) -> Limiter:
+        if name not in self._limiters:
+            self._limiters[name] = Limiter(self.host, name, self._configured[name][1])
+        return self._limiters[name]
+
+    def price(self, name: str, usage: Usage) -> Usage:
+        prices = self._configured[name][1].prices if name in self._configured else None
+        if not prices or usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
+            return usage
+        cached = usage.cached_tokens or 0
+        cost = (usage.input_tokens - cached) * prices.input + usage.output_tokens * prices.output
+        cost += cached * (prices.input if prices.cached is None else prices.cached)
+        return structs.replace(usage, cost=cost / 1e6)

@@ -1,0 +1,1 @@
+"""Tells people that something needs them."""

@@ -1,0 +1,23 @@
+"""The service that sends notices, and looks for stalled agents. Only the leading worker does either."""
+
+from contextlib import AsyncExitStack
+
+from reach_core import Reach
+from reach_core.builtin.notices.sender import Sender
+from reach_core.builtin.notices.stalls import Stalls
+from reach_core.extend import Host
+
+
+class Notices:
+    def __init__(self, reach: Reach) -> None:
+        self._host = host = Host(reach)
+        self._sender = Sender(host, [link for _, link in host.plugins.collect("reach_notice_links", reach=reach)])
+        self._stalls = Stalls(reach)
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> None:
+        self._stack.push_async_callback(self._sender.finish)
+        await self._stack.enter_async_context(self._host.running(self._sender.run, self._stalls.run))
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()

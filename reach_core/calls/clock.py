@@ -1,0 +1,61 @@
+"""The engine's one clock. It follows the store's, so that machines need not agree on the time.
+
+Every recorded time, and every timer that waits for one, is on this clock. A test that moves the store's clock
+therefore moves them all.
+"""
+
+import asyncio
+import time
+from contextvars import Context
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.is_set = False
+        """Whether the store has been heard from. Until then this is the machine's clock."""
+        self._offset = time.time() - time.monotonic()
+        self._timers: dict[asyncio.Future[None], tuple[float, asyncio.TimerHandle]] = {}
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        return time.monotonic() + self._offset
+
+    @property
+    def next_timer(self) -> float | None:
+        return min((when for when, _ in self._timers.values()), default=None)
+
+    def follow(self, store_time: float, asked_at: float) -> None:
+        """Take in the time from a reply to a request that was sent at the monotonic time `asked_at`.
+
+        A reply is always a little old when it is read, so the latest estimate of the time is the best. The clock
+        goes back only if the reply is from well before its request, which means that the store's clock went back.
+        """
+        offset = store_time - time.monotonic()
+        went_back = store_time < asked_at + self._offset - 1
+        if offset > self._offset or went_back or not self.is_set:
+            jumped = abs(offset - self._offset) > 0.005
+            self._offset, self.is_set = offset, True
+            if jumped:
+                for future, (when, handle) in list(self._timers.items()):
+                    handle.cancel()
+                    self._set(future, when)
+
+    def timer(self, when: float) -> asyncio.Future[None]:
+        """A future that is done at that time. Cancel it if it is no longer needed."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        future.add_done_callback(self._forget, context=Context())
+        self._set(future, when)
+        return future
+
+    def _set(self, future: asyncio.Future[None], when: float) -> None:
+        handle = future.get_loop().call_later(when - self.now(), _ring, future, context=Context())
+        self._timers[future] = when, handle
+
+    def _forget(self, future: asyncio.Future[None]) -> None:
+        _, handle = self._timers.pop(future)
+        handle.cancel()
+
+
+def _ring(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)

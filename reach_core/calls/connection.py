@@ -1,0 +1,304 @@
+"""One process's conversation with the store: the changes that it sends, and the hints that it hears.
+
+- One batch is in flight at a time, and is sent again under the same number until the store answers.
+- Urgent changes are applied in the order they were handed in, and so are ordinary ones.
+- Everything that is ready shares the round trip, which also claims the next work.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import aclosing
+from contextvars import Context
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from reach_core.calls.clock import Clock
+from reach_core.config import LANES
+from reach_core.errors import StoreUnavailable
+from reach_core.protocol.ids import Ids
+from reach_core.storage import EVERYTHING, Batch, Change, Reply, Store, Want
+
+_T = TypeVar("_T")
+_log = logging.getLogger("reach")
+
+_BATCH_BYTES = 4_000_000
+_PAGE = 5000
+_PATIENCE = 3
+_RETRY_EVERY = 0.25
+_RECHECK_EVERY = 5
+
+
+Verdict = int | Exception | None
+"""`None` if a change was applied, else the position of the guard that refused it, or the error."""
+
+
+class Sendable(Protocol):
+    """A change on its way. Unless it is `patient`, it fails when the store has been away for a few seconds."""
+
+    change: Change
+    size: int
+    urgent: bool
+    patient: bool
+
+    def answered(self, verdict: Verdict) -> None: ...
+
+
+class Claimer(Protocol):
+    def wants(self, changes: Sequence[Change]) -> list[Want] | None:
+        """What to claim after these changes. `None` if that alone is no reason to send a batch."""
+
+    def receive(self, reply: Reply) -> None: ...
+
+
+class Connection:
+    def __init__(self, store: Store, lease: float) -> None:
+        self.store = store
+        self.lease = lease
+        self.claimer: Claimer | None = None
+        self.is_stalled = False
+        """Whether the store has stopped answering."""
+        self.outage_time = 0.0
+        """The length of all the outages that have ended."""
+        self._ids = Ids()
+        self.clock = Clock()
+        self.now = self.clock.now
+        self.owner = self.new_id()
+        """The name under which this process holds its claims and its lease."""
+        self._number = 0
+        self._urgent: deque[Sendable] = deque()
+        self._ordinary: deque[Sendable] = deque()
+        self._sending: list[Sendable] = []
+        self._listeners: list[Callable[[Sequence[str]], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._due = asyncio.Event()
+
+    async def open(self) -> None:
+        await self.store.open()
+        self.spawn(self._keep_sending())
+
+    async def close(self, error: Exception) -> None:
+        """Whoever still waits for a commit gets the error."""
+        self._give_up(error)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.store.close()
+
+    async def set_clock(self) -> None:
+        """Make sure `now` is the store's, at the price of one round trip the first time."""
+        if not self.clock.is_set:
+            await self.send_now(Change([], [], []))
+
+    def new_id(self) -> str:
+        return self._ids.new(self.now())
+
+    def rename(self) -> None:
+        """Become another owner. Only between batches."""
+        self.owner, self._number = self.new_id(), 0
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run background work, which belongs to no call, until the connection closes."""
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _log.error("background work failed", exc_info=error)
+
+    def send(self, outgoing: Sendable) -> None:
+        (self._urgent if outgoing.urgent else self._ordinary).append(outgoing)
+        self._due.set()
+
+    def send_now(self, change: Change, *, patient: bool = False, urgent: bool = True) -> asyncio.Future[int | None]:
+        """Send a change that moves no call. The future gives `None`, or the position of the guard that refused it."""
+        plain = _Plain(change, patient=patient, urgent=urgent)
+        self.send(plain)
+        return plain.future
+
+    @property
+    def unsent_rank(self) -> int:
+        """The position in `LANES` of the highest lane that may have changes waiting behind the current batch."""
+        if self._urgent:
+            return LANES.index("high")
+        return LANES.index("normal") if self._ordinary else len(LANES)
+
+    def behind_next_batch(self, action: Callable[[], None]) -> None:
+        """Act on a reply once any waiting changes are on their way, so that the store works while Python does."""
+        if self._urgent or self._ordinary:
+            asyncio.get_running_loop().call_soon(action)
+        else:
+            action()
+
+    def wake(self) -> None:
+        """Have a batch sent even if no change is waiting, since there may be something to claim."""
+        self._due.set()
+
+    async def flush(self) -> None:
+        """Wait until every change handed in so far has been answered."""
+        barriers = [_Plain(Change([], [], []), patient=True, urgent=urgent) for urgent in (True, False)]
+        for barrier in barriers:
+            self.send(barrier)
+        await asyncio.gather(*(barrier.future for barrier in barriers))
+
+    async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
+        """Read records, waiting out an outage of any length."""
+        return await self.patiently(lambda: self.store.read(keys, fields))
+
+    async def patiently(self, request: Callable[[], Awaitable[_T]]) -> _T:
+        """Repeat a request until the store is there to answer it."""
+        while True:
+            try:
+                return await request()
+            except StoreUnavailable:
+                await asyncio.sleep(_RETRY_EVERY)
+
+    async def members(self, index: str, *, after: str = "", before: str = "~") -> list[str]:
+        """Return a whole range of an index, a page at a time."""
+        found: list[str] = []
+        while True:
+            page = await self.store.scan(index, after=after, before=before, limit=_PAGE)
+            found += page
+            if len(page) < _PAGE:
+                return found
+            after = page[-1]
+
+    def listen(self, listener: Callable[[Sequence[str]], None]) -> None:
+        """Pass on the topics of every applied change. Hints can be lost, so `EVERYTHING` comes every few seconds."""
+        if not self._listeners:
+            self.spawn(self._hear())
+            self.spawn(self._recheck())
+        self._listeners.append(listener)
+
+    def _tell(self, topics: Sequence[str]) -> None:
+        for listener in self._listeners:
+            listener(topics)
+
+    async def _hear(self) -> None:
+        async def until_lost() -> None:
+            async with aclosing(self.store.hints()) as hints:
+                async for topics in hints:
+                    self._tell(topics)
+
+        await self.patiently(until_lost)
+
+    async def _recheck(self) -> None:
+        while True:
+            await asyncio.sleep(_RECHECK_EVERY)
+            self._tell([EVERYTHING])
+
+    async def _keep_sending(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            sending = self._sending = self._take()
+            changes = [outgoing.change for outgoing in sending]
+            claimer = self.claimer
+            wants = claimer.wants(changes) if claimer else None
+            if wants is None and not changes:
+                continue
+            self._number += 1
+            batch = Batch(self.owner, self._number, self.lease, changes, wants or ())
+            try:
+                reply = await self._exchange(batch, sending)
+            except Exception as error:
+                _log.exception("the store failed on a batch")
+                for outgoing in sending:
+                    outgoing.answered(error)
+                if claimer:  # the batch may have claimed calls that the worker will never hear of
+                    claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
+                await asyncio.sleep(_RETRY_EVERY)
+            else:
+                self.behind_next_batch(partial(self._deliver, reply, sending))
+                if claimer:
+                    claimer.receive(reply)
+            self._sending = []
+            if self._urgent or self._ordinary:
+                self._due.set()
+
+    def _take(self) -> list[Sendable]:
+        taken: list[Sendable] = []
+        size, most = 0, self.store.batch_changes
+        # An eighth of each batch is kept for ordinary changes, so that urgent ones cannot starve them.
+        for outbox, room in ((self._urgent, most - most // 8), (self._ordinary, most)):
+            while outbox and len(taken) < room and size < _BATCH_BYTES:
+                taken.append(outbox.popleft())
+                size += taken[-1].size
+        return taken
+
+    async def _exchange(self, batch: Batch, sending: list[Sendable]) -> Reply:
+        started, failures = time.monotonic(), 0
+        while True:
+            try:
+                reply = await self.store.exchange(batch)
+            except StoreUnavailable as error:
+                self.is_stalled = True
+                if (failures := failures + 1) == 2 and self.claimer:
+                    _log.warning("%s; holding finished work until the store is back", error)
+                if time.monotonic() - started > _PATIENCE:
+                    self._give_up(error)
+                    batch.changes = [outgoing.change for outgoing in sending]
+                await asyncio.sleep(_RETRY_EVERY if failures > 1 else 0)
+            else:
+                self.is_stalled = False
+                if failures:
+                    self.outage_time += time.monotonic() - started
+                if not self.clock.is_set:
+                    self._ids = Ids()  # ids only go up, and those so far were on the machine's clock
+                self.clock.follow(reply.now, started)
+                if failures > 1 and self.claimer:
+                    _log.warning("the store is back after %.0f s", time.monotonic() - started)
+                return reply
+
+    def _give_up(self, error: Exception) -> None:
+        """Fail every change that is not patient."""
+        sending = self._sending
+        for position, outgoing in enumerate(sending):
+            if not outgoing.patient:
+                outgoing.answered(error)
+                sending[position] = _Plain(Change([], [], []), patient=True)  # the reply refers to positions
+        for outbox in (self._urgent, self._ordinary):
+            for _ in range(len(outbox)):
+                if (outgoing := outbox.popleft()).patient:
+                    outbox.append(outgoing)
+                else:
+                    outgoing.answered(error)
+
+    def _deliver(self, reply: Reply, sent: list[Sendable]) -> None:
+        topics = list(reply.filled)
+        for position, outgoing in enumerate(sent):
+            if (refusal := reply.refused.get(position)) is None:
+                topics += outgoing.change.topics
+            outgoing.answered(refusal)
+        if topics:
+            self._tell(topics)
+
+
+class _Plain:
+    size = 0
+
+    def __init__(self, change: Change, *, patient: bool, urgent: bool = False) -> None:
+        self.change = change
+        self.urgent = urgent
+        self.patient = patient
+        self.future: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+
+    def answered(self, verdict: Verdict) -> None:
+        resolve(self.future, verdict)
+
+
+def resolve(future: asyncio.Future[_T], result: _T | Exception) -> None:
+    """Give a future its result or exception, unless its waiter has gone."""
+    if future.done():
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)

@@ -1,0 +1,62 @@
+"""What workers publish about themselves: that they are alive, and which agents they serve."""
+
+from msgspec import Struct, json
+
+from reach_core.calls.connection import Connection
+from reach_core.config import Lane
+from reach_core.protocol import keys
+from reach_core.storage import Change, Delete, Equals, Operation, Put, When
+
+
+class WorkerStatus(Struct, kw_only=True):
+    """A worker's latest report."""
+
+    id: str
+    host: str
+    pid: int
+    started_at: float
+    seen_at: float
+    expires_at: float
+    lanes: list[Lane]
+    agents: dict[str, int]
+    """The slots of each agent it serves."""
+    running: dict[Lane, int]
+    waiting: dict[Lane, int]
+    fullest: float
+    """The share of slots in use, for the agent with the highest."""
+    cpu: float
+    """The share of one core that its process used since the report before."""
+    escalators: list[str]
+    resting: dict[str, int] = {}
+    """By `AGENT:LANE`, the calls in its memory that wait for a child, a person or a time, and so are no backlog."""
+
+
+read_status = json.Decoder(WorkerStatus).decode
+
+
+async def live_workers(connection: Connection) -> list[WorkerStatus]:
+    [record] = await connection.store.read([keys.WORKERS])
+    return [status for status in map(read_status, record.values()) if status.expires_at > connection.now()]
+
+
+def registration(owner: str, status: bytes, profiles: dict[str, bytes], versions: dict[str, bytes]) -> Change:
+    records = {keys.WORKERS: {owner: status}, keys.AGENTS: profiles, keys.VERSIONS: versions}
+    return Change([], [Put(key, fields) for key, fields in records.items() if fields], [])
+
+
+def next_report(owner: str, previous: bytes, status: bytes) -> Change:
+    """Refused if the previous report is gone: the store came back empty, or the worker was taken for dead."""
+    return Change([Equals(keys.WORKERS, owner, previous)], [Put(keys.WORKERS, {owner: status})], [])
+
+
+def removal(reports: dict[str, bytes]) -> Change:
+    """Remove these workers' reports, except those that have been renewed since they were read."""
+    operations: list[Operation] = [
+        When([Equals(keys.WORKERS, owner, report)], [Delete(keys.WORKERS, [owner])])
+        for owner, report in reports.items()
+    ]
+    return Change([], operations, [])
+
+
+def departure(owner: str) -> Change:
+    return Change([], [Delete(keys.WORKERS, [owner])], [])

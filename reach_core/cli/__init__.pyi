@@ -1,0 +1,12 @@
+from .commands import Time as Time
+from .commands import asynchronous as asynchronous
+from .commands import json_option as json_option
+from .commands import load_config as load_config
+from .commands import open_reach as open_reach
+from .group import main as main
+from .output import duration as duration
+from .output import print_json as print_json
+from .output import printable as printable
+from .output import reserve_stdout as reserve_stdout
+from .output import terminal as terminal
+from .payloads import Intake as Intake

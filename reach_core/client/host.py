@@ -1,0 +1,119 @@
+"""What a plugin can do with an open `Reach`, beyond what its users can."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from reach_core.agents.agent import Agent
+from reach_core.calls.outgoing import Outgoing
+from reach_core.calls.records import Records
+from reach_core.calls.workers import WorkerStatus, live_workers
+from reach_core.client.reach import Reach
+from reach_core.errors import UsageError
+from reach_core.protocol.notice import NoticeKind
+from reach_core.storage import Change
+
+
+class Host:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._runtime = runtime = reach._runtime
+        self._connection = connection = runtime.connection
+        self.config = runtime.config
+        self.plugins = runtime.plugins
+        """`plugins.collect(hook, **arguments)` calls a hook, such as one that the plugin has declared."""
+        self.store = runtime.store
+        """For reading. Write through `records` or `apply`."""
+        self.now = connection.now
+        """The store's clock, in seconds since the epoch."""
+        self.patiently = connection.patiently
+        self.members = connection.members
+
+    # The worker.
+
+    @property
+    def worker_id(self) -> str:
+        return self._connection.owner
+
+    @property
+    def agents(self) -> dict[str, Agent[Any, Any]]:
+        """The agents that this worker serves."""
+        return self._runtime.directory.local
+
+    def add_agents(self, agents: Iterable[Agent[Any, Any]]) -> None:
+        """Have the worker serve these too. Only while the service is being entered."""
+        services = self._reach._services
+        if services is None or services.agents is None:
+            raise UsageError("a service can add agents only before its `yield`")
+        services.agents += agents
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether this worker does what one at a time should. For a moment after a change, two may think so."""
+        worker = self._reach._worker
+        return bool(worker and worker.presence and worker.presence.leads)
+
+    async def elect(self) -> None:
+        """Bring `is_leader` up to date. It is otherwise up to two seconds old."""
+        if (worker := self._reach._worker) and worker.presence:
+            await worker.presence.elect()
+
+    async def workers(self) -> list[WorkerStatus]:
+        return await live_workers(self._connection)
+
+    def start_observers(self) -> None:
+        """Start the observers now, which checks their settings. Otherwise they start with the first event."""
+        _ = self._runtime.observers
+
+    # Work in the background.
+
+    @asynccontextmanager
+    async def running(self, *loops: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+        """Run these from the moment the worker has started, until the block is left."""
+        services = self._reach._services
+
+        async def once_started(loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+            if services:
+                await services.worker_started.wait()
+            await loop()
+
+        tasks = [self.spawn(once_started(loop)) for loop in loops]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run work that belongs to no call, at most until the `Reach` closes. An exception is logged."""
+        return self._connection.spawn(work)
+
+    def listen(self, listener: Callable[[Sequence[str]], None]) -> None:
+        """Hear the topics of applied changes, from any process. Some get lost, so `EVERYTHING` comes now and then."""
+        self._connection.listen(listener)
+
+    # The store.
+
+    @property
+    def is_store_away(self) -> bool:
+        return self._connection.is_stalled
+
+    def records(self, plugin: str) -> Records:
+        """The plugin's own records, kept apart from everything else by its name."""
+        return Records(self._connection, plugin)
+
+    async def apply(self, change: Change, *, patient: bool = False, urgent: bool = True) -> bool:
+        """Apply a change that moves no call, and say whether its guards held. `patient` waits out an outage."""
+        return await self._connection.send_now(change, patient=patient, urgent=urgent) is None
+
+    async def notify(
+        self, kind: NoticeKind, agent: str, reason: str, *, alarm: str | None = None, occasion: bytes = b"1"
+    ) -> None:
+        """Send people a notice. With an `alarm`, only if that alarm's last notice was for another `occasion`."""
+        outgoing = Outgoing(self._runtime)
+        if alarm:
+            await outgoing.raise_alarm(alarm, occasion)
+        outgoing.notify(kind, agent, reason)
+        await outgoing.apply()

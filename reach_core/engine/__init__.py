@@ -1,1 +1,0 @@
-"""Running calls: the worker, the journal and the commits that move a call."""

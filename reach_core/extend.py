@@ -1,0 +1,111 @@
+"""What a plugin needs to add behaviour: effects, which agents await, and services, which workers run.
+
+`docs/plugins.md` has an example of each.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from reach_core.calls import counters
+from reach_core.calls.connection import resolve
+from reach_core.calls.records import Records
+from reach_core.client.host import Host
+from reach_core.config import check as check_table
+from reach_core.config import suggest
+from reach_core.errors import InvalidPayload
+from reach_core.hookspecs import Service
+from reach_core.logs import get_logger
+from reach_core.models.completer import Completer
+from reach_core.plugins import PluginStatus
+from reach_core.protocol import keys
+from reach_core.protocol.codec import UNTYPED, codec_for, digest
+from reach_core.protocol.ids import first_id_at
+from reach_core.protocol.inputs import digests
+from reach_core.run.context import Context, run_of
+from reach_core.run.effect import Effect
+from reach_core.run.kinds import EffectKind
+from reach_core.run.retries import backoff
+from reach_core.thread_context import follow_threads
+from reach_core.worker.jobs import every
+
+__all__ = [
+    "Completer",
+    "Effect",
+    "EffectKind",
+    "Host",
+    "PluginStatus",
+    "Records",
+    "Service",
+    "backoff",
+    "check_size",
+    "check_table",
+    "counters",
+    "digest",
+    "effect",
+    "every",
+    "first_id_at",
+    "follow_threads",
+    "get_logger",
+    "keys",
+    "resolve",
+    "service",
+    "suggest",
+]
+
+_T = TypeVar("_T")
+
+
+@overload
+def effect(
+    ctx: Context,
+    kind: EffectKind,
+    target: str,
+    inputs: Mapping[str, object] = ...,
+    *,
+    key: str | None = None,
+    output: type[_T],
+    format_1_digest: Callable[[], str] | None = None,
+) -> Effect[_T]: ...
+@overload
+def effect(
+    ctx: Context,
+    kind: EffectKind,
+    target: str,
+    inputs: Mapping[str, object] = ...,
+    *,
+    key: str | None = None,
+    output: Any = ...,
+) -> Effect[Any]: ...
+def effect(
+    ctx: Context,
+    kind: EffectKind,
+    target: str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    key: str | None = None,
+    output: Any = UNTYPED,
+    format_1_digest: Callable[[], str] | None = None,
+) -> Effect[Any]:
+    """An effect of the call that `ctx` belongs to, for `async with`.
+
+    It matches a recorded entry by `target`, which people also read, and by its named `inputs` or else its `key`. Its
+    value has the type `output`, or is plain JSON. `format_1_digest` is for effects that storage format 1 already had.
+    """
+    try:
+        parts = digests(inputs or {})
+    except ValueError as error:
+        if key is None:
+            raise InvalidPayload(f"{target} has an input without a JSON form, so it needs key=: {error}") from None
+        parts = {}
+    former = (lambda: (key, format_1_digest())) if format_1_digest else None
+    return Effect(run_of(ctx), kind, target, parts, key=key, codec=codec_for(output), format_1_identity=former)
+
+
+def service(ctx: Context, kind: type[_T]) -> _T:
+    """What one of this worker's services has yielded, by its class. Raises `UsageError` if none has."""
+    return run_of(ctx).runtime.service(kind)
+
+
+def check_size(ctx: Context, value: object, kind: Any, what: str) -> None:
+    """Raise unless the value has that type and is within the `[limits]`. `what` names it in the error."""
+    codec_for(kind).encode(value, what, ctx.config.limits)

@@ -1,0 +1,33 @@
+"""What `ctx.complete` and `ctx.record_usage` hand their work to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from reach_core.config import AgentOptions
+from reach_core.models.adapter import ModelAdapter
+from reach_core.protocol.usage import Usage
+
+
+class Completer(ABC):
+    """A service that yields one of these answers the model calls of its worker."""
+
+    @abstractmethod
+    async def complete(
+        self,
+        ctx: Any,
+        system_prompt: str,
+        user_prompt: str,
+        output: Any,
+        check: Callable[[Any], Any] | None,
+        key: str | None,
+    ) -> Any:
+        """Do what `Context.complete` promises."""
+
+    @abstractmethod
+    def adapter(self, options: AgentOptions) -> ModelAdapter:
+        """The adapter for an agent's calls. Raises `ModelAccessDenied`, with the lines to add, if it has no model."""
+
+    @abstractmethod
+    def price(self, name: str, usage: Usage) -> Usage:
+        """Fill in the cost, if that model has prices and the tokens were measured."""

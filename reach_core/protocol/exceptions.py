@@ -1,0 +1,119 @@
+"""Stores an exception as JSON, and makes it again for a replay. Nothing is unpickled, and no module is imported."""
+
+import math
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from reach_core.protocol.codec import storable
+from reach_core.protocol.journal import Raised
+
+_LONGEST_TEXT = 100_000
+_DEEPEST = 10
+# Built-in exceptions keep these outside their `__dict__`.
+_BUILT_IN = ("errno", "strerror", "filename", "filename2", "code", "name", "path", "msg", "lineno", "reason")
+
+
+def to_record(error: BaseException) -> Raised:
+    classes = [(each.__module__, each.__qualname__) for each in type(error).__mro__ if issubclass(each, BaseException)]
+    raised = Raised(classes, message_of(error))
+    if isinstance(error, BaseExceptionGroup):
+        raised.arguments, raised.members = [storable(error.message)], [to_record(each) for each in error.exceptions]
+    elif isinstance(error, ValidationError):
+        problems = [[each["type"], each["msg"], each["loc"], each["input"]] for each in error.errors()]
+        raised.arguments = [error.title, [[_as_json(part, or_else=None) for part in each] for each in problems]]
+    else:
+        raised.arguments = [_as_json(argument, or_else=message_of(argument)) for argument in error.args]
+    attributes = {name: value for name in _BUILT_IN if (value := getattr(error, name, None)) is not None}
+    for name, value in (attributes | vars(error)).items():
+        try:
+            raised.attributes[name] = _json(value, 0)
+        except TypeError:
+            fields = getattr(value, "__dict__", {}).items()
+            if numbers := {field: n for field, n in fields if isinstance(n, int) and not field.startswith("_")}:
+                raised.numbers[name] = _json(numbers, 0)
+    return raised
+
+
+def from_record(raised: Raised) -> BaseException:
+    """An exception of the same class, message and JSON attributes. No `__init__` of the class is run."""
+    module, name = raised.classes[0]
+    found = _find_class(raised.classes)
+    if found is ValidationError:
+        return _validation_error(*raised.arguments)
+    arguments = [raised.arguments[0], list(map(from_record, raised.members))] if raised.members else raised.arguments
+    with suppress(Exception):
+        error = _make(found, arguments, raised)
+        if (found.__module__, found.__qualname__) == (module, name) and message_of(error) == raised.message:
+            return error
+    # Its class is gone, or makes its message from something that JSON cannot hold. A subclass stands in for it.
+    members = {"__module__": module, "__qualname__": name, "__str__": lambda _: raised.message}
+    try:
+        return _make(type(name.rpartition(".")[2], (found,), members), arguments, raised)
+    except Exception:  # it can be neither made nor subclassed from Python
+        return _make(type(name.rpartition(".")[2], (Exception,), members), [], raised)
+
+
+def message_of(value: object) -> str:
+    try:
+        return storable(str(value))[:_LONGEST_TEXT]
+    except Exception:
+        return f"<{type(value).__name__} whose __str__ fails>"
+
+
+def _find_class(classes: list[tuple[str, str]]) -> type[BaseException]:
+    """The first of the named classes that exists. Of several with one name, such as a local class, the newest."""
+    loaded: list[type[BaseException]] = [BaseException]
+    for each in loaded:  # the list grows as it is read
+        loaded += each.__subclasses__()
+    by_name = {(each.__module__, each.__qualname__): each for each in loaded if not _stands_in(each)}
+    return next(by_name[name] for name in classes if name in by_name)
+
+
+def _stands_in(kind: type[BaseException]) -> bool:
+    return getattr(vars(kind).get("__str__"), "__module__", None) == __name__
+
+
+def _make(kind: type[BaseException], arguments: list[Any], raised: Raised) -> BaseException:
+    built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: BaseException = built_in.__new__(kind, *arguments)
+    object.__setattr__(error, "args", tuple(arguments))
+    objects = {name: SimpleNamespace(**numbers) for name, numbers in raised.numbers.items()}
+    for name, value in (raised.attributes | objects).items():
+        with suppress(AttributeError, TypeError):  # a read-only property
+            object.__setattr__(error, name, value)
+    return error
+
+
+def _validation_error(title: str, problems: list[list[Any]]) -> ValidationError:
+    """pydantic's error can be neither subclassed nor made in the usual way."""
+    details = [
+        InitErrorDetails(type=PydanticCustomError(kind, message), loc=tuple(place), input=value)
+        for kind, message, place, value in problems
+    ]
+    return ValidationError.from_exception_data(title, details)
+
+
+def _as_json(value: Any, or_else: Any) -> Any:
+    try:
+        return _json(value, 0)
+    except TypeError:
+        return or_else
+
+
+def _json(value: Any, depth: int) -> Any:
+    """A copy that JSON can hold. Raises `TypeError` if there is none."""
+    if isinstance(value, str):
+        return storable(value)[:_LONGEST_TEXT]
+    if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, list | tuple) and depth < _DEEPEST:
+        return [_json(item, depth + 1) for item in value]
+    if isinstance(value, dict) and depth < _DEEPEST and all(type(key) is str for key in value):
+        return {storable(key): _json(item, depth + 1) for key, item in value.items()}
+    raise TypeError

@@ -1,0 +1,125 @@
+"""An effect's input, as named digests. They decide which entry it matches, and name what differs when none does."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from typing import Any, Literal, get_origin
+
+from pydantic import BaseModel
+
+from reach_core.protocol.codec import digest
+
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+_SKIPPED_RECEIVERS = (type, type(inspect))  # a class method's class, and a built-in function's module
+
+
+def digests(values: Mapping[str, object]) -> dict[str, str]:
+    """Raises `ValueError` if a value has no JSON form. A model or dataclass gives a digest for each field."""
+    found = {}
+    for name, value in values.items():
+        try:
+            essence = _essence(value)
+            if type(value) in _PLAIN or not _is_record(value):
+                found[name] = digest(essence)
+            else:
+                found |= {f"{name}.{field}": digest(part) for field, part in essence.items()}
+        except RecursionError:
+            raise ValueError("it contains itself") from None
+        except ValueError:  # a model may know how to serialise a field that has no JSON form by itself
+            found[name] = digest(value)
+    return found
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, BaseModel) or hasattr(type(value), "__dataclass_fields__")
+
+
+def _essence(value: Any) -> Any:
+    """The value without the fields that are at their defaults, so that adding an optional field changes nothing.
+
+    The class's name is kept instead, or two classes that differ only in their defaults would look alike.
+    """
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, dict):
+        return {key: _essence(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_essence(item) for item in value]
+    if not _is_record(value):
+        return value
+    fields = {name: _essence(item) for name, item in _fields_not_at_default(value)}
+    return fields | {"__class__": type(value).__name__}
+
+
+def _fields_not_at_default(record: Any) -> Iterator[tuple[str, Any]]:
+    declared: list[tuple[str, Any, Any, Any]]
+    if isinstance(record, BaseModel):
+        declared = [(name, f.default, f.default_factory, f.annotation) for name, f in type(record).model_fields.items()]
+        yield from (record.model_extra or {}).items()
+    else:
+        declared = [(f.name, f.default, f.default_factory, f.type) for f in dataclasses.fields(record)]
+    for name, default, factory, annotation in declared:
+        value = getattr(record, name, None)
+        if factory in (list, dict, set, tuple):  # any other factory may give a new value each time
+            default = factory()
+        if type(value) is not type(default) or value != default or get_origin(annotation) is Literal:
+            yield name, value
+
+
+def arguments_of(bound: partial[Any]) -> dict[str, str]:
+    """Digests of what a step is passed."""
+    values = {f"argument {position}": value for position, value in enumerate(bound.args, 1)}
+    values |= {f"argument {name}": value for name, value in bound.keywords.items()}
+    return digests(values)
+
+
+def captured_by(function: Callable[..., Any]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Digests of what a step's function holds, and the names of those that are containers, which it might change.
+
+    What has no JSON form is left out: a client, a lock, the context.
+    """
+    found: dict[str, str] = {}
+    containers: list[str] = []
+    for name, value in _captures(function, "", set()):
+        with suppress(ValueError):
+            parts = digests({name: value})
+            if isinstance(value, MutableMapping):
+                parts = {name: f"dict {parts[name]}"}
+            found |= parts
+            if _is_record(value) or isinstance(value, MutableMapping | MutableSequence | MutableSet):
+                containers += parts
+    return found, tuple(containers)
+
+
+def _captures(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """A method's object, a function's closure and defaults, and the same for each function among those."""
+    if id(function) in seen:
+        return
+    seen.add(id(function))
+    held: list[tuple[str, Any]] = []
+    receiver = getattr(function, "__self__", None) if inspect.isroutine(function) else function
+    if isinstance(function, partial):
+        held = [("function", function.func), ("arguments", function.args), ("keywords", function.keywords)]
+    elif receiver is not None and not isinstance(receiver, _SKIPPED_RECEIVERS):
+        yield f"{prefix}self", str(receiver) if isinstance(receiver, PurePath) else receiver
+    elif inspect.isfunction(function):
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the variable has no value yet
+                held.append((name, cell.cell_contents))
+        if "<" in code.co_qualname:  # a lambda or an inner function, whose defaults may be the agent's variables
+            names = reversed(code.co_varnames[: code.co_argcount])
+            held += zip(names, reversed(function.__defaults__ or ()), strict=False)
+            held += (function.__kwdefaults__ or {}).items()
+        if code.co_name == "<lambda>":  # all lambdas share a name, so the words in them tell them apart
+            constants = [repr(each) for each in code.co_consts if isinstance(each, str | int | float)]
+            yield f"{prefix}the lambda's code", [code.co_names, constants]
+    for name, value in held:
+        if inspect.isroutine(value) or isinstance(value, partial):
+            yield prefix + name, getattr(value, "__qualname__", "")
+            yield from _captures(value, f"{prefix}{name}.", seen)
+        else:
+            yield prefix + name, value

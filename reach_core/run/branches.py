@@ -1,0 +1,194 @@
+"""The asyncio tasks of one call. The task that runs the agent's function, and each task made from it, is a *branch*.
+
+asyncio does not say which task made which, so the worker gives its loop a task factory that notes this for the tasks
+made within a call. Other tasks on the loop are left as they are. The tree serves three purposes:
+
+- A branch's path is the same on every replay, which tells equal effects apart.
+- A call with one branch cannot race, so its results need not wait for their turn.
+- `SystemExit` in a task would stop the whole loop. Here it becomes an ordinary exception of that task.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextvars import Context, ContextVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from reach_core.run.kinds import EffectKind
+
+_T = TypeVar("_T")
+
+current_branch: ContextVar[Branch | None] = ContextVar("reach_branch", default=None)
+current_effect: ContextVar[EffectKind | None] = ContextVar("reach_effect", default=None)
+"""Set inside an effect. Tasks made there belong to that effect and are no branches, since a replay skips them."""
+
+
+class BranchExit(Exception):
+    """`SystemExit` or `KeyboardInterrupt` ended one of a call's asyncio tasks."""
+
+
+class Join(Struct, gc=False):
+    """The branches of a `ctx.gather` that are one effect and nothing more. Until the last ends, nobody can tell."""
+
+    path: str
+    unfinished: int
+    open: int = 0
+    """Those whose effect has started, and has not been delivered."""
+
+
+class Branch(Struct, eq=False):
+    tree: Tree
+    parent: Branch | None
+    path: str
+    born_at: int
+    handling: BaseException | None = None
+    """The exception that was being handled, in an `except` or a `finally`, where this task was made."""
+    join: Join | None = None
+    task: asyncio.Task[Any] | None = None
+    uses_context: bool = False
+    blocked: int = 0
+    """Above 0 while it is inside an effect, or in `ctx.gather`."""
+    acted_at: int = 0
+    """The latest tick at which it began work that has had consequences, or made a task that did."""
+    live_children: int = 0
+    tasks_made: int = 0
+    gathers_made: int = 0
+
+    def lineage(self) -> Iterator[Branch]:
+        """This branch, then its ancestors."""
+        branch: Branch | None = self
+        while branch:
+            yield branch
+            branch = branch.parent
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.ticks = 0
+        """Counts what happens in the call: branches that begin and end, and effects that start and end."""
+        self.main = Branch(self, None, "", 0, uses_context=True)
+        self.others: dict[asyncio.Task[Any], Branch] = {}
+        self.blocked = 0
+        self.is_closed = False
+        self.on_branch_end: Callable[[], None] | None = None
+
+    @property
+    def branches(self) -> list[Branch]:
+        return [self.main, *self.others.values()]
+
+    @property
+    def all_blocked(self) -> bool:
+        """Whether it is certain that none of the agent's code can run until an effect ends."""
+        return self.blocked > len(self.others)
+
+    @property
+    def only_parents_run(self) -> bool:
+        """Whether each branch that is not blocked has tasks of its own, and so most likely waits for them."""
+        return all(branch.blocked or branch.live_children for branch in self.branches)
+
+    def tick(self) -> int:
+        self.ticks += 1
+        return self.ticks
+
+    def block(self, branch: Branch) -> None:
+        branch.blocked += 1
+        self.blocked += branch.blocked == 1
+
+    def unblock(self, branch: Branch) -> None:
+        branch.blocked -= 1
+        self.blocked -= branch.blocked == 0
+
+    def fork(self, branch: Branch, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """Start a branch of `ctx.gather`."""
+        task = asyncio.Task(_contain(branch, work))
+        self.attach(branch, task, work)
+        return task
+
+    def attach(self, branch: Branch, task: asyncio.Task[Any], work: Coroutine[Any, Any, Any]) -> None:
+        def detach(_: object) -> None:
+            work.close()  # a task that is cancelled before it starts has never awaited it
+            del self.others[task]
+            branch.task = None
+            parent.live_children -= 1
+            self.ticks += 1
+            if self.on_branch_end:
+                self.on_branch_end()
+
+        parent = branch.parent or self.main
+        parent.live_children += 1
+        branch.task, self.others[task] = task, branch
+        task.add_done_callback(detach)
+
+    def close(self) -> None:
+        """Cancel the branches, except the running one.
+
+        A task that has never used `ctx` is left alone: it may be a library's, such as a connection pool's.
+        """
+        self.is_closed, self.on_branch_end = True, None
+        running = asyncio.current_task()
+        for branch in self.branches:
+            if branch.task and branch.task is not running and branch.uses_context:
+                branch.task.cancel()
+        # These references are cycles, which would leave every call to the garbage collector.
+        self.main.task = None
+        self.main.tree = _CLOSED
+
+
+_CLOSED = Tree()
+_CLOSED.is_closed = True
+
+
+class TaskFactory:
+    """Makes a loop's tasks through the factory that it had before, if any. The workers on a loop share one."""
+
+    def __init__(self, previous: Callable[..., Any] | None) -> None:
+        self._previous = previous
+        self._users = 0
+
+    @classmethod
+    def install(cls, loop: asyncio.AbstractEventLoop) -> TaskFactory:
+        current = loop.get_task_factory()
+        factory = current if isinstance(current, cls) else cls(current)
+        factory._users += 1
+        loop.set_task_factory(factory)
+        return factory
+
+    def uninstall(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._users -= 1
+        if not self._users and loop.get_task_factory() is self:
+            loop.set_task_factory(self._previous)
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> asyncio.Task[Any]:
+        context: Context | None = options.get("context")
+        parent = current_branch.get() if context is None else context.get(current_branch)
+        if parent is None or not asyncio.iscoroutine(work) or getattr(work, "cr_code", None) is _contain.__code__:
+            return self._create(loop, work, options)
+        in_effect = current_effect.get() if context is None else context.get(current_effect)
+        if in_effect or parent.tree.is_closed:
+            task = self._create(loop, _contain(parent, work), options)
+            task.add_done_callback(lambda _: work.close())
+            return task
+        parent.tasks_made += 1
+        tree, path = parent.tree, f"{parent.path}~{parent.tasks_made}"
+        branch = Branch(tree, parent, path, tree.tick(), sys.exception() or parent.handling)
+        task = self._create(loop, _contain(branch, work), options)
+        tree.attach(branch, task, work)
+        return task
+
+    def _create(self, loop: asyncio.AbstractEventLoop, work: Any, options: dict[str, Any]) -> asyncio.Task[Any]:
+        if self._previous:
+            task: asyncio.Task[Any] = self._previous(loop, work, **options)
+            return task
+        return asyncio.Task(work, loop=loop, **options)
+
+
+async def _contain(branch: Branch, work: Coroutine[Any, Any, _T]) -> _T:
+    current_branch.set(branch)
+    try:
+        return await work
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise BranchExit(f"{type(error).__name__}: {error}") from error

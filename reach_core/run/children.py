@@ -1,0 +1,174 @@
+"""`ctx.call` and `ctx.ask`: making a child, or finding the one that an earlier run made, and waiting for it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reach_core.agents.directory import AgentRef
+from reach_core.calls.cancel import cancel_unless_ended
+from reach_core.calls.commit import Commit
+from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.results import result_of
+from reach_core.calls.watcher import Finished
+from reach_core.config import Lane
+from reach_core.errors import InvalidPayload, LimitExceeded
+from reach_core.protocol.codec import codec_for, digest, fingerprint
+from reach_core.protocol.codes import Code
+from reach_core.protocol.inputs import digests
+from reach_core.protocol.records import Call
+from reach_core.run.effect import Effect
+from reach_core.run.kinds import CHILD, QUESTION
+from reach_core.run.run import Run
+from reach_core.run.slots import Wait
+
+
+async def call(
+    run: Run, agent: AgentRef, payload: Any, priority: Lane | None, key: str | None, timeout: float | None
+) -> Any:
+    destination = await run.resolve(agent)
+    name = destination.named.name
+    data = destination.input.encode(payload, f"the input of {name}", run.runtime.config.limits)
+    try:
+        inputs = digests({"payload": payload})
+    except ValueError:  # only its own type knows how to serialise it
+        inputs = {"payload": digest(data)}
+
+    def create(commit: Commit) -> Call:
+        child = commit.new_call(destination, priority, run.call)
+        commit.create(child, data, run.call.agent)
+        commit.dispatch(child)
+        return child
+
+    def former() -> tuple[str | None, str]:
+        return key, fingerprint(payload, data)
+
+    effect: Effect[None] = Effect(run, CHILD, f"the call to {name}", inputs, key=key, format_1_identity=former)
+    async with effect:
+        while True:
+            is_from_earlier_run = effect.ticket.entry.child is not None
+            finished = await _await_child(run, effect, create, name, _deadline(run, timeout))
+            if finished.result is None:
+                failure = _failure(effect, finished)
+                break
+            try:
+                return result_of(agent, finished)
+            except InvalidPayload as error:
+                if not is_from_earlier_run:
+                    raise
+                await effect.mismatch(str(error))
+    raise failure  # out here, since it is recorded with the child, where an operator can change it
+
+
+async def ask(run: Run, question: str, output: Any, key: str | None, timeout: float | None) -> Any:
+    codec, remark, deadline = codec_for(output), "", _deadline(run, timeout)
+    while True:
+        data = codec_for(str).encode(question + remark, "the question", run.runtime.config.limits)
+        create = partial(Commit.ask, asker=run.call, question=data, answer_schema=codec.schema())
+        inputs = {"its text": digest(data)}
+        former = partial(_key_and_digest, key, data)
+        effect: Effect[None] = Effect(run, QUESTION, "the question", inputs, key=key, format_1_identity=former)
+        effect.ticket.on_abandoned = partial(_withdraw, run, effect)
+        async with effect:
+            finished = await _await_child(run, effect, create, "an answer", deadline)
+            failure = _failure(effect, finished) if finished.result is None else None
+        effect.ticket.on_abandoned = None
+        if failure:
+            raise failure
+        try:
+            return codec.decode(finished.result or b"", "the last answer")
+        except InvalidPayload as error:  # it fitted the schema, but not a validator
+            remark, deadline = f"\n\n({error})", effect.ticket.entry.until
+
+
+def _key_and_digest(key: str | None, question: bytes) -> tuple[str | None, str]:
+    return key, digest(question)
+
+
+def _deadline(run: Run, timeout: float | None) -> float:
+    return 0 if timeout is None else run.runtime.connection.now() + timeout
+
+
+def _failure(effect: Effect[None], finished: Finished) -> Exception:
+    ticket = effect.ticket
+    if finished.outcome.code == Code.TIMED_OUT:
+        ticket.error, ticket.timed_out = TimeoutError(f"{ticket.entry.target} is past its timeout"), True
+    else:
+        ticket.error, ticket.child_failed = finished.outcome.failure(), True
+    if ticket.entry.seen_at != finished.outcome.at:
+        ticket.entry.seen_at = finished.outcome.at
+        effect.send(effect.commit())
+    return ticket.error
+
+
+async def _await_child(
+    run: Run, effect: Effect[None], create: Callable[[Commit], Call], label: str, deadline: float
+) -> Finished:
+    ticket, entry, journal, watcher = effect.ticket, effect.ticket.entry, run.replay.journal, run.runtime.watcher
+    if entry.child and (finished := journal.finished_children.pop(entry.child, None)):
+        return finished
+    if entry.child:
+        future = watcher.watch(run.call.task_id, entry.child)
+        watcher.check([entry.child])
+    else:
+        entry.until = deadline
+        future = _start(run, effect, create)
+    child, join, timer = entry.child or "", ticket.branch.join, None
+    if entry.until:
+        # The child's outcome alone says whether it was in time: of its result and this cancel, the first commit wins.
+        timer = run.runtime.connection.clock.timer(entry.until)
+        timer.add_done_callback(partial(_time_is_up, run, child))
+    try:
+        finished = await run.slot.wait(
+            future, Wait(ticket.kind.wait, label, entry.until or None, child, join.path if join else None)
+        )
+    finally:
+        watcher.forget(child, future)
+        if timer:
+            timer.cancel()
+    journal.unfinished_children.discard(child)
+    journal.ended_children += 1
+    return finished
+
+
+def _start(run: Run, effect: Effect[None], create: Callable[[Commit], Call]) -> asyncio.Future[Finished]:
+    parent, limits, journal, entry = run.call, run.runtime.config.limits, run.replay.journal, effect.ticket.entry
+    if parent.depth + 1 >= limits.tree_depth:
+        raise LimitExceeded(f"the task is deeper than limits.tree_depth = {limits.tree_depth}")
+    commit = effect.commit()
+    commit.limit_calls(parent.task_id, limits.tree_calls)
+    child = entry.child = create(commit).message_id
+    journal.unfinished_children.add(child)
+    future = run.runtime.watcher.watch(parent.task_id, child)
+
+    def answered(verdict: Verdict) -> None:
+        if verdict is not None:
+            entry.child = None
+            journal.unfinished_children.discard(child)
+            journal.order.changed()  # the commit also held the latest events
+            too_many = f"the task has more calls than limits.tree_calls = {limits.tree_calls:,}"
+            resolve(future, verdict if isinstance(verdict, Exception) else LimitExceeded(too_many))
+
+    effect.send(commit, answered)
+    return future
+
+
+def _time_is_up(run: Run, child: str, timer: asyncio.Future[None]) -> None:
+    if not timer.cancelled():
+        _cancel(run, child, Code.TIMED_OUT)
+
+
+def _withdraw(run: Run, effect: Effect[None]) -> None:
+    if question := effect.ticket.entry.child:
+        _cancel(run, question, Code.WITHDRAWN)
+
+
+def _cancel(run: Run, child: str, code: Code) -> None:
+    reason = "its caller's timeout has passed" if code is Code.TIMED_OUT else "its asker no longer waits for it"
+
+    async def once_stored() -> None:
+        connection, by = run.runtime.connection, f"parent {run.call.message_id}"
+        await connection.flush()  # the child's creation may still be on its way
+        await connection.patiently(lambda: cancel_unless_ended(run.runtime, child, code, reason, by))
+
+    run.runtime.connection.spawn(once_stored())

@@ -1,0 +1,316 @@
+"""An effect: anything that an agent awaits from `ctx`, and that a replay must get back the same.
+
+Steps, children, sleeps and model answers are all written on this class, and so are a plugin's effects.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable
+from contextvars import Token
+from types import TracebackType
+from typing import Any, Generic, NoReturn, Self, TypeVar
+
+from reach_core.calls.commit import Commit
+from reach_core.calls.spending import overspent
+from reach_core.config import AgentOptions
+from reach_core.errors import InvalidPayload, UsageError
+from reach_core.protocol import exceptions, keys
+from reach_core.protocol.codec import ANY, Codec, storable
+from reach_core.protocol.codes import Code
+from reach_core.protocol.journal import Entry
+from reach_core.protocol.records import Call, ModelAttempt, Remark
+from reach_core.protocol.usage import Usage
+from reach_core.run.branches import current_branch, current_effect
+from reach_core.run.kinds import STEP, EffectKind
+from reach_core.run.run import Run
+from reach_core.run.slots import Wait
+from reach_core.run.ticket import Ticket
+
+_T = TypeVar("_T")
+_Value = TypeVar("_Value")
+
+
+class Effect(Generic[_Value]):
+    """Use it with `async with`.
+
+    Entering finds the effect's journal entry, or makes a new one, and waits until the effect may start. If an earlier
+    run recorded an exception, entering raises it again. Leaving records any exception, and waits until it is this
+    effect's turn to be delivered to the agent.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        kind: EffectKind,
+        target: str,
+        inputs: dict[str, str],
+        *,
+        key: str | None = None,
+        codec: Codec = ANY,
+        format_1_identity: Callable[[], tuple[str | None, str]] | None = None,
+    ) -> None:
+        if run.is_stopped:
+            raise asyncio.CancelledError
+        if (outer := current_effect.get()) is STEP:
+            raise UsageError("a step is recorded as a whole, so it cannot use ctx to call, wait or record more steps")
+        if asyncio.get_running_loop() is not run.loop:
+            raise UsageError("ctx belongs to the worker's event loop: from a thread, use ctx.block_on(...)")
+        if key is not None and not isinstance(key, str):
+            raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
+        branch = current_branch.get()
+        if branch is None or branch.tree is not run.tree:  # a task that was made outside the call
+            branch = run.tree.main
+        branch.uses_context = True
+        id, edition = run.runtime.connection.new_id(), run.call.edition
+        entry = Entry(id, target, branch.path, kind.name, inputs, key, edition, kind.if_unmatched)
+        handling = sys.exception() or branch.handling
+        self.ticket = Ticket(kind, branch, entry, entry, format_1_identity, outer is not None, handling)
+        self._run = run
+        self._codec = codec
+        self._token: Token[EffectKind | None] | None = None
+        self._value: Any = None
+
+    # What is recorded.
+
+    @property
+    def call(self) -> Call:
+        """The call that this runs in. Only read it."""
+        return self._run.call
+
+    @property
+    def options(self) -> AgentOptions:
+        return self._run.options
+
+    @property
+    def id(self) -> str:
+        """The id of its entry, the same on every replay."""
+        return self.ticket.entry.id
+
+    @property
+    def has_value(self) -> bool:
+        return self.ticket.entry.value is not None
+
+    @property
+    def value(self) -> _Value:
+        """The value as it comes back from the journal, so the first run sees just what a replay will."""
+        value: _Value = self._value
+        return value
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Plain JSON to go on from after a restart. It is stored by `save`."""
+        return self.ticket.entry.state
+
+    def set_value(self, value: _Value) -> None:
+        """Give the effect its value. It is stored by `save`."""
+        what = f"the result of {self.ticket.entry.target}"
+        data = self._codec.encode(value, what, self._run.runtime.config.limits)
+        self._value, self.ticket.entry.value = self._codec.decode(data, what), data.decode()
+
+    def clear_value(self) -> None:
+        self._value = self.ticket.entry.value = None
+
+    async def save(
+        self,
+        *,
+        note: str | None = None,
+        request: ModelAttempt | None = None,
+        charge: Usage | None = None,
+        clear_alarm: str | None = None,
+    ) -> None:
+        """Store the value and the state, in one commit with these.
+
+        `note` is text for the trace. `request` is a model request for the trace and the statistics, and its usage
+        counts against the task's caps, unless `charge` says otherwise.
+        """
+        commit = self.commit()
+        if note is not None:
+            commit.note(self.call, Remark(at=commit.now, target=self.ticket.entry.target, text=storable(note)))
+        if request:
+            commit.spend(self.call, request, charge or request.usage)
+        if clear_alarm:
+            commit.delete(keys.ALARMS, [clear_alarm])
+        await self.store(commit)
+
+    # For effects that ask models.
+
+    def save_later(self, request: ModelAttempt) -> None:
+        """Store a model request with the run's next commit, where there is no time to `save`."""
+        self._run.writer.usage_to_store.append(request)
+
+    def count_model_time(self, seconds: float, *, excused: bool = False) -> None:
+        """A request of this length has just ended. If `excused`, it does not count against the call's `timeout`."""
+        self._run.count_model_time(seconds, excused=excused)
+
+    def count_attempt(self) -> None:
+        """The effect tries again by itself, which the call's `attempts` should show."""
+        self.call.attempts += 1
+
+    async def overspent(self) -> str | None:
+        """The reason for review, if the task has reached one of its spending caps."""
+        return await overspent(self._run.runtime.connection, self.call)
+
+    # Working and waiting.
+
+    def working(self) -> _Working:
+        """Put real work, and its `save`, in `async with effect.working()`.
+
+        The call then holds a slot, its `timeout` runs, and an attempt that fails meanwhile lets the work finish.
+        """
+        return _Working(self, self._run)
+
+    async def wait(self, future: asyncio.Future[_T], label: str, *, code: Code | None = None) -> _T:
+        """Await the future without a slot. If the call is unloaded meanwhile, it is replayed half a minute later."""
+        return await self._run.slot.wait(future, Wait(code or self.ticket.kind.wait, label))
+
+    async def sleep_until(self, time: float, label: str, *, code: Code | None = None) -> None:
+        """Wait without a slot, until that many seconds since the epoch on the store's clock."""
+        clock = self._run.runtime.connection.clock
+        if time > clock.now():
+            await self._run.slot.wait(clock.timer(time), Wait(code or self.ticket.kind.wait, label, time))
+
+    async def review(self, reason: str, *, code: Code = Code.PLUGIN, alarm: str | None = None) -> NoReturn:
+        """Send the call to review. Calls that share an `alarm` share one notice, until a `save` clears it."""
+        self._run.end_work(self.ticket)
+        self._run.give_up(code, reason, alarm=alarm)
+        await until_stopped(self._run)
+
+    async def mismatch(self, problem: str) -> None:
+        """Today's code cannot use the recorded result. Returns if it may be made anew; else a person decides."""
+        standstill, entry = self._run.standstill, self.ticket.entry
+        if standstill and not standstill.may_redo(self.ticket):
+            reason = f"After a restart, what was recorded for {entry.target} no longer fits: {problem}."
+            await self.review(f"{reason} A retry runs {entry.target} again.", code=Code.REPLAY)
+        _reset(entry)
+
+    # For the effects of the kernel.
+
+    def commit(self) -> Commit:
+        """Begin a commit that will hold the entry."""
+        return self._run.writer.commit()
+
+    def send(self, commit: Commit, on_verdict: Callable[[Any], None] | None = None) -> None:
+        """Add the entry and the order so far to the commit, and send it without waiting."""
+        self._run.replay.journal.write(commit, [self.ticket.entry])
+        self.ticket.is_stored = True
+        self._run.writer.send(commit, on_verdict)
+
+    async def store(self, commit: Commit) -> None:
+        """As `send`, and go on only once the commit is stored."""
+        replay = self._run.replay
+        choices = replay.choices
+        replay.journal.write(commit, [self.ticket.entry])
+        self.ticket.is_stored = True
+        await self._run.writer.store(commit)
+        replay.choices_stored = max(choices, replay.choices_stored)
+
+    async def __aenter__(self) -> Self:
+        ticket, replay = self.ticket, self._run.replay
+        replay.tree.block(ticket.branch)
+        self._token = current_effect.set(ticket.kind)
+        try:
+            if not replay.ask(ticket):
+                await replay.hold(ticket)
+            if not ticket.is_new:
+                await self._take_up_entry()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, GeneratorExit):
+            return  # the task is being destroyed, and can await nothing
+        ticket, replay = self.ticket, self._run.replay
+        try:
+            if isinstance(error, asyncio.CancelledError):
+                raise error
+            if error is not None:
+                ticket.error = error
+                if not ticket.entry.error:
+                    ticket.entry.error = exceptions.to_record(error)
+                    await self.save()
+            if not replay.deliver_at_once(ticket):
+                await replay.wait_for_delivery(ticket)
+        except asyncio.CancelledError as cancellation:
+            replay.abandon(ticket, cancellation)
+            raise
+        finally:
+            replay.tree.unblock(ticket.branch)
+            if self._token:
+                current_effect.reset(self._token)
+
+    async def _take_up_entry(self) -> None:
+        """Go on from what an earlier run recorded, less what a failed attempt or an operator wants done again."""
+        ticket, entry, call = self.ticket, self.ticket.entry, self.call
+        must_write = bool(entry.redo) or not ticket.is_stored
+        self._forget_what_is_redone(entry)
+        if entry.edition < max(call.retried_in, call.changed_in):
+            entry.edition, must_write = call.edition, True  # it has outlasted the operator's action
+        if must_write:
+            entry.redo = ""
+            self.send(self.commit())
+        if entry.error:
+            raise exceptions.from_record(entry.error)
+        if entry.value is not None:
+            try:
+                self._value = self._codec.decode(entry.value, "it")
+            except InvalidPayload as error:
+                await self.mismatch(str(error))
+
+    def _forget_what_is_redone(self, entry: Entry) -> None:
+        call, ticket = self.call, self.ticket
+        is_retried = entry.edition < call.retried_in
+        is_rolled_back = entry.edition < call.rolled_back_in
+        is_due = entry.redo in ("now", "if_possible") or is_rolled_back or (entry.redo == "on_retry" and is_retried)
+        if entry.child:
+            finished = self._run.replay.journal.finished_children.get(entry.child)
+            if is_due:
+                entry.error = None
+            if finished and finished.result is None:
+                was_let_go = finished.outcome.code in (Code.PARENT_ENDED, Code.WITHDRAWN)
+                is_unseen = finished.outcome.at != entry.seen_at
+                if is_due or was_let_go or (is_retried and is_unseen):
+                    _reset(entry)
+        elif is_due and entry.error and entry.value is not None and not is_retried:
+            entry.error = None  # the value was sound, and the code that took it up failed
+        elif is_due and (entry.error or entry.redo or ticket.kind.on_retry == "redo"):
+            _reset(entry)
+
+
+class _Working:
+    def __init__(self, effect: Effect[Any], run: Run) -> None:
+        self._effect = effect
+        self._run = run
+
+    async def __aenter__(self) -> None:
+        run, ticket, replay = self._run, self._effect.ticket, self._run.replay
+        run.begin_work(ticket)
+        try:
+            if ticket.kind.has_consequences and replay.could_go_another_way(ticket):
+                await self._effect.save()  # or a crash during the work could be followed by a replay that skips it
+            if not run.slot.running_since:
+                await run.slot.get_slot()
+        except BaseException:
+            run.end_work(ticket)
+            raise
+        if replay.is_closed or ticket.is_abandoned:
+            run.end_work(ticket)
+            raise asyncio.CancelledError
+
+    async def __aexit__(self, *_: object) -> None:
+        self._run.end_work(self._effect.ticket)
+
+
+async def until_stopped(run: Run) -> NoReturn:
+    """The attempt is over: wait for the cancellation that comes when the run stops."""
+    if not run.is_stopped:
+        await run.loop.create_future()
+    raise asyncio.CancelledError
+
+
+def _reset(entry: Entry) -> None:
+    entry.value = entry.error = entry.child = None
+    entry.until, entry.state = 0, {}

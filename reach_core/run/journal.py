@@ -1,0 +1,52 @@
+"""A call's journal in the store: reading it when a run begins, and writing to it as effects start and end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from reach_core.calls.commit import Commit
+from reach_core.calls.runtime import Runtime
+from reach_core.calls.watcher import Finished
+from reach_core.protocol import format_1, keys
+from reach_core.protocol.journal import Entry, read_entries
+from reach_core.protocol.records import Call, encode
+from reach_core.run.matching import Unmatched
+from reach_core.run.order import Order
+from reach_core.run.step_keys import StepKeys
+
+
+class Journal:
+    def __init__(self, runtime: Runtime, call: Call, ended_children: int) -> None:
+        self.order = Order(call.edition)
+        self.unmatched: Unmatched | None = None
+        """`None` unless an earlier run has left entries."""
+        self.step_keys = StepKeys(call)
+        self.finished_children: dict[str, Finished] = {}
+        """Those that had ended when the journal was read, and have not been delivered in this run."""
+        self.unfinished_children: set[str] = set()
+        self.ended_children = ended_children
+        """At most what the store has counted. Should it be less, an unloaded call is only woken too early."""
+        self._runtime = runtime
+        self._call = call
+        self._key = keys.journal(call.message_id)
+
+    async def load(self) -> None:
+        runtime, call = self._runtime, self._call
+        [record] = await runtime.connection.read([self._key])
+        entries = read_entries(record)
+        if children := {entry.child: call.task_id for entry in entries if entry.child}:
+            self.finished_children, unfinished = await runtime.watcher.load(children)
+            self.unfinished_children = set(unfinished)
+        entries = [entry for entry in entries if entry.edition >= call.restarted_in]
+        for entry in entries:
+            if not entry.kind:
+                format_1.read(entry)
+            self.step_keys.note(entry)
+        self.order.load(record, {entry.id for entry in entries})
+        self.unmatched = Unmatched(call, entries) if entries else None
+
+    def write(self, commit: Commit, entries: Iterable[Entry], *, is_last: bool = False) -> None:
+        """Add these entries to the commit, with the order so far."""
+        for entry in entries:
+            commit.put(self._key, entry.id, encode(entry))
+        self.order.write(commit, self._key, self._runtime.connection.new_id, is_last=is_last)

@@ -1,0 +1,105 @@
+"""Finds the recorded entry that an effect stands for.
+
+An entry matches by target and input, or by target and key. Among equal entries a branch takes its own, oldest first.
+It can also *borrow* another branch's, which is how a reordered `gather` keeps its results; the replay allows that only
+once it has come to a standstill, since the other branch may still ask.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable
+
+from reach_core.protocol import format_1
+from reach_core.protocol.journal import Entry
+from reach_core.protocol.records import Call
+from reach_core.run.kinds import QUESTION
+from reach_core.run.ticket import Ticket
+
+
+class Unmatched:
+    """The recorded entries that this run has not asked for yet."""
+
+    def __init__(self, call: Call, entries: Iterable[Entry] = ()) -> None:
+        self.entries = {entry.id: entry for entry in entries}
+        self.owed_from_format_1 = Counter(e.target for e in self.entries.values() if format_1.is_owed(e, call))
+        self._call = call
+        self._has_format_1 = any(not entry.kind for entry in self.entries.values())
+        self._changed = _changed_inputs(self.entries.values())
+        self._lines: dict[Hashable, dict[str, deque[Entry]]] = {}
+        for entry in self.entries.values():
+            self._lines.setdefault(self._identity_of(entry), {}).setdefault(entry.branch, deque()).append(entry)
+
+    def take(self, ticket: Ticket) -> Entry | None:
+        """The oldest matching entry of the ticket's own branch."""
+        for identity in self._identities_for(ticket):
+            if ticket.asked.branch in self._lines.get(identity, ()):
+                return self._pop(identity, ticket.asked.branch)
+        return None
+
+    def could_borrow(self, ticket: Ticket) -> bool:
+        return any(identity in self._lines for identity in self._identities_for(ticket))
+
+    def borrow(self, ticket: Ticket, but_not_from: set[str]) -> Entry | None:
+        for identity in self._identities_for(ticket):
+            for branch in self._lines.get(identity, ()):
+                if branch not in but_not_from:
+                    return self._pop(identity, branch)
+        return None
+
+    def _pop(self, identity: Hashable, branch: str) -> Entry:
+        lines = self._lines[identity]
+        entry = lines[branch].popleft()
+        if not lines[branch]:
+            del lines[branch]
+        if not lines:
+            del self._lines[identity]
+        del self.entries[entry.id]
+        if format_1.is_owed(entry, self._call):
+            self.owed_from_format_1[entry.target] -= 1
+        return entry
+
+    def _identity_of(self, entry: Entry) -> Hashable:
+        # A key vouches for the input only until an operator changes what the call works on. A retry may bring a new
+        # draft from a model, so after one a person's answer holds only for the very question that was put.
+        is_edited = entry.edition < self._call.changed_in
+        in_doubt = entry.kind == QUESTION.name and entry.edition < self._call.retried_in
+        if entry.key is not None and not is_edited and not in_doubt:
+            return entry.target, entry.key
+        if not entry.kind:
+            return entry.target, entry.key, entry.digest
+        return entry.target, entry.key, is_edited, self._inputs(entry, is_edited)
+
+    def _identities_for(self, ticket: Ticket) -> list[Hashable]:
+        asked = ticket.asked
+        identities: list[Hashable] = [(asked.target, asked.key, False, self._inputs(asked, False))]
+        if self._call.changed_in:
+            identities.append((asked.target, asked.key, True, self._inputs(asked, True)))
+        if asked.key is not None:
+            identities.append((asked.target, asked.key))
+        if self._has_format_1 and ticket.format_1_identity:
+            key, digest = ticket.format_1_identity()
+            identities += (asked.target, key, digest), (asked.target, key)
+        return identities
+
+    def _inputs(self, entry: Entry, is_edited: bool) -> frozenset[tuple[str, str]]:
+        """What counts of an entry's input: all but what steps of this name have changed themselves.
+
+        After an edit a changed dict counts too. It may well be a record from the payload, such as an order.
+        """
+        changed = self._changed.get(entry.target)
+        if not changed:
+            return frozenset(entry.inputs.items())
+        return frozenset(
+            (name, digest)
+            for name, digest in entry.inputs.items()
+            if name not in changed or (is_edited and digest.startswith("dict"))
+        )
+
+
+def _changed_inputs(entries: Iterable[Entry]) -> dict[str, set[str]]:
+    """By target. What an unfinished step *might* change is used only where no step of that name has finished."""
+    known: defaultdict[str, set[str]] = defaultdict(set)
+    possible: defaultdict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        has_ended = entry.value is not None or entry.error is not None
+        (known if has_ended else possible)[entry.target].update(entry.changed)
+    return dict(possible | known)

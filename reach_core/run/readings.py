@@ -1,0 +1,48 @@
+"""The effects that only read the clock or the store: `ctx.now`, `ctx.sleep` and `ctx.results`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from reach_core.agents.directory import AgentRef
+from reach_core.calls.results import read_results
+from reach_core.run.effect import Effect
+from reach_core.run.kinds import RESULTS, SLEEP, TIME
+from reach_core.run.run import Run
+
+
+def without_input() -> tuple[None, str]:
+    """How format 1 knew an effect that has neither key nor input."""
+    return None, ""
+
+
+async def now(run: Run) -> datetime:
+    effect: Effect[float] = Effect(run, TIME, "the time", {})
+    async with effect:
+        if not effect.has_value:
+            effect.set_value(run.runtime.connection.now())
+            await effect.save()
+        return datetime.fromtimestamp(effect.value, UTC)
+
+
+async def sleep(run: Run, seconds: float) -> None:
+    """A sleep has no input. It is known by its place in its branch, so its length may be computed afresh each time."""
+    until = run.runtime.connection.now() + seconds
+    async with Effect[None](run, SLEEP, "sleep", {}, format_1_identity=without_input) as effect:
+        entry = effect.ticket.entry
+        if not entry.until:
+            entry.until = until
+            effect.send(effect.commit())
+        await effect.sleep_until(entry.until, "the end of a sleep")
+
+
+async def results(run: Run, agent: AgentRef) -> list[Any]:
+    connection, call = run.runtime.connection, run.call
+    name = (await run.resolve(agent)).named.name
+    effect: Effect[list[str]] = Effect(run, RESULTS, f"the results of {name}", {}, format_1_identity=without_input)
+    async with effect:
+        found = await connection.patiently(lambda: read_results(connection, call.task_id, agent))
+        if not effect.has_value or effect.state.get("edition", 0) < call.edition:  # an operator may have changed them
+            effect.set_value(list(found))
+            effect.state["edition"] = call.edition
+            await effect.save()
+        return [found[id] for id in effect.value if id in found]

@@ -1,0 +1,302 @@
+"""One claim on one call: what its effects share, and the ways in which it stops.
+
+Whatever stops the run (a result, an exception, a timeout, unloading, a lost lease) does so through `stop`, once and
+without awaiting. So an agent that ignores cancellation cannot hold up its call, or write anything afterwards.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
+
+from reach_core.agents.agent import Agent
+from reach_core.agents.directory import AgentRef, Destination
+from reach_core.calls.commit import Commit
+from reach_core.calls.connection import Verdict
+from reach_core.calls.runtime import Runtime
+from reach_core.config import AgentOptions
+from reach_core.protocol import keys
+from reach_core.protocol.codes import Code
+from reach_core.protocol.records import Call
+from reach_core.protocol.states import State
+from reach_core.run.branches import Tree
+from reach_core.run.journal import Journal
+from reach_core.run.replay import Replay
+from reach_core.run.slots import SlotHolder, Slots, Wait
+from reach_core.run.standstill import Standstill
+from reach_core.run.threads import Threads
+from reach_core.run.ticket import Ticket
+from reach_core.run.writer import Writer
+from reach_core.storage import LEASE, Claim
+
+_SHOW_AFTER = 0.2
+_BACK_IN_LINE_AFTER = 30
+
+
+class Workplace(NamedTuple):
+    """What a worker lends to the runs of one agent in one lane."""
+
+    runtime: Runtime
+    agent: Agent[Any, Any]
+    options: AgentOptions
+    version: str
+    slots: Slots
+    threads: Threads
+    on_stop: Callable[[Run], None]
+    on_last_verdict: Callable[[Call, Verdict], None]
+
+
+class Run:
+    def __init__(self, workplace: Workplace, claim: Claim, call: Call) -> None:
+        self.runtime, self.agent, self.options = workplace.runtime, workplace.agent, workplace.options
+        self.threads = workplace.threads
+        self.call = call
+        self.key = claim.key
+        self.token = claim.record[LEASE]
+        self.is_stopped = False
+        self.shown: str | None = None
+        """What the store says that the call waits for: "" while it runs, and `None` until anything is said."""
+        self.has_journal = call.state is not State.DISPATCHED or call.edition > 0
+        self.is_redeployed = call.state is State.SUSPENDED and call.version not in ("", workplace.version)
+
+        call.version = workplace.version
+        call.limit_spending(self.options.max_tokens_per_task, self.options.max_cost_per_task)
+        call.begin(self.runtime.connection.now())
+
+        self.loop = asyncio.get_running_loop()
+        self.tree = Tree()
+        self.slot = SlotHolder(workplace.slots, call.lane)
+        self.writer = Writer(self.runtime, call, claim.key, self.token)
+        self.writer.on_lease_lost = self.drop
+        self._workplace = workplace
+        self._started = monotonic()
+        self._ended_children = int(claim.record.get(keys.ENDED, 0))
+        self._has_wait_fields = keys.WAKE_AFTER in claim.record or keys.RELOAD in claim.record
+        self._earlier_times = call.own_time, call.model_time, call.wait_time
+        self._excused_time = -self.runtime.connection.outage_time
+        self._model_time = self._model_busy_until = 0.0
+        self._waiting_threads = 0
+        self._replay: Replay | None = None
+        self._standstill: Standstill | None = None
+        self._work: set[Ticket] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._conclusion: _Conclusion | None = None
+
+    # For effects.
+
+    @property
+    def replay(self) -> Replay:
+        """Made on first use, since many agents have no effect at all."""
+        return self._replay or self._make_replay(Journal(self.runtime, self.call, self._ended_children))
+
+    @property
+    def standstill(self) -> Standstill | None:
+        """`None` on a call's first run, which has no record to differ from."""
+        return self._standstill
+
+    async def load_journal(self) -> None:
+        journal = Journal(self.runtime, self.call, self._ended_children)
+        await journal.load()
+        self._standstill = Standstill(self._make_replay(journal), self.diverge)
+
+    async def resolve(self, agent: AgentRef) -> Destination:
+        directory = self.runtime.directory
+        return directory.cached(agent) or await self.runtime.connection.patiently(lambda: directory.resolve(agent))
+
+    def keep(self, task: asyncio.Task[None]) -> None:
+        """Hold on to an effect's own task, and cancel it when the run stops."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def begin_work(self, ticket: Ticket) -> None:
+        self._work.add(ticket)
+        self.slot.begin_work()
+
+    def end_work(self, ticket: Ticket) -> None:
+        if ticket in self._work:
+            self._work.remove(ticket)
+            self.slot.end_work()
+            self._conclude_if_done()
+
+    def count_model_time(self, seconds: float, *, excused: bool) -> None:
+        """A request has just ended. Time that it shared with other requests counts once."""
+        now = monotonic()
+        self._model_time += min(seconds, now - self._model_busy_until)
+        self._model_busy_until = now
+        if excused:
+            self._excused_time += seconds
+
+    def count_waiting_thread(self, change: int) -> None:
+        self._waiting_threads += change
+        self.threads.waiting += change
+
+    # Ending the attempt.
+
+    def conclude(self, action: Callable[[], None], *, awaits: Callable[[Ticket], bool], succeeded: bool) -> None:
+        """Let no more effects start, and take the action once the work that it `awaits` has been recorded."""
+        if self._conclusion or self.is_stopped:
+            return
+        if self._replay:
+            self._replay.close()
+        if not self._work:
+            action()
+            return
+        self._conclusion = _Conclusion(action, awaits, succeeded)
+        self._conclude_if_done()
+
+    def give_up(self, code: Code, reason: str, *, alarm: str | None = None, cause: BaseException | None = None) -> None:
+        """Send the call to review, once its running steps and model requests have been recorded."""
+        review = partial(self._review, code, reason, alarm, cause)
+        self.conclude(review, awaits=lambda ticket: not ticket.is_abandoned, succeeded=False)
+
+    def diverge(self, reason: str) -> None:
+        self.give_up(Code.REPLAY, reason)
+
+    def stop(self) -> Commit:
+        """Stop the run, and return the commit in which to say what becomes of the call. Pass that to `send_last`."""
+        self.drop()
+        self._note_times()
+        commit = self.writer.commit()
+        commit.release(self.call, waited=self._has_wait_fields)
+        return commit
+
+    def unfix(self, commit: Commit, error: BaseException | None) -> None:
+        """Mark in the journal what the next attempt does again."""
+        if replay := self._replay:
+            marked, self.call.is_undone = replay.doubts.unfix(error, replay.order, list(replay.open.values()))
+            replay.journal.write(commit, marked, is_last=True)
+            fixed = sum(len(e.entries) for e in (*replay.order.past, *replay.order.ahead) if e.what == "deliver")
+            if fixed > self.call.furthest:
+                self.call.furthest, self.call.failures = fixed, 0
+
+    def send_last(self, commit: Commit) -> None:
+        replay = self._replay
+        if replay and replay.journal.unfinished_children and self.call.state in (State.COMPLETED, State.FAILED):
+            commit.cancel_children(self.call)
+        commit.send(partial(self._workplace.on_last_verdict, self.call))
+
+    # For the worker.
+
+    @property
+    def waits(self) -> list[Wait]:
+        """The open waits for something outside the run."""
+        return [wait for wait in self.slot.waits.values() if wait.code]
+
+    @property
+    def can_unload(self) -> bool:
+        """Whether the call only waits, for things that can wake it again. A thread cannot be unloaded."""
+        if not self.waits or self.replay.is_closed:
+            return False
+        return self.agent.is_async and self.options.repeatable and not (self.writer.unanswered or self._waiting_threads)
+
+    def supervise(self) -> None:
+        """Do what time has made due."""
+        connection, timeout = self.runtime.connection, self.options.timeout
+        # The store's outages, and model requests that got no answer, are not the agent's doing.
+        if self.slot.running_time > timeout + self._excused_time + connection.outage_time and not connection.is_stalled:
+            if self._conclusion and self._conclusion.succeeded:
+                self._conclusion.action()
+            else:
+                self._review(Code.TIMEOUT, f"ran for longer than timeout = {timeout:g}", None, None)
+            return
+        if self._standstill:
+            self._standstill.check(timeout)
+        if not self.is_stopped and monotonic() - (self.slot.idle_since or self._started) > _SHOW_AFTER:
+            self._show()
+
+    def unload(self, *, reload: bool) -> None:
+        """Free the call's memory until one of its waits ends, or with `reload` until a worker has room for it."""
+        waits, now = self.waits, self.runtime.connection.now()
+        times = [wait.until for wait in waits if wait.until is not None]
+        if any(wait.is_in_line for wait in waits):
+            times.append(now + _BACK_IN_LINE_AFTER)
+        joins = Counter(wait.join or wait.child for wait in waits if wait.child)
+        children = self.replay.journal.ended_children + min(joins.values()) if joins else None
+        commit = self.stop()
+        commit.suspend(self.call, *_describe(waits), until=min(times, default=None), children=children)
+        if reload:
+            commit.reload_later(self.call)
+        self.send_last(commit)
+
+    def hand_back(self) -> None:
+        """The worker is stopping, and cannot wait any longer."""
+        if self._conclusion and self._conclusion.succeeded:
+            self._conclusion.action()
+            return
+        commit = self.stop()
+        commit.cut_off(self.call, Code.HANDED_BACK, "its worker stopped")
+        self.send_last(commit)
+
+    def replay_when_safe(self) -> None:
+        """For tests: hand the call back as soon as its running work is recorded, so that it starts from the top."""
+        self.conclude(self.hand_back, awaits=lambda ticket: not ticket.is_abandoned, succeeded=False)
+
+    def drop(self) -> None:
+        """Stop without a word to the store, as when the call has been cancelled, reopened or taken over."""
+        if self.is_stopped:
+            return
+        self.is_stopped, self._conclusion, self.writer.on_lease_lost = True, None, None
+        if self._replay:
+            self._replay.close()
+        self._standstill = None
+        self.slot.close()
+        self.tree.close()
+        for task in self._tasks:
+            if task is not asyncio.current_task():
+                task.cancel()
+        self._workplace.on_stop(self)
+
+    def _make_replay(self, journal: Journal) -> Replay:
+        self._replay = Replay(self.call, self.tree, self.slot, journal, self.writer)
+        if self._conclusion or self.is_stopped:
+            self._replay.close()
+        return self._replay
+
+    def _conclude_if_done(self) -> None:
+        if self._conclusion and not any(map(self._conclusion.awaits, self._work)):
+            self._conclusion.action()
+
+    def _review(self, code: Code, reason: str, alarm: str | None, cause: BaseException | None) -> None:
+        commit = self.stop()
+        if code is not Code.REPLAY:
+            self.unfix(commit, cause)
+        commit.review(self.call, code, reason, alarm=alarm)
+        self.send_last(commit)
+
+    def _show(self) -> None:
+        """Let readers of the store see what a call that is taking a while is doing."""
+        waits = self.waits if self.slot.idle_since else []
+        code, shown = _describe(waits) if waits else (None, "")
+        if shown == self.shown or self.runtime.connection.is_stalled:
+            return
+        self._note_times()
+        commit = self.writer.commit()
+        commit.save(self.call)
+        if code:
+            commit.show_wait(self.call, code, shown)
+        elif self.shown:
+            commit.delete(self.key, [keys.WAITING])
+        self.shown, self._has_wait_fields = shown, True
+        self.writer.send(commit)
+
+    def _note_times(self) -> None:
+        call, (own, model, waited) = self.call, self._earlier_times
+        call.own_time = own + max(0, self.slot.running_time - self._model_time)
+        call.model_time, call.wait_time = model + self._model_time, waited + self.slot.chosen_wait_time
+
+
+class _Conclusion(NamedTuple):
+    action: Callable[[], None]
+    awaits: Callable[[Ticket], bool]
+    succeeded: bool
+
+
+def _describe(waits: list[Wait]) -> tuple[Code, str]:
+    labelled = [wait for wait in waits if wait.label] or waits
+    counts = Counter(wait.label for wait in labelled)
+    names = [f"{label} ×{n}" if n > 1 else label for label, n in counts.most_common(5)]
+    return labelled[0].code or Code.PLUGIN, f"waiting for {', '.join(names)}"

@@ -1,0 +1,119 @@
+"""`ctx.step`: run a function once, and record what it returned or raised.
+
+A step runs in a task of its own. When a sibling's exception cancels the branch that awaits it, the attempt is about to
+end, and a step that is cut off then would run again. So the step is stopped only if the agent goes on without it.
+"""
+
+import asyncio
+import inspect
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from reach_core.agents.agent import annotation_of
+from reach_core.calls.connection import resolve
+from reach_core.errors import InvalidPayload, UsageError
+from reach_core.protocol import exceptions, format_1
+from reach_core.protocol.codec import UNTYPED, codec_for
+from reach_core.protocol.inputs import arguments_of, captured_by
+from reach_core.protocol.journal import Entry
+from reach_core.run.effect import Effect
+from reach_core.run.kinds import STEP
+from reach_core.run.run import Run
+from reach_core.run.ticket import Ticket
+
+running_step: ContextVar[Entry | None] = ContextVar("reach_step", default=None)
+
+
+async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> Any:
+    function = bound.func  # `partial` flattens, so this is the function inside the user's own partial too
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if key is not None or output is not UNTYPED:
+        _refuse_own_parameters(bound, name, {"key": key is not None, "output": output is not UNTYPED})
+    codec = codec_for(annotation_of(function, "return") if output is UNTYPED else output)
+    captured, containers = captured_by(function)
+    try:
+        inputs = arguments_of(bound) | captured
+    except ValueError as error:
+        if key is None:
+            message = f"step {name} has an argument without a JSON form, so it needs key=: {error}"
+            raise InvalidPayload(message) from None
+        inputs = captured
+
+    former = partial(format_1.step_identity, bound, key, run.agent.function)
+    effect: Effect[Any] = Effect(run, STEP, f"step {name}", inputs, key=key, codec=codec, format_1_identity=former)
+    effect.ticket.asked.changed = containers
+    async with effect:
+        if not effect.has_value:
+            ended: asyncio.Future[list[BaseException]] = run.loop.create_future()
+            run.keep(asyncio.Task(_carry_out(run, effect, bound, captured, ended)))
+            for raised in await ended:
+                raise raised
+            effect.ticket.on_abandoned = None
+        return effect.value
+
+
+async def _carry_out(
+    run: Run,
+    effect: Effect[Any],
+    bound: partial[Any],
+    captured: dict[str, str],
+    ended: asyncio.Future[list[BaseException]],
+) -> None:
+    """`ended` gets the step's exception, if any, in a list: a future cannot itself carry every kind."""
+    entry, raised = effect.ticket.entry, []
+    running_step.set(entry)
+    try:
+        async with effect.working():
+            try:
+                effect.set_value(await _call(run, effect.ticket, bound))
+                run.call.deaths = 0  # it is getting on, so it is not what kills its workers
+            except BaseException as error:
+                if isinstance(error, asyncio.CancelledError):
+                    if run.is_stopped or effect.ticket.is_abandoned:
+                        return
+                    cancellation, error = error, RuntimeError("the step awaited something that was cancelled")
+                    error.__cause__ = cancellation
+                entry.error, raised = exceptions.to_record(error), [error]
+                run.replay.journal.step_keys.give_back(entry)
+            if captured:
+                after, _ = captured_by(bound.func)
+                entry.changed = tuple(name for name in captured | after if captured.get(name) != after.get(name))
+            await effect.save()
+    except Exception as error:  # the store has failed on the commit
+        raised = [error]
+    resolve(ended, raised)
+
+
+async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
+    if inspect.iscoroutinefunction(bound):
+        result = bound()
+    else:
+        # A thread cannot be stopped. If the agent goes on without it, it runs on without a slot, and is recorded.
+        ticket.on_abandoned = partial(run.end_work, ticket)
+        result = await run.threads.run(bound)
+    if not inspect.isawaitable(result):
+        return result
+    if task := asyncio.current_task():
+        ticket.on_abandoned = task.cancel
+        if ticket.is_abandoned:
+            task.cancel()
+    return await result
+
+
+def _refuse_own_parameters(bound: partial[Any], name: str, given: dict[str, bool]) -> None:
+    """`ctx.step` takes `key=` and `output=` itself, so a function's parameter of that name would go unfilled."""
+    unfilled: dict[str, inspect.Parameter] = {}
+    with suppress(ValueError, TypeError):  # some built-in functions have no signature
+        unfilled = dict(inspect.signature(bound).parameters)
+    for word in given:
+        parameter = unfilled.get(word)
+        if given[word] and parameter and word not in bound.keywords and parameter.kind in _BY_NAME:
+            raise UsageError(
+                f"{word}= is an option of ctx.step, and {name} has a parameter of that name too. "
+                f"Give the function its own with ctx.step(functools.partial({name}, {word}=...), ...)"
+            )
+
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)

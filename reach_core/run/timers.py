@@ -1,0 +1,82 @@
+"""Finds the timeouts that an agent has set with asyncio or anyio. Only this module rests on their internals.
+
+There is no public way to ask which timeouts surround a suspended task, so this reads the task's coroutines. The tests
+run it on the oldest and the newest Python. A timeout that it misses never causes an effect to run: the replay waits
+for it to pass again, or the call is unloaded sooner than it might have been.
+"""
+
+import asyncio
+import gc
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import inf
+from types import MethodType
+from typing import Any, NamedTuple
+
+from reach_core.run.branches import Branch, Tree
+
+
+class Timer(NamedTuple):
+    has_expired: bool
+    expire: Callable[[], object]
+
+
+def timers_around(branch: Branch) -> list[Timer]:
+    """The timeouts that could cancel what the branch awaits, innermost first."""
+    found: list[Timer] = []
+    for each in branch.lineage():
+        found += reversed([timer for coroutine in _coroutines(each) for timer in _timers_in(coroutine)])
+    return found
+
+
+def has_timer(tree: Tree) -> bool:
+    """Whether any branch is within a timeout, or in `asyncio.sleep`."""
+    coroutines = (coroutine for branch in tree.branches for coroutine in _coroutines(branch))
+    return any(_is_asyncio(coroutine, "sleep") or any(_timers_in(coroutine)) for coroutine in coroutines)
+
+
+def _coroutines(branch: Branch) -> Iterator[Any]:
+    """The agent's own coroutines in a suspended task, outermost first. They end where `ctx` is called."""
+    awaited: Any = branch.task and branch.task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        if frame.f_globals.get("__name__") == "reach_core.run.context":
+            return
+        yield awaited
+        awaited = awaited.cr_await
+
+
+def _timers_in(coroutine: Any) -> Iterator[Timer]:
+    # `wait`, and `wait_for` before Python 3.12, end when a timer resolves their local future `waiter`.
+    if _is_asyncio(coroutine, "wait_for") or _is_asyncio(coroutine, "_wait"):
+        names = coroutine.cr_frame.f_locals
+        if names["timeout"] is not None and (waiter := names.get("waiter")):
+            yield Timer(waiter.done() and not waiter.cancelled(), partial(_resolve, waiter))
+    # An open `with` block keeps its manager, or that one's exit method, on the coroutine's stack.
+    held = (each.__self__ if type(each) is MethodType else each for each in gc.get_referents(coroutine))
+    for manager in {id(each): each for each in held}.values():
+        if type(manager) is asyncio.Timeout and manager.when() is not None:
+            yield Timer(manager.expired(), partial(_expire_timeout, manager))
+        elif (scope := _anyio_scope(manager)) and scope.deadline < inf:
+            yield Timer(scope.cancel_called, partial(setattr, scope, "deadline", -inf))
+
+
+def _anyio_scope(manager: Any) -> Any:
+    """`move_on_after` gives a cancel scope, and `fail_after` a generator that holds one."""
+    candidates = [manager]
+    if type(manager).__name__ == "_GeneratorContextManager" and manager.gen.gi_frame:
+        candidates += manager.gen.gi_frame.f_locals.values()
+    return next((each for each in candidates if type(each).__name__ == "CancelScope"), None)
+
+
+def _is_asyncio(coroutine: Any, name: str) -> bool:
+    return bool(coroutine.cr_code.co_name == name and coroutine.cr_frame.f_globals["__name__"] == "asyncio.tasks")
+
+
+def _expire_timeout(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(asyncio.get_running_loop().time())
+
+
+def _resolve(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,1 +1,0 @@
-"""The engine's own work, one duty a file: cancelling, expiring, taking over, noticing stalls, forgetting."""

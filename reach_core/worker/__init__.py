@@ -1,0 +1,1 @@
+"""Serving agents: what to claim, the lease, and the background jobs."""

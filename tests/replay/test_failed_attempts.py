@@ -1,0 +1,351 @@
+"""What a retry does again, and what it must not."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+from collections import Counter
+from functools import partial
+
+import httpx2
+import pytest
+from pydantic import TypeAdapter, ValidationError
+
+from reach_core import CallFailed, Conflict, Context, Failure, NeedsReview, agent
+from reach_core.protocol.exceptions import from_record, to_record
+from tests.support.project import until, until_state
+
+
+@pytest.fixture
+def flaky():
+    """A step that raises the first `times` that it gets a name."""
+    tries = Counter()
+
+    def flaky(name: str, times: int = 1) -> str:
+        tries[name] += 1
+        if tries[name] <= times:
+            raise ConnectionError(name)
+        return name
+
+    flaky.tries = tries
+    return flaky
+
+
+@pytest.mark.parametrize("retries", [4, 0], ids=["by itself", "by an operator"])
+async def test_a_fallback_stays_chosen(project, flaky, done, retries):
+    @agent(retries=retries)
+    async def pay(ctx: Context) -> None:
+        try:
+            await ctx.step(done.append, await ctx.step(flaky, "card"))
+        except ConnectionError:
+            await ctx.step(done.append, "bank")
+        if ctx.attempt == 1:
+            raise OSError
+
+    async with project.open(pay) as reach:
+        task = await reach.submit(pay)
+        if not retries:
+            await until_state(task, "manual_review")
+            await reach.review.retry(task.id)
+        await task.result()
+    assert (done, flaky.tries["card"]) == (["bank"], 1)
+
+
+async def test_an_agent_s_own_retry_loop_is_really_tried_again_with_one_idempotency_key(project, flaky, done):
+    @agent
+    async def fetch(ctx: Context) -> str:
+        def get(name: str) -> str:
+            done.append(ctx.idempotency_key)
+            return flaky(name, times=3)
+
+        for _ in range(2):
+            try:
+                return await ctx.step(get, "page") + await ctx.step(get, "page")
+            except ConnectionError:
+                await ctx.sleep(0.01)
+        raise OSError("gave up")
+
+    async with project.open(fetch) as reach:
+        assert await reach.run(fetch) == "pagepage"
+    assert list(Counter(done).values()) == [4, 1]
+
+
+async def test_branches_behind_a_semaphore_are_all_tried_again_at_the_first_retry(project, flaky):
+    @agent(retries=1)
+    async def crawl(ctx: Context) -> list[str]:
+        turn = asyncio.Semaphore(1)
+
+        async def visit(n: int) -> str:
+            async with turn:
+                return await ctx.step(str.upper, await ctx.step(flaky, f"p{n}", n % 2))
+
+        return await ctx.gather(*map(visit, range(6)))
+
+    async with project.open(crawl) as reach:
+        assert await reach.run(crawl) == [f"P{n}" for n in range(6)]
+    assert list(flaky.tries.values()) == [1, 2] * 3
+
+
+async def test_an_exception_that_a_sibling_has_acted_on_stays(project, flaky, done):
+    @agent
+    async def watch(ctx: Context) -> None:
+        news = asyncio.Queue()
+
+        async def probe():
+            try:
+                news.put_nowait(await ctx.step(flaky, "up"))
+            except ConnectionError:
+                news.put_nowait("down")
+
+        async def report():
+            await ctx.step(done.append, await news.get())
+
+        await ctx.gather(probe(), report())
+        if ctx.attempt == 1:
+            raise OSError
+
+    async with project.open(watch) as reach:
+        await reach.run(watch)
+    assert done == ["down"]
+
+
+async def in_a_group(*work):
+    async with asyncio.TaskGroup() as group:
+        for each in work:
+            group.create_task(each)
+
+
+@pytest.mark.parametrize("together", [asyncio.gather, in_a_group])
+@pytest.mark.parametrize("in_a_thread", [True, False])
+async def test_a_step_that_is_running_when_its_sibling_raises_is_recorded(project, flaky, done, together, in_a_thread):
+    began, agent_has_raised = threading.Event(), threading.Event()
+
+    def mail() -> None:
+        done.append("mail")
+        began.set()
+        agent_has_raised.wait()
+
+    async def mail_from_the_loop() -> None:
+        await asyncio.to_thread(mail)
+
+    def fail() -> None:
+        began.wait()
+        flaky("twice", 2)
+
+    @agent
+    async def notify(ctx: Context) -> None:
+        try:
+            await together(ctx.step(mail if in_a_thread else mail_from_the_loop), ctx.step(fail))
+        finally:
+            asyncio.get_running_loop().call_later(0.05, agent_has_raised.set)
+
+    async with project.open(notify) as reach:
+        await reach.run(notify)
+    assert done == ["mail"]
+
+
+async def test_a_step_that_the_agent_goes_on_without_is_cancelled(project):
+    cancelled = asyncio.Event()
+
+    async def hang() -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    @agent
+    async def hasty(ctx: Context) -> None:
+        try:
+            await asyncio.wait_for(ctx.step(hang), 0.2)
+        except TimeoutError:
+            await cancelled.wait()
+
+    async with project.open(hasty) as reach:
+        await reach.run(hasty)
+    assert cancelled.is_set()
+
+
+async def undo_in_except(charge, undo):
+    try:
+        await charge()
+    except ConnectionError as error:
+        await undo()
+        raise RuntimeError("no charge") from error
+
+
+async def undo_in_tasks(charge, undo):
+    try:
+        await asyncio.gather(charge())
+    except ConnectionError:
+        await asyncio.gather(undo())
+        raise
+
+
+async def undo_after_looking(charge, undo):
+    [result] = await asyncio.gather(charge(), return_exceptions=True)
+    if isinstance(result, Exception):
+        await undo()
+        raise result
+
+
+@pytest.mark.parametrize("undoing", [undo_in_except, undo_in_tasks, undo_after_looking])
+@pytest.mark.parametrize(("choice", "then"), [("keep", ["charge"]), ("from_start", ["book", "charge"])])
+async def test_after_cleaning_up_a_person_chooses_how_to_go_on(project, flaky, done, undoing, choice, then):
+    def charge() -> None:
+        done.append(flaky("charge"))
+
+    @agent
+    async def trip(ctx: Context) -> str:
+        await ctx.step(done.append, "book")
+        await undoing(partial(ctx.step, charge), partial(ctx.step, done.append, "unbook"))
+        return ctx.idempotency_key
+
+    async with project.open(trip) as reach:
+        task = await reach.submit(trip)
+        with pytest.raises(NeedsReview) as raised:
+            await task.result()
+        assert (raised.value.code, done) == ("undone", ["book", "unbook"])
+        assert await reach.review.retry_all() == []
+        with pytest.raises(Conflict, match="--from-start"):
+            await reach.review.retry(task.id)
+        await reach.review.retry(task.id, **{choice: True})
+        assert (await task.result() == task.id) == (choice == "keep")
+    assert done == ["book", "unbook", *then]
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "code"), [(OSError, "manual_review", "undone"), (Failure, "failed", "failure")]
+)
+async def test_a_finally_answers_the_agent_s_own_exception_too_and_a_failure_still_fails(project, error, state, code):
+    @agent
+    async def locked(ctx: Context) -> None:
+        try:
+            raise error("no") from KeyError("the cause")
+        finally:
+            await ctx.step(len, "unlock")
+
+    async with project.open(locked) as reach:
+        task = await reach.submit(locked)
+        call = await until_state(task, state, "locked")
+        [traceback] = (await reach.call(task.id)).tracebacks
+    assert call.history[-1].code == code
+    assert "KeyError: 'the cause'" in traceback.text
+    assert 'raise error("no")' in traceback.text
+
+
+def test_the_command_line_offers_both_choices(sqlite_project):
+    sqlite_project.app("""
+        from reach_core import agent
+
+        @agent
+        async def locked(ctx) -> str:
+            try:
+                return await ctx.step(lambda: open("key").read())
+            finally:
+                await ctx.step(len, "unlock")
+    """)
+    assert "--from-start\n" in sqlite_project.run("run", "locked", check=3).stderr
+    [item] = sqlite_project.json("review", "list")
+    sqlite_project.write("key", "found")
+    assert sqlite_project.run("review", "retry", item["message_id"], "--keep").stdout == "found\n"
+
+
+@pytest.mark.parametrize(("blips", "state"), [(1, "completed"), (2, "manual_review")])
+async def test_retries_are_counted_since_the_call_last_got_further(project, flaky, blips, state):
+    @agent(retries=1)
+    async def daily(ctx: Context) -> None:
+        for day in range(5):
+            await ctx.step(flaky, str(day), blips)
+
+    async with project.open(daily) as reach:
+        await until_state(await reach.submit(daily), state)
+    assert flaky.tries.total() == (10 if blips == 1 else 2)
+
+
+@pytest.mark.parametrize("where", ["step", "gather", "task", "task in a step"])
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, BaseException])
+async def test_an_exit_harms_only_its_call(project, where, error):
+    async def leave() -> None:
+        raise error("bad file")
+
+    async def leave_in_a_task() -> None:
+        await asyncio.create_task(leave())
+
+    @agent(retries=0)
+    async def work(ctx: Context, leaves: bool) -> str:
+        if leaves and where == "gather":
+            await ctx.gather(ctx.step(leave), leave())
+        elif leaves:
+            await (leave_in_a_task() if where == "task" else ctx.step(leave if where == "step" else leave_in_a_task))
+        return "alive"
+
+    async with project.open(work) as reach:
+        with pytest.raises(NeedsReview, match="bad file"):
+            await reach.run(work, True)
+        assert await reach.run(work, False) == "alive"
+
+
+@pytest.mark.parametrize("signal", ["terminate", "kill"])
+async def test_code_that_is_not_repeatable_starts_once_however_it_is_cut_off(project, signal):
+    script = "import time; print('paid', file=open('ledger', 'a'), flush=True); time.sleep(60)"
+    project.write("payroll.py", script)
+    project.configure(gateway={"payroll": {"command": [sys.executable, "payroll.py"]}}, worker={"drain": 0, "lease": 1})
+    ledger, worker = project.folder / "ledger", project.start("worker")
+    async with project.open() as reach:
+        task = await reach.submit("payroll")
+        await until(lambda: ledger.exists() and ledger.read_text())
+        getattr(worker, signal)()
+        project.start("worker")
+        with pytest.raises(NeedsReview) as raised:
+            await task.result()
+        assert (raised.value.code, ledger.read_text()) == ("interrupted", "paid\n")
+        await reach.review.retry(task.id)
+        await until(lambda: ledger.read_text() == "paid\npaid\n")
+
+
+class Declined(Exception):
+    def __init__(self, code, *, client):
+        super().__init__()
+        self.code, self.client = code, client
+
+    def __str__(self):
+        return f"declined by {self.client.__name__}"
+
+
+def raised_by(function, *arguments):
+    with pytest.raises(BaseException) as raised:
+        function(*arguments)
+    return raised.value
+
+
+@pytest.mark.parametrize(
+    ("error", "attributes"),
+    [
+        (KeyError("name"), ["args"]),
+        (raised_by(open, "/no/such/file"), ["errno", "filename"]),
+        (raised_by(json.loads, "{"), ["pos", "msg"]),
+        (raised_by(b"\xff".decode), ["reason"]),
+        (raised_by(sys.exit, 3), ["code"]),
+        (subprocess.CalledProcessError(2, ["ls"], "out"), ["returncode", "cmd", "stdout"]),
+        (Declined(51, client=json), ["code"]),
+        (CallFailed("no", code="bug", agent="a", message_id="1"), ["reason", "agent"]),
+        (ExceptionGroup("two", [KeyError(1), OSError("down")]), ["message"]),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_recorded_exception_keeps_its_class_message_and_json_attributes(error, attributes):
+    again = from_record(to_record(error))
+    assert isinstance(again, type(error))
+    assert (type(again).__name__, str(again)) == (type(error).__name__, str(error))
+    assert [getattr(again, name) for name in attributes] == [getattr(error, name) for name in attributes]
+
+
+def test_a_recorded_exception_keeps_a_response_s_status_and_pydantic_s_problems():
+    request = httpx2.Request("GET", "http://localhost", headers={"Authorization": "SECRET"})
+    record = to_record(raised_by(httpx2.Response(404, request=request).raise_for_status))
+    assert from_record(record).response.status_code == 404
+    assert "SECRET" not in repr(record)
+    again = from_record(to_record(raised_by(TypeAdapter(list[int]).validate_python, ["x"])))
+    assert isinstance(again, ValidationError)
+    assert [(each["type"], each["loc"]) for each in again.errors()] == [("int_parsing", (0,))]

@@ -1,0 +1,185 @@
+"""A replay takes the turns that the first run took."""
+
+import asyncio
+import random
+from datetime import UTC, datetime
+
+import anyio
+import pytest
+
+from reach_core import Context, agent
+from tests.support.project import until, until_state
+
+
+async def by_wait_for(slow, quick):
+    quick.close()
+    return await asyncio.wait_for(slow, by_wait_for.seconds)
+
+
+async def by_timeout(slow, quick):
+    quick.close()
+    async with asyncio.timeout(3600), asyncio.timeout(by_wait_for.seconds):
+        return await asyncio.gather(slow)
+
+
+async def by_anyio(slow, quick):
+    quick.close()
+    with anyio.fail_after(by_wait_for.seconds):
+        return await slow
+
+
+async def by_first_completed(slow, quick):
+    tasks = [asyncio.create_task(slow), asyncio.create_task(quick)]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    if tasks[0] not in done:
+        raise TimeoutError
+
+
+async def by_as_completed(slow, quick):
+    first, second = asyncio.as_completed([asyncio.create_task(slow), asyncio.create_task(quick)])
+    second.close()
+    if await first != "slow":
+        raise TimeoutError
+
+
+@pytest.mark.parametrize("race", [by_wait_for, by_timeout, by_anyio, by_first_completed, by_as_completed])
+async def test_the_loser_of_a_race_loses_it_again_though_it_has_ended_since(project, race, done, answer):
+    booked = asyncio.Event()
+
+    @agent
+    async def quote(name: str) -> str:
+        if name == "slow":
+            await booked.wait()
+        return name
+
+    @agent
+    async def trip(ctx: Context) -> str:
+        try:
+            await race(ctx.call(quote, "slow"), ctx.call(quote, "quick"))
+            way = "air"
+        except TimeoutError:
+            way = "rail"
+        await ctx.step(done.append, way)
+        booked.set()
+        await ctx.ask("Tell the customer?", output=bool)
+        return way
+
+    by_wait_for.seconds = 0.05
+    async with project.open(quote, trip) as reach:
+        task = await reach.submit(trip)
+
+        async def the_loser_has_ended():
+            return "slow" in await task.results(quote) and await reach.review.list()
+
+        await until(the_loser_has_ended)
+    by_wait_for.seconds = 3000  # so a replay that waited for the timeout again would never finish
+    async with project.open(quote, trip) as reach:
+        await answer(reach)
+        assert await reach.task(task.id).result() == "rail"
+    assert done == ["rail"]
+
+
+async def test_a_question_that_the_agent_stops_waiting_for_is_withdrawn(project):
+    @agent
+    async def impatient(ctx: Context) -> None:
+        try:
+            await asyncio.wait_for(ctx.ask("Go on?"), 0.05)
+        except TimeoutError:
+            await ctx.sleep(3600)
+
+    async with project.open(impatient) as reach:
+        task = await reach.submit(impatient)
+        question = await until_state(task, "cancelled", "@person")
+        assert question.history[-1].code == "withdrawn"
+        assert await reach.review.list() == []
+
+
+@pytest.mark.parametrize("wait", ["call", "ask"])
+async def test_a_recorded_timeout_outlasts_a_restart_and_cancels_what_it_waited_for(project, wait):
+    unserved = agent(name="unserved")(lambda: None)
+
+    @agent
+    async def patient(ctx: Context) -> str:
+        try:
+            await (
+                ctx.call(unserved, timeout=patient.seconds) if wait == "call" else ctx.ask("?", timeout=patient.seconds)
+            )
+        except TimeoutError:
+            return "timed out"
+        return "in time"
+
+    patient.seconds = 1
+    async with project.open(patient) as reach:
+        task = await reach.submit(patient)
+        await until_state(task, *(("dispatched", "unserved") if wait == "call" else ("manual_review", "@person")))
+    patient.seconds = 3000
+    async with project.open(patient) as reach:
+        task = reach.task(task.id)
+        assert await task.result(wait_for_review=True) == "timed out"
+        assert [call.history[-1].code for call in (await task.trace()).calls] == ["", "timed_out"]
+
+
+async def test_a_timeout_that_ends_an_attempt_is_waited_for_anew(project):
+    @agent
+    async def second_time_lucky() -> str:
+        if not tried:
+            tried.append(1)
+            await asyncio.Event().wait()
+        return "done"
+
+    @agent
+    async def parent(ctx: Context) -> str:
+        return await ctx.call(second_time_lucky, timeout=30 if tried else 1)
+
+    tried = []
+    async with project.open(second_time_lucky, parent) as reach:
+        assert await reach.run(parent) == "done"
+
+
+async def test_the_time_and_sleeps_of_any_length_come_back_as_they_were(project, done):
+    @agent
+    async def nap(ctx: Context) -> None:
+        for _ in range(3):
+            await ctx.sleep(random.random() / 100 if ctx.attempt == 1 else 3000)
+        done.append(await ctx.now())
+        if ctx.attempt == 1:
+            raise OSError
+
+    before = datetime.now(UTC)
+    async with project.open(nap) as reach:
+        await reach.run(nap)
+    assert before < done[0] == done[1] < datetime.now(UTC)
+
+
+async def test_a_race_keeps_its_winner_through_an_operator_s_retry_of_changed_code(project, done):
+    lost = asyncio.Event()
+
+    @agent
+    async def quote(name: str) -> str:
+        if name == "air":
+            await lost.wait()
+        return name
+
+    @agent(retries=0)
+    async def trip(ctx: Context) -> str:
+        if lost.is_set():
+            await ctx.step(done.append, "a new first step")
+        tasks = [asyncio.create_task(ctx.call(quote, name)) for name in ("air", "rail")]
+        [winner], _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await ctx.step(done.append, winner.result())
+        if not lost.is_set():
+            raise OSError
+        return winner.result()
+
+    async with project.open(quote, trip) as reach:
+        task = await reach.submit(trip)
+        await until_state(task, "manual_review")
+        lost.set()
+
+        async def both_have_ended():
+            return len(await task.results(quote)) == 2
+
+        await until(both_have_ended)
+        await reach.review.retry(task.id)
+        assert await task.result() == "rail"
+    assert done == ["rail", "a new first step"]
