@@ -1,13 +1,14 @@
 """Who may see and do what.
 
-- Every request is identified here, before its body is read. A path is closed unless `_PUBLIC` lists it.
+- Every request is identified here, without its body. A path is closed unless `_PUBLIC` lists it.
 - The token opens everything. The API takes it only as a Bearer header, which no other site can make a browser send.
 - A grant opens `/review/{its call}` and what lies below. Its cookie has that path, so links never displace each other.
-- A secret in a URL is traded for a cookie at once, and a form must repeat a value derived from that cookie.
+- A secret in a URL is traded for a cookie at once, and a form must repeat a key that only its holder is shown.
 """
 
 import hmac
 import re
+import secrets
 import time
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode, urlsplit
@@ -57,22 +58,21 @@ async def admit(request: Request) -> Response | None:
     call = granted[1] if (granted := _GRANTED.fullmatch(path)) else None
     if request.method == "GET" and not is_api(request) and ("token" in query or "grant" in query):
         return await _trade(request, call)
-    if visitor := _operator(request) or await _guest(request, call):
-        request.state.visitor = visitor
+    if roles := [role for role in (_operator(request), await _guest(request, call)) if role]:
+        request.state.roles, request.state.visitor = roles, roles[0]
         return None
     if is_api(request):
         raise HTTPException(401, "send the console's token as `Authorization: Bearer`", {"WWW-Authenticate": "Bearer"})
     raise HTTPException(401, "This link has expired or is incomplete. You can still sign in." if call else "")
 
 
-async def check_form(request: Request) -> None:
-    """A dependency of every page: a form is accepted only from a page that the console gave this visitor."""
-    if request.method != "POST":
-        return
-    form, key = await request.form(), visitor_of(request).form_key
-    if key and not _same(str(form.get("form_key")), key):
-        raise HTTPException(403, "This form is out of date or came from another site. Go back, and reload the page.")
-    request.state.draft = form.get("value")  # should anything fail from here on, the error page gives it back
+def claim_form(request: Request, form_key: str) -> bool:
+    """Whether the form was made for this visitor. One made for a link keeps the link's rights after a sign-in."""
+    for role in request.state.roles:
+        if not role.form_key or _same(form_key, role.form_key):
+            request.state.visitor = role
+            return True
+    return False
 
 
 def is_token(request: Request, given: str) -> bool:
@@ -80,22 +80,27 @@ def is_token(request: Request, given: str) -> bool:
 
 
 def begin_session(request: Request, response: Response) -> None:
-    session = _session(request, str(int(time.time()) + _SESSION_LASTS))
+    """A browser that is signed in keeps its session, and with it the forms in its other tabs."""
+    if _current_session(request):
+        return
+    session = _session(request, f"{int(time.time()) + _SESSION_LASTS}.{secrets.token_hex(8)}")
     _set_cookie(request, response, _session_cookie(request), session, "/", _SESSION_LASTS)
 
 
 def end_session(request: Request, response: Response) -> None:
+    if session := _current_session(request):
+        site_of(request).signed_out.add(session)
     _set_cookie(request, response, _session_cookie(request), "", "/", 0)
 
 
-def redirect(request: Request, path: str) -> Response:
+def redirect(request: Request, path: str, status: int = 303) -> Response:
     """Go to a path of the console, and never to another site."""
-    return RedirectResponse(f"{site_of(request).settings.prefix}/{path.lstrip('/')}", 303)
+    return RedirectResponse(f"{site_of(request).settings.prefix}/{path.lstrip('/')}", status)
 
 
 def here(request: Request, **changes: object) -> str:
     """This page's path and query, without secrets. A change to `None` removes a parameter."""
-    query = {**request.query_params, "token": None, "grant": None, "done": None, "count": None, **changes}
+    query = {**request.query_params, "token": None, "grant": None, "done": None, "count": None, "of": None, **changes}
     kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return "/" + quote(path_of(request).lstrip("/")) + (kept and f"?{kept}")
 
@@ -113,9 +118,7 @@ def _operator(request: Request) -> Visitor | None:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and is_token(request, bearer):
         return Visitor("")
-    session = request.cookies.get(_session_cookie(request), "")
-    expiry = session.partition(".")[0]
-    if not is_api(request) and _same(session, _session(request, expiry)) and int(expiry) > time.time():
+    if not is_api(request) and (session := _current_session(request)):
         return Visitor(_sign(session, "form"))
     return None
 
@@ -123,12 +126,21 @@ def _operator(request: Request) -> Visitor | None:
 async def _guest(request: Request, call: str | None) -> Visitor | None:
     grant = request.cookies.get(_GRANT_COOKIE)
     if call and grant and await Links(site_of(request).reach).verify(call, grant):
-        return Visitor(_sign(grant, "form"), call)
+        return Visitor(_sign(site_of(request).token, f"form {call}"), call)  # the same for every link to the call
     return None
 
 
-def _session(request: Request, expiry: str) -> str:
-    return f"{expiry}.{_sign(site_of(request).token, f'session {expiry}')}"
+def _current_session(request: Request) -> str | None:
+    session = request.cookies.get(_session_cookie(request), "")
+    name = session.rpartition(".")[0]
+    if not _same(session, _session(request, name)) or session in site_of(request).signed_out:
+        return None
+    return session if int(name.partition(".")[0]) > time.time() else None
+
+
+def _session(request: Request, name: str) -> str:
+    """`name` begins with the time at which the session expires."""
+    return f"{name}.{_sign(site_of(request).token, f'session {name}')}"
 
 
 def _session_cookie(request: Request) -> str:

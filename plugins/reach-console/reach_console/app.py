@@ -1,17 +1,20 @@
 """The ASGI application: its routes, and what stands in front of them."""
 
+from contextlib import suppress
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reach_console import api
-from reach_console.access import admit, check_form
+from reach_console.access import admit, is_api
 from reach_console.errors import explain
-from reach_console.pages import entrance, inbox, overview, task, tasks
+from reach_console.forms import MOST_PARTS, check_form, keep_form, keep_strangers_form
+from reach_console.pages import entrance, inbox, overview, start, task, tasks
 from reach_console.rendering import compile_templates
 from reach_console.settings import ConsoleSettings
 from reach_console.site import Site
@@ -36,7 +39,7 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         max_body_size=largest_body,
-        form_limits={"max_fields": 20, "max_files": 1, "max_part_size": largest_body},
+        form_limits={"max_fields": MOST_PARTS, "max_files": 1, "max_part_size": largest_body},
         telemetry={"exclude": lambda _: True},  # a span would record the URL, and with it a token or a grant
     )
     compile_templates()
@@ -45,9 +48,10 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     for kind in (ReachError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
     app.include_router(api.router)
-    app.include_router(entrance.public, include_in_schema=False)
-    for page in (entrance, tasks, task, inbox, overview):
-        app.include_router(page.router, include_in_schema=False, dependencies=[Depends(check_form)])
+    for router in (entrance.public, task.editing, inbox.editing, start.editing):
+        app.include_router(router, include_in_schema=False, dependencies=[Depends(keep_form)])
+    for page in (entrance, tasks, task, inbox, overview, start):
+        app.include_router(page.router, include_in_schema=False, dependencies=[Depends(keep_form), Depends(check_form)])
     return app
 
 
@@ -68,9 +72,12 @@ class _Door:
 
         if f"{scope['path']}/".startswith(f"{self._prefix}/"):  # a proxy may or may not have taken the prefix off
             scope["path"] = scope["path"].removeprefix(self._prefix) or "/"
-        request = Request(scope)
+        request = Request(scope, receive)
         try:
             answer = await admit(request)
         except (HTTPException, ReachError) as error:
+            if not is_api(request):
+                with suppress(HTTPException, ClientDisconnect):  # a form that cannot be read has nothing to give back
+                    await keep_strangers_form(request)
             answer = await explain(request, error)
         await (answer or self._app)(scope, receive, send_with_headers)

@@ -46,8 +46,7 @@ def _situation(call: Call, served: Collection[tuple[str, str]]) -> str:
 
 def _ending(timeline: Timeline) -> Call:
     """The call that gave the task its result, or in which its failure began."""
-    by_id = {call.message_id: call for call in timeline.calls}
-    call = timeline.calls[0]
+    by_id, call = timeline.by_id, timeline.calls[0]
     while True:
         move = call.history[-1]
         if call.state is State.COMPLETED and call.successor in by_id:

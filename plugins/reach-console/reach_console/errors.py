@@ -32,5 +32,4 @@ async def explain(request: Request, error: Exception) -> Response:
         return render(request, "sign_in.html", status, message=message, next=here(request))
     if status == 503 and request.method == "POST":
         message += " When the store is back, reload this page to send your form again."
-    draft = getattr(request.state, "draft", "")
-    return render(request, "error.html", status, title=HTTPStatus(status).phrase, message=message, draft=draft)
+    return render(request, "error.html", status, title=HTTPStatus(status).phrase, message=message)

@@ -4,28 +4,20 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
+from urllib.parse import unquote
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from reach_insights import units
 
-from reach_console import values
+from reach_console import values, words
 from reach_console.access import here, visitor_of
+from reach_console.forms import sent_with, typed_in
 from reach_console.site import site_of
-from reach_core import State
 
 STATIC = Path(__file__).with_name("static")
 
-_STATES = {
-    State.DISPATCHED: "Queued",
-    State.PROCESSING: "Running",
-    State.SUSPENDED: "Waiting",
-    State.MANUAL_REVIEW: "In review",
-    State.COMPLETED: "Completed",
-    State.FAILED: "Failed",
-    State.CANCELLED: "Cancelled",
-}
 _MOST_COUNTED = 100
 
 
@@ -46,6 +38,8 @@ def render(request: Request, template: str, status: int = 200, **context: object
         "visitor": getattr(request.state, "visitor", None),
         "query": request.query_params,
         "here": partial(_link, request),
+        "sent": sent_with(request),
+        "typed": typed_in(request),
         "badge": 0,
     }
     return HTMLResponse(_templates().get_template(template).render(common | context), status)
@@ -71,7 +65,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     assets = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
-    templates.globals |= {"states": _STATES, "assets": assets}
+    templates.globals |= {"states": words.STATES, "advice": words.ADVICE, "assets": assets}
     templates.filters |= {
         "duration": units.seconds,
         "number": units.amount,
@@ -82,6 +76,10 @@ def _templates() -> Environment:
         "moment": lambda at: datetime.fromtimestamp(at, UTC),
         "short": _short,
         "ago": _ago,
+        "code": words.code,
+        "plain": words.plain,
+        "what_became_of": words.what_became_of,
+        "unquote": unquote,
         "excerpt": values.excerpt,
     }
     return templates

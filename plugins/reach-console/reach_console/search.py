@@ -1,6 +1,7 @@
 """Finding tasks by agent or key. Each is a look-up in an index, so no search reads every task."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import datetime
 
 from reach_console.site import Site
@@ -11,24 +12,30 @@ async def search(
     site: Site,
     text: str,
     *,
-    state: State | None,
+    states: Sequence[State | None],
     agent: str | None,
     since: datetime | None,
     before: str | None,
     limit: int,
 ) -> list[TaskStatus]:
-    """The tasks whose key is `text`, or whose agent's name contains it, newest first."""
+    """The tasks whose key is `text`, or whose agent's name contains it, newest first. A state of `None` is any."""
     reach = site.reach
-    if not text:
-        return await reach.tasks(state=state, agent=agent, since=since, before=before, limit=limit)
-    known = [agent] if agent else {text, *await site.profiles()}
-    named = [name for name in known if text.casefold() in name.casefold()]
-    pages = [await reach.tasks(state=state, agent=name, since=since, before=before, limit=limit) for name in named]
-    keyed = [await task.status() for task in await asyncio.gather(*(reach.find(name, text) for name in known)) if task]
+    named: Sequence[str | None] = [agent]
+    keyed: list[TaskStatus] = []
+    if text:
+        known = [agent] if agent else {text, *await site.profiles()}
+        named = [name for name in known if text.casefold() in name.casefold()]
+        tasks = await asyncio.gather(*(reach.find(name, text) for name in known))
+        keyed = [await task.status() for task in tasks if task]
+    pages = [
+        await reach.tasks(state=state, agent=name, since=since, before=before, limit=limit)
+        for name in named
+        for state in states
+    ]
     found = {status.task_id: status for page in pages for status in page} | {
         status.task_id: status
         for status in keyed
-        if state in (None, status.state)
+        if (None in states or status.state in states)
         and (not since or status.created_at >= since.timestamp())
         and (not before or status.task_id < before)
     }

@@ -1,5 +1,6 @@
 """What every request works with."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -20,6 +21,9 @@ class Site:
     reach: Reach
     settings: ConsoleSettings
     token: str = field(repr=False)
+    signed_out: set[str] = field(default_factory=set, repr=False)
+    """The sessions whose cookies no longer count."""
+    recent_actions: dict[bytes, asyncio.Task[Any]] = field(default_factory=dict)
     _remembered: dict[str, tuple[float, Any]] = field(default_factory=dict)
 
     async def profiles(self) -> dict[str, Profile]:

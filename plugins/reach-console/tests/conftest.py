@@ -76,20 +76,38 @@ class Console:
         self._project = project
         self._stack = stack
 
-    async def start(self, **settings):
+    async def start(self, *agents, **settings):
         self._project.configure(**settings, plugins={"disabled": ["inspection", "minutes", "research"]})
-        self.worker = await self._stack.enter_async_context(self._project.open(*shop(self.runs)))
-        self.reach = reach = await self._stack.enter_async_context(self._project.open())
-        listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = create_app(reach, reach.config.section("console", ConsoleSettings), self.token)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
-        self._stack.push_async_callback(asyncio.wait, [asyncio.create_task(server.serve([listener]))])
-        self._stack.callback(setattr, server, "should_exit", True)
-        await until(lambda: server.started)
+        self.worker = await self._stack.enter_async_context(self._project.open(*shop(self.runs), *agents))
+        self.reach = await self._stack.enter_async_context(self._project.open())
+        self.port = 0
+        self._stack.push_async_callback(self._stop)
+        await self._serve()
         self.http = self.client(Authorization=f"Bearer {self.token}")
         return self
+
+    async def restart(self, token):
+        await self._stop()
+        self.token = token
+        await self._serve()
+
+    async def _serve(self):
+        listener = socket.create_server(("127.0.0.1", self.port))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        app = create_app(self.reach, self.reach.config.section("console", ConsoleSettings), self.token)
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
+        self._serving = asyncio.create_task(self._server.serve([listener]))
+        await until(lambda: self._server.started)
+
+    async def _stop(self):
+        self._server.should_exit = True
+        await self._serving
+
+    async def visit(self, page, path):
+        """Open a page in a browser, signed in."""
+        await page.goto(f"{self.url}{path}{'&' if '?' in path else '?'}token={self.token}")
 
     def client(self, **headers):
         client = httpx2.AsyncClient(
@@ -163,7 +181,8 @@ async def page(chromium):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
-        page, problems = await browser.new_page(), []
+        context = await browser.new_context(ignore_https_errors=True)  # a test's proxy has a certificate of its own
+        page, problems = await context.new_page(), []
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
         yield page

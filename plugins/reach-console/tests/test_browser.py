@@ -50,10 +50,6 @@ def receiver():
         server.shutdown()
 
 
-async def sign_in(page, console, path):
-    await page.goto(f"{console.url}{path}?token={console.token}")
-
-
 async def test_a_webhooks_link_leads_to_an_edit_that_completes_the_task(sqlite_project, receiver, page):
     project, port, big = sqlite_project, free_port(), 2**63 + 1
     project.app(APP)
@@ -70,8 +66,7 @@ async def test_a_webhooks_link_leads_to_an_edit_that_completes_the_task(sqlite_p
     await page.goto(event["data"]["url"])
     assert "grant" not in page.url
     await expect(page.get_by_label("Where the task stands")).to_contain_text("no carrier goes to Atlantis")
-    editor = page.get_by_label("Input as JSON")
-    await editor.fill((await editor.input_value()).replace("Atlantis", "杭州"))
+    await page.get_by_role("textbox", name="city").fill("杭州")
     await page.get_by_placeholder("Your name").first.fill("night shift")
     await page.get_by_role("button", name="Retry call").click()
 
@@ -90,9 +85,9 @@ async def test_a_webhooks_link_leads_to_an_edit_that_completes_the_task(sqlite_p
 
 async def test_live_updates_leave_an_edit_alone_and_a_conflict_gives_it_back(console, page):
     task, call = await console.stuck()
-    await sign_in(page, console, f"/tasks/{task.id}")
+    await console.visit(page, f"/tasks/{task.id}")
     await page.get_by_text("History").click()
-    editor, draft = page.get_by_label("Input as JSON"), '{"id": 3, "note": "my careful edit"}'
+    editor, draft = page.locator("form.retry").get_by_label("note"), "my careful edit"
     await editor.fill(draft)
     await page.locator("#rows a").first.click()
     await expect(page.locator("#about")).to_contain_text("batch")
@@ -108,12 +103,12 @@ async def test_live_updates_leave_an_edit_alone_and_a_conflict_gives_it_back(con
 
     await page.get_by_role("button", name="Retry call").click()
     await expect(page.get_by_role("alert")).to_contain_text("day shift")
-    await expect(page.get_by_label("What you wrote")).to_have_value(draft)
+    await expect(page.get_by_label("What you wrote for note")).to_have_value(draft)
     assert (await task.result())[2]["note"] == "theirs"
 
 
 async def test_the_inbox_answers_questions_edits_text_and_discards_in_bulk(console, page):
-    await sign_in(page, console, "/review")
+    await console.visit(page, "/review")
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()
     question = await console.parked("approve", "是否批准退款？")
     text = await console.parked("proofread", '\n"bad"\n  line\n')
@@ -129,16 +124,16 @@ async def test_the_inbox_answers_questions_edits_text_and_discards_in_bulk(conso
     await editor.press("Control+Enter")
     assert await text.result(wait_for_review=True) == '\n"good"\n  line\n'
 
-    await page.get_by_role("link", name="check · exhausted").click()
+    await page.get_by_role("link", name="check · out of retries").click()
     await page.get_by_role("button", name="Discard all").click()
-    await page.get_by_role("button", name="Discard them all").click()
+    await page.get_by_role("button", name="Discard 2 calls").click()
     await expect(page.get_by_role("status")).to_have_text("2 calls discarded.")
     for task in others:
         assert (await task.trace()).calls[-1].history[-1].code == "discarded"
 
 
 async def test_the_list_updates_under_a_search_and_the_timeline_takes_the_keyboard(console, page):
-    await sign_in(page, console, "/")
+    await console.visit(page, "/")
     await expect(page.get_by_text("No tasks yet")).to_be_visible()
     await page.keyboard.press("/")
     await page.keyboard.type("half a thou")
@@ -166,7 +161,7 @@ async def test_markup_from_a_model_stays_text_and_pages_fit_a_phone(start_consol
     await console.stuck("bad " + markup)
     await page.set_viewport_size({"width": 360, "height": 700})
     for path in ("/tasks", "/review", "/overview", f"/tasks/{task.id}"):
-        await sign_in(page, console, path)
+        await console.visit(page, path)
         await expect(page.locator("#injected, main img")).to_have_count(0)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360, path
     await expect(page.locator("#model pre")).to_have_text(["Be brief.", markup, markup])

@@ -7,10 +7,11 @@ from fastapi.responses import FileResponse
 
 from reach_console import api
 from reach_console.access import begin_session, end_session, is_token, redirect
+from reach_console.forms import LARGEST_KEPT, typed_in
 from reach_console.rendering import STATIC, render
 from reach_console.site import CurrentSite
 
-public = APIRouter(max_body_size=16_384)
+public = APIRouter(max_body_size=LARGEST_KEPT)
 router = APIRouter()
 
 
@@ -30,7 +31,8 @@ async def sign_in_form(request: Request, next: str = "/") -> Response:
 async def sign_in(request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/") -> Response:
     if not is_token(request, token):
         return render(request, "sign_in.html", 401, message="That is not this console's token.", next=next)
-    response = redirect(request, next)
+    # A 307 takes the text of a refused form on to its page. That shows it again, since it comes without a form key.
+    response = redirect(request, next, 307 if typed_in(request) else 303)
     begin_session(request, response)
     return response
 
@@ -43,6 +45,7 @@ async def sign_out(request: Request) -> Response:
 
 
 @router.get("/")
+@router.get("/sign-out")  # where signing in leads, if that was the refused request
 async def home(request: Request) -> Response:
     return redirect(request, "/tasks")
 

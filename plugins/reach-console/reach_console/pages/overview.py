@@ -1,7 +1,7 @@
 """Lanes, workers and agents, with charts over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import floor, log10
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +10,7 @@ from reach_insights import read_stats
 from reach_console.rendering import page
 from reach_console.site import CurrentSite
 from reach_console.windows import WINDOWS, Window, start_of
+from reach_core import Backlog
 
 router = APIRouter()
 
@@ -31,6 +32,14 @@ class Chart:
         return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= highest)
 
 
+@dataclass
+class Load:
+    """One agent now: the live workers that serve it, and its work in each lane that has any."""
+
+    workers: int = 0
+    backlogs: list[Backlog] = field(default_factory=list)
+
+
 @router.get("/overview")
 async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Response:
     stats = await read_stats(site.reach, since=await start_of(window, site.reach))
@@ -41,9 +50,20 @@ async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Re
     charts = [
         Chart("Calls", [("Completed", "run"), ("Failed or in review", "retry")], calls),
         Chart("Task duration", [("Median", "run"), ("to p95", "whole")], durations, is_time=True),
-        Chart("Tokens", [("In", "model"), ("Out", "review")], tokens),
+        Chart(
+            "Tokens, as far as measured" if stats.models.unmeasured else "Tokens",
+            [("In", "model"), ("Out", "review")],
+            tokens,
+        ),
     ]
     served = await site.served()
+    published = [profile.name for profile in await site.reach.overview.agents(installed=False) if not profile.stages]
+    busy = [each for each in stats.backlogs if each.ready or each.pending]
+    loads = {name: Load() for name in sorted({*published, *(each.agent for each in busy)})}
+    for name, load in loads.items():
+        load.workers = sum(name in worker.agents for worker in stats.workers)
+    for each in busy:
+        loads[each.agent].backlogs.append(each)
     return await page(
         request,
         "overview.html",
@@ -52,6 +72,7 @@ async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Re
         window=window,
         windows=WINDOWS,
         workers=[worker for worker in stats.workers if worker.agents],
-        unserved=[each for each in stats.backlogs if each.ready and (each.agent, each.lane) not in served],
+        unserved=[each for each in busy if (each.agent, each.lane) not in served],
+        loads=loads,
         undelivered=await site.reach.overview.undelivered_notices(),
     )

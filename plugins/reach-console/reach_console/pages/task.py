@@ -12,14 +12,16 @@ from msgspec import json
 
 from reach_console.access import here, path_of, redirect, visitor_of
 from reach_console.diagnosis import diagnose
-from reach_console.pages import panel
-from reach_console.pages.panel import PostedAction, Refusal, Signed
+from reach_console.forms import Signed, once
+from reach_console.pages import actions, panel
+from reach_console.pages.actions import PostedAction, Unsent
 from reach_console.rendering import page
 from reach_console.site import CurrentSite, Site
 from reach_console.timeline import Timeline
 from reach_core import CallDetail, NotFound, State
 
 router = APIRouter()
+editing = APIRouter()
 
 _PAGE = 200
 
@@ -35,6 +37,7 @@ class View:
     state: State | None
     agent: str | None
     page: int | None
+    sort: str
 
     async def open(self, message_id: str) -> CallDetail:
         """The one way to a call's contents, so that a link never shows another task's."""
@@ -52,11 +55,12 @@ async def _view(
     state: State | None = None,
     agent: str | None = None,
     page: Annotated[int | None, Query(ge=1)] = None,
+    sort: Literal["", "time"] = "",
 ) -> View:
     if path_of(request).startswith("/tasks/"):
-        return View(site, f"/tasks/{quote(id)}", id, call, state, agent, page)
+        return View(site, f"/tasks/{quote(id)}", id, call, state, agent, page, sort)
     task_id = (await site.reach.call(id)).call.task_id
-    return View(site, f"/review/{id}", task_id, call or id, state, agent, page)
+    return View(site, f"/review/{id}", task_id, call or id, state, agent, page, sort)
 
 
 CurrentView = Annotated[View, Depends(_view)]
@@ -70,19 +74,25 @@ async def show(request: Request, view: CurrentView) -> Response:
     return await _page(request, view)
 
 
-@router.post("/tasks/{id}")
-@router.post("/review/{id}")
+@editing.post("/tasks/{id}")
+@editing.post("/review/{id}")
 async def act(request: Request, view: CurrentView, form: PostedAction) -> Response:
     view.call = form.call
-    if refusal := await panel.act(request, form):
-        return await _page(request, view, refusal)
-    return redirect(request, here(request, call=form.call, done=form.action))
+    if unsent := await actions.act(request, form):
+        return await _page(request, view, unsent)
+    return redirect(request, here(request, call=form.call, done=form.outcome))
 
 
 @router.post("/tasks/{id}/cancel")
 async def cancel(request: Request, view: CurrentView, form: Annotated[Signed, Form()]) -> Response:
-    cancelled = await view.site.reach.task(view.task_id).cancel(by=form.by(visitor_of(request)))
+    task = view.site.reach.task(view.task_id)
+    cancelled = await once(request, lambda: task.cancel(by=form.by(visitor_of(request))))
     return redirect(request, f"{view.base}?done={'cancel' if cancelled else 'too_late'}")
+
+
+@router.get("/tasks/{id}/cancel")
+async def back_from_sign_in(request: Request, view: CurrentView) -> Response:
+    return redirect(request, f"{view.base}?done=nothing")
 
 
 @router.get("/tasks/{id}/calls/{message_id}/{part}.json")
@@ -94,22 +104,23 @@ async def download(view: CurrentView, message_id: str, part: Literal["input", "o
     return Response(json.encode(value), media_type="application/json", headers={"Content-Disposition": disposition})
 
 
-async def _page(request: Request, view: View, refusal: Refusal | None = None) -> Response:
+async def _page(request: Request, view: View, unsent: Unsent | None = None) -> Response:
     reach = view.site.reach
     trace = await reach.task(view.task_id).trace()
     timeline = Timeline(trace.calls, await reach.overview.now())
     findings = diagnose(timeline, trace.state, await view.site.served())
     chosen = view.call or findings[0].call.message_id
-    is_shown = any(call.message_id == chosen and panel.is_shown(request, call) for call in trace.calls)
+    is_shown = panel.is_shown(request, chosen, timeline)
     asked = [each.call.message_id for each in findings if each.kind == "question"]
-    rows = [r for r in timeline.rows() if view.state in (None, r.call.state) and view.agent in (None, r.call.agent)]
+    rows = timeline.longest_first() if view.sort else list(timeline.rows())
+    rows = [r for r in rows if view.state in (None, r.call.state) and view.agent in (None, r.call.agent)]
     position = next((n for n, row in enumerate(rows) if row.call.message_id == view.call), 0)
     pages = max(1, ceil(len(rows) / _PAGE))
     number = min(view.page or position // _PAGE + 1, pages)
     return await page(
         request,
         "task.html",
-        refusal.status if refusal else 200,
+        unsent.status if unsent else 200,
         base=view.base,
         trace=trace,
         timeline=timeline,
@@ -120,5 +131,5 @@ async def _page(request: Request, view: View, refusal: Refusal | None = None) ->
         page=number,
         pages=pages,
         chosen=chosen,
-        panel=None if is_shown else await panel.open_panel(request, await view.open(chosen), refusal),
+        panel=None if is_shown else await panel.open_panel(request, await view.open(chosen), timeline, unsent),
     )

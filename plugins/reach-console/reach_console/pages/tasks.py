@@ -34,14 +34,25 @@ async def show(
             task_id = (await reach.call(id)).call.task_id
             return redirect(request, f"/tasks/{task_id}" + f"?call={id}" * (id != task_id))
     since = await start_of(window, reach) if window else None
-    found = await search(site, text, state=state, agent=agent or None, since=since, before=before, limit=_PAGE + 1)
+    states = _tab(state)
+    found = await search(site, text, states=states, agent=agent or None, since=since, before=before, limit=_PAGE + 1)
+    hides_matches = False
+    if text and (state or agent or since):
+        everywhere = await search(site, text, states=[None], agent=None, since=None, before=before, limit=_PAGE)
+        hides_matches = not {task.task_id for task in everywhere} <= {task.task_id for task in found}
     return await page(
         request,
         "tasks.html",
         tasks=found[:_PAGE],
+        hides_matches=hides_matches,
         has_more=len(found) > _PAGE,
         agents=sorted({*await site.profiles(), agent} - {""}),
         windows=WINDOWS,
         is_filtered=any((text, state, agent, window, before)),
         has_workers=bool(await site.served()),
     )
+
+
+def _tab(state: State | None) -> list[State | None]:
+    """A task has the state of its first call, which waits while its children run. So one tab lists both."""
+    return [State.PROCESSING, State.SUSPENDED] if state is State.PROCESSING else [state]

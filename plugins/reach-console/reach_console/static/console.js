@@ -27,7 +27,8 @@ function morph(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if (old.matches("[data-keep]") || fresh.matches("[data-unchanged]")) return;
+  // An open dialog must go on meaning what it said when it was opened.
+  if (old.matches(":popover-open") || fresh.matches("[data-unchanged]")) return;
   if (old.dataset.editor) {
     if (old.dataset.editor === fresh.dataset.editor) return;
     return old.matches("[data-dirty]") ? old.setAttribute("data-stale", "") : old.replaceWith(fresh);
@@ -67,7 +68,7 @@ async function refresh() {
     try {
       const url = main.dataset.live;
       const page = await load(url, { "Reach-Shown": document.getElementById("panel")?.dataset.stamp ?? "" });
-      if (url === main.dataset.live && !paused && !isSelecting()) update(page);
+      if (url === main.dataset.live && !paused) update(page);
       showStatus(paused ? "Paused" : "Live");
     } catch (error) {
       showStatus(error.message === "Signed out" ? error.message : "Offline");
@@ -83,12 +84,12 @@ function update(page) {
   }
 }
 
-function isSelecting() {
-  return !getSelection().isCollapsed && !document.activeElement.matches("input, textarea");
-}
-
 function showStatus(status) {
   live.textContent = live.dataset.status = status;
+}
+
+function isBesideList(panel) {
+  return getComputedStyle(panel).position === "sticky";
 }
 
 async function openCall(link, { focus }) {
@@ -99,6 +100,7 @@ async function openCall(link, { focus }) {
   history.replaceState(null, "", row.href);
   const shown = new URL(main.dataset.live, location);
   shown.searchParams.set("call", id);
+  shown.searchParams.delete("requests");
   const page = await load(row.href, { "Reach-Part": "panel" }).catch(() => location.assign(link.href));
   if (!page || wanted !== id) return;
   main.dataset.live = shown;
@@ -108,14 +110,34 @@ async function openCall(link, { focus }) {
   if (next !== panel) panel.replaceWith(next);
   document.querySelector("[data-list] [aria-current]")?.removeAttribute("aria-current");
   row.setAttribute("aria-current", "true");
-  if (focus || getComputedStyle(next).position !== "sticky") next.focus();
+  row.scrollIntoView({ block: "nearest" });
+  if (focus) next.focus({ preventScroll: isBesideList(next) });
+}
+
+// Brings into view the call that the address names, or the form that has come back unsent.
+function revealCall() {
+  const panel = document.getElementById("panel");
+  if (!panel || !new URL(location).searchParams.has("call") || location.hash) return;
+  if (isBesideList(panel)) document.querySelector("[data-list] [aria-current]")?.scrollIntoView({ block: "nearest" });
+  else if (!panel.querySelector("[autofocus]")) panel.scrollIntoView();
+}
+
+function focusRow() {
+  (document.querySelector("[data-list] [aria-current]") ?? document.querySelector("[data-list] > a"))?.focus();
 }
 
 document.addEventListener("click", (event) => {
+  // The second half of a double click may land on the next page, where the same button is for another call.
+  if (event.detail > 1 && event.target.closest("form button, [popovertarget]")) return event.preventDefault();
+  if (event.target.closest(".to-row")) {
+    event.preventDefault();
+    return focusRow();
+  }
   const link = event.target.closest("a[data-call]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  openCall(link, { focus: !event.detail || !link.closest("[data-list]") });
+  const staysInList = event.detail && link.closest("[data-list]") && isBesideList(document.getElementById("panel"));
+  openCall(link, { focus: !staysInList });
 });
 
 document.addEventListener("keydown", (event) => {
@@ -127,7 +149,7 @@ document.addEventListener("keydown", (event) => {
     next?.focus();
     if (next) openCall(next, { focus: false });
   } else if (key === "Escape" && target.closest("#panel") && !event.isComposing) {
-    document.querySelector("[data-list] [aria-current]")?.focus();
+    focusRow();
   } else if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
     target.form?.requestSubmit();
   } else if (key === "/" && !target.matches("input, textarea, select")) {
@@ -144,9 +166,10 @@ document.addEventListener("input", ({ target }) => {
 document.addEventListener("change", ({ target }) => target.matches(".filters select") && target.form.requestSubmit());
 
 prepare(document);
+revealCall();
 if (main.dataset.live) {
   const url = new URL(location);
-  for (const name of ["done", "count"]) url.searchParams.delete(name);
+  for (const name of ["done", "count", "of"]) url.searchParams.delete(name);
   history.replaceState(null, "", url);
   live.hidden = false;
   live.addEventListener("click", () => showStatus((paused = !paused) ? "Paused" : "Live"));

@@ -1,0 +1,99 @@
+"""Doing what a call's form asks."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import Form, HTTPException, Request
+from msgspec import UNSET, json
+from pydantic import Field
+
+from reach_console import words
+from reach_console.access import visitor_of
+from reach_console.caps import check_caps
+from reach_console.editor import Editor, EditorForm
+from reach_console.errors import status_of
+from reach_console.fields import Schema
+from reach_console.forms import OUT_OF_DATE, Signed, is_own_form, once, typed_in
+from reach_console.site import Site, site_of
+from reach_core import Call, CallDetail, Conflict, UsageError
+
+Verb = Literal["retry", "complete", "discard", "rollback"]
+
+
+class ActionForm(Signed, EditorForm):
+    call: str
+    action: Verb
+    edition: int
+    state: str = ""
+    """The call's, when the form was shown."""
+    max_tokens: Annotated[int, Field(gt=0)] | Literal[""] = ""
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | Literal[""] = ""
+    is_answer: bool = False
+
+    @property
+    def outcome(self) -> str:
+        return "answer" if self.is_answer and self.action == "complete" else self.action
+
+    def is_behind(self, call: Call) -> bool:
+        return self.edition != call.edition or self.state not in ("", call.state)
+
+
+PostedAction = Annotated[ActionForm, Form()]
+
+
+@dataclass
+class Unsent:
+    """A form to show again: it was refused, or only asked for its other format."""
+
+    form: ActionForm
+    editor: Editor
+    refusal: str = ""
+    status: int = 200
+
+
+async def schema_for(site: Site, call: Call, verb: Verb) -> Schema:
+    if call.answer_schema is not None:
+        return call.answer_schema
+    if not (profile := (await site.profiles()).get(call.agent)):
+        return {}
+    return profile.output_schema if verb == "complete" else profile.input_schema
+
+
+async def act(request: Request, form: ActionForm) -> Unsent | None:
+    """Do what the form asks, or give it back."""
+    site, is_own, visitor = site_of(request), is_own_form(request), visitor_of(request)
+    beyond_its_call = form.action == "rollback" or form.max_tokens or form.max_cost
+    if not visitor.may_act_on(form.call) or (visitor.only_call and beyond_its_call):
+        raise HTTPException(403, "This link can retry, complete or discard its own call. Sign in to do more.")
+    detail = await site.reach.call(form.call)
+    editor = Editor(await schema_for(site, detail.call, form.action), form.format, form.original, typed_in(request))
+    if not is_own:
+        return Unsent(form, editor, OUT_OF_DATE, 403)
+    try:
+        if form.switch:
+            return Unsent(form, editor.switched())
+        await once(request, lambda: _apply(site, form, detail, editor, form.by(visitor)))
+    except (Conflict, UsageError) as error:
+        return Unsent(form, editor, words.plain(str(error)), status_of(error))
+    return None
+
+
+async def _apply(site: Site, form: ActionForm, detail: CallDetail, editor: Editor, by: str) -> None:
+    review, id, edition = site.reach.review, form.call, form.edition
+    if form.action == "discard":
+        return await review.discard(id, by=by, edition=edition)
+    value = await editor.read(form.file)
+    if form.action == "complete":
+        if value is UNSET:
+            raise UsageError(f"write the {'result' if detail.call.answer_schema is None else 'answer'} first")
+        return await review.complete(id, value, by=by, edition=edition)
+    if value is UNSET and editor.fields:
+        raise UsageError("write the input first")
+    # An untouched payload is no edit, even if the agent's type would now spell it differently.
+    if value is not UNSET and json.encode(value) == bytes(detail.request.payload):
+        value = UNSET
+    if form.action == "rollback":
+        return await review.rollback(id, payload=value, by=by, edition=edition)
+    max_tokens, max_cost = form.max_tokens or None, form.max_cost or None
+    await check_caps(site.reach, id, max_tokens, max_cost)
+    return await review.retry(id, payload=value, max_tokens=max_tokens, max_cost=max_cost, by=by, edition=edition)
