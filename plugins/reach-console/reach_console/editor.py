@@ -5,6 +5,7 @@ A form carries the value that it started from, so a field that nobody touched ke
 
 import codecs
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -44,10 +45,11 @@ class Editor:
         """The simplest editor that can hold this JSON."""
         if len(data) > values.EDITABLE:
             return cls(schema, "file")
-        editor = cls(schema, "fields", data.decode())
-        if _is_only_json(editor.fields):
-            return cls(schema, "json", typed={"value": values.indent(data) if data else ""})
-        return editor
+        with suppress(InvalidPayload):  # nested deeper than the parser goes
+            editor = cls(schema, "fields", data.decode())
+            if not _is_only_json(editor.fields):
+                return editor
+        return cls(schema, "json", typed={"value": values.indent(data) if data else ""})
 
     @property
     def has_fields(self) -> bool:

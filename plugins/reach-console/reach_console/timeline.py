@@ -23,6 +23,8 @@ BACKOFFS = frozenset({"error", "backoff", "worker_lost"})
 """The codes of a call that is suspended until its next attempt."""
 
 _HOLD_UPS = BACKOFFS | {"model"}
+_CUT_OFF = frozenset({"worker_lost", "interrupted"})
+_CHOSEN_WAITS = frozenset({"children", "person", "plugin", "sleep"})
 _NOTICEABLE = 0.05
 _BUSY = frozenset({"queue", "run", "retry"})
 _SHORTEST_BREAK = 5
@@ -181,7 +183,7 @@ class Timeline:
 def _has_totals(call: Call) -> bool:
     """Whether `own_time` and `model_time` cover every attempt."""
     return call.state is not State.PROCESSING and not any(
-        move.state is State.PROCESSING and (after.state is State.CANCELLED or after.code == "worker_lost")
+        move.state is State.PROCESSING and (after.state is State.CANCELLED or after.code in _CUT_OFF)
         for move, after in pairwise(call.history)
     )
 
@@ -203,7 +205,7 @@ def _held_in_memory(call: Call) -> float:
 
 def _is_in_wait_time(move: Move, after: Move) -> bool:
     if move.state is State.SUSPENDED:
-        return move.code in ("children", "person", "sleep") and after.state is State.PROCESSING
+        return move.code in _CHOSEN_WAITS and after.state is State.PROCESSING
     return move.state is State.MANUAL_REVIEW or move.state in ENDED
 
 

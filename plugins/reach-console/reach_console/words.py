@@ -30,7 +30,7 @@ _CODES = {
     "model_access": "no access to the model",
     "parent_ended": "its caller ended",
     "person": "waiting for an answer",
-    "plugin": "stopped by a plugin",
+    "plugin": "held by a plugin",
     "protocol": "worker too old",
     "replay": "changed between runs",
     "sleep": "sleeping",
@@ -43,7 +43,6 @@ _CODES = {
 
 ADVICE = {
     "interrupted": "It was cut off, and is not safe to repeat blindly. Check what it had done before you retry it.",
-    "plugin": "A plugin has handed this call to a person.",
     "timed_out": "Its caller had set a time limit, which passed.",
     "undone": "It failed and then ran steps to clean up, so the results of its earlier steps may no longer hold.",
     "withdrawn": "The agent that asked has stopped waiting for it.",

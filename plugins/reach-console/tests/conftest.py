@@ -176,11 +176,21 @@ def chromium():
 
 
 @pytest.fixture
-async def page(chromium):
-    """A tab. An error in a script, or anything that the content security policy blocks, fails the test."""
+def launch(request):
+    """Starts Chromium, or the ordinary Firefox at `$FIREFOX` if that is set."""
+    if firefox := os.environ.get("FIREFOX"):
+        options = {"executable_path": firefox, "firefox_user_prefs": {"network.dns.disabled": True}}
+        return lambda playwright: playwright.firefox.launch(channel="moz-firefox", **options)
+    chromium = request.getfixturevalue("chromium")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    return lambda playwright: playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
+
+
+@pytest.fixture
+async def page(launch):
+    """A tab. An error in a script, or anything that the content security policy blocks, fails the test."""
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
+        browser = await launch(playwright)
         context = await browser.new_context(ignore_https_errors=True)  # a test's proxy has a certificate of its own
         page, problems = await context.new_page(), []
         page.on("pageerror", lambda error: problems.append(error))

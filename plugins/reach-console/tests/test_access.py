@@ -16,7 +16,7 @@ async def test_nothing_but_the_sign_in_page_opens_without_the_token(console):
     task, call = await console.stuck()
     document = (await console.http.get("/openapi.json")).json()
     routes = [(method, re.sub("{.*}", call, path)) for path, methods in document["paths"].items() for method in methods]
-    pages = ["/", "/tasks", f"/tasks/{task.id}", "/review", f"/review/{call}", "/overview", "/openapi.json"]
+    pages = ["/", "/tasks", f"/tasks/{task.id}", "/review", f"/review/{call}", "/overview", "/start", "/openapi.json"]
     routes += [(method, path) for path in [*pages, "/review-all"] for method in ("get", "post")]
     for client in (console.client(), console.client(Authorization="Bearer not-the-token-of-this-console")):
         for method, path in routes:
@@ -56,9 +56,27 @@ async def test_a_form_needs_the_key_of_its_own_session_and_a_get_changes_nothing
         for keys in ({}, {"form_key": foreign}):
             assert (await browser.post(path, data=action(call, "discard", **keys))).status_code == 403
         await browser.get(path, params=action(call, "discard", form_key=key))
-    assert (await task.status()).state == "manual_review"
+    assert (await browser.post("/start?agent=proofread", data={"format": "json", "value": '"a"'})).status_code == 403
+    assert [(each.task_id, each.state) for each in await console.reach.tasks()] == [(task.id, "manual_review")]
     await browser.post("/review", data=action(call, "discard", form_key=key))
     assert (await console.reach.call(call)).call.state == "cancelled"
+
+
+async def test_a_strangers_form_is_read_only_to_give_its_text_back(console):
+    stranger, broken = console.client(), {"Content-Type": "multipart/form-data; boundary=b"}
+    page = await stranger.post("/review", data={"value": "</textarea><b>mine"})
+    assert page.status_code == 401 and "&lt;/textarea&gt;&lt;b&gt;mine</textarea>" in page.text
+    for request in ({"content": "no form", "headers": broken}, {"data": {"value": "x" * 5_000_000}}):
+        page = await stranger.post("/review", **request)
+        assert page.status_code == 401 and len(page.text) < 10_000
+
+
+async def test_a_links_form_keeps_the_links_rights_after_a_sign_in(console):
+    (_, call), browser = await console.stuck(), console.client()
+    key = console.form_key(await browser.get(await console.link(call)))
+    await browser.get("/tasks", params={"token": console.token})
+    form = action(call, "retry", max_tokens=10**9, form_key=key)
+    assert (await browser.post(f"/review/{call}", data=form)).status_code == 403
 
 
 async def test_a_link_shows_its_whole_task_and_nothing_else(console):

@@ -173,9 +173,7 @@ async def test_the_second_half_of_a_double_click_spares_the_next_call(console, p
     await box(page, "Input").fill("good one")
     await button(page, "Retry call").click()
     await expect(box(page, "Input")).to_have_value("bad two")
-    await button(page, "Retry call").hover()
-    await page.mouse.down(click_count=2)
-    await page.mouse.up(click_count=2)
+    await button(page, "Retry call").dispatch_event("click", {"detail": 2})  # a click that follows another
     await box(page, "Input").fill("good two")
     await button(page, "Retry call").click()
     assert [await task.result(10, wait_for_review=True) for task in (first, second)] == ["good one", "good two"]

@@ -163,6 +163,6 @@ async def test_markup_from_a_model_stays_text_and_pages_fit_a_phone(start_consol
     for path in ("/tasks", "/review", "/overview", f"/tasks/{task.id}"):
         await console.visit(page, path)
         await expect(page.locator("#injected, main img")).to_have_count(0)
-        assert await page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 360, path
     await expect(page.locator("#model pre")).to_have_text(["Be brief.", markup, markup])
     await expect(page.locator("#model summary").last).to_contain_text(re.compile("10 → 5 tokens"))

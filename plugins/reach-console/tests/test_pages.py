@@ -94,6 +94,18 @@ async def test_an_untouched_payload_is_no_edit(console):
     assert (call.edition, call.edits) == (1, 0)
 
 
+async def test_a_bulk_retry_leaves_questions_and_counts_what_someone_else_did_first(console):
+    mine, theirs = [await console.parked("proofread", "bad") for _ in range(2)]
+    await console.parked("approve", "Ship it?")
+    calls = re.search("""name="calls" value='(.*?)'""", await get(console, "/review"))[1]
+    assert json.loads(calls) == {mine.id: 0, theirs.id: 0}
+    await console.reach.review.retry(theirs.id)
+    await until_state(theirs, "manual_review")
+    page = await console.http.post("/review-all", data={"action": "retry", "calls": calls})
+    assert "1 call queued again. Someone else had already acted on 1 more." in page.text
+    assert [(await console.reach.call(task.id)).call.edition for task in (mine, theirs)] == [1, 1]
+
+
 async def test_a_rollback_reruns_one_call_and_its_ancestors(console):
     task = await console.reach.submit("batch", [{"id": 1, "note": "a"}, {"id": 2, "note": "b"}])
     await task.result()

@@ -38,21 +38,28 @@ def held_children():
     return events, [both, quick, slow]
 
 
-async def test_a_page_stays_live_under_a_selection_and_names_only_unfinished_children(start_console, page):
+async def test_a_page_stays_live_under_a_selection(console, page):
+    task = await console.parked("proofread", "bad")
+    await console.visit(page, f"/tasks/{task.id}")
+    await page.locator("dd.id").select_text()
+    await task.cancel()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("proofread Cancelled")
+    assert await page.evaluate("getSelection().toString().trim()") == task.id
+
+
+async def test_a_parent_names_only_its_unfinished_children_and_is_under_the_running_tab(start_console, page):
     events, agents = held_children()
     console = await start_console(*agents, worker={"drain": 0})
     task = await console.reach.submit("both")
     await until_state(task, "suspended")
+    await console.visit(page, f"/tasks/{task.id}?call={task.id}")
+    await expect(page.locator("#reason")).to_contain_text("quick, slow")
+    events["quick"].set()
+    await expect(page.locator("#reason")).not_to_contain_text("quick")
+    await expect(page.locator("#reason")).to_have_text("Waiting for slow")
     await console.visit(page, "/tasks")
     await page.get_by_role("link", name="Running").click()
     await expect(page.locator("tbody tr")).to_contain_text("both")
-
-    await console.visit(page, f"/tasks/{task.id}?call={task.id}")
-    await expect(page.locator("#reason")).to_contain_text("quick, slow")
-    await page.locator("dd.id").select_text()
-    events["quick"].set()
-    await expect(page.locator("#reason")).to_have_text("Waiting for slow")
-    assert await page.evaluate("getSelection().toString().trim()") == task.id
 
 
 async def test_a_running_or_cancelled_call_shows_how_long_it_ran(start_console, page):
