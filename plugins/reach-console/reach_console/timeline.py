@@ -191,8 +191,11 @@ def _has_totals(call: Call) -> bool:
 def _held_in_memory(call: Call) -> float:
     """The time in its attempts that was neither work nor a wait that the agent chose.
 
-    A worker sits out a model's backoff or rate limit in memory, which leaves no move and is in no total.
+    A worker sits out a model's backoff or rate limit in memory, which leaves no move and is in no total. Until
+    the call has finished, a chosen wait that is still open is in no total either, and the two cannot be told apart.
     """
+    if call.state not in (State.COMPLETED, State.FAILED) or not call.model_time:
+        return 0
     in_attempts, chosen = 0.0, call.wait_time
     for move, after in pairwise(call.history):
         if move.state is State.PROCESSING:

@@ -71,7 +71,7 @@ async def test_a_webhooks_link_leads_to_an_edit_that_completes_the_task(sqlite_p
     await page.get_by_role("button", name="Retry call").click()
 
     await expect(page.get_by_role("heading", level=1)).to_have_text("ship_all Completed")
-    await page.get_by_role("link", name="ship_all").click()
+    await page.locator("#rows").get_by_role("link", name="ship_all").click()
     await expect(page.locator("#output")).to_contain_text(f"{big} to 杭州")
     runs = (project.folder / "runs.txt").read_text(encoding="utf-8").split()
     assert sorted(runs) == ["Atlantis", "Atlantis", "Lima", "Oslo", "杭州"]

@@ -54,6 +54,7 @@ async def test_a_parent_names_only_its_unfinished_children_and_is_under_the_runn
     await until_state(task, "suspended")
     await console.visit(page, f"/tasks/{task.id}?call={task.id}")
     await expect(page.locator("#reason")).to_contain_text("quick, slow")
+    await expect(page.locator("#rows rect.retry")).to_have_count(0)  # waiting for children is no backoff
     events["quick"].set()
     await expect(page.locator("#reason")).not_to_contain_text("quick")
     await expect(page.locator("#reason")).to_have_text("Waiting for slow")
@@ -198,6 +199,7 @@ async def test_the_stuck_row_is_scrolled_to_and_the_slowest_call_is_marked_and_s
     await console.visit(page, f"/tasks/{task.id}")
     await page.locator("#findings a").click()
     await expect(row).to_be_in_viewport()
-    await expect(row).to_contain_text("slowest")  # it has been in review ever since
+    await expect(row.locator(".over")).to_be_visible()  # it has been in review ever since
+    await expect(page.locator("#slowest a")).to_have_attribute("data-call", call)
     await page.get_by_role("link", name="Time").click()
     await expect(page.locator("#rows a").nth(1)).to_have_id(f"call-{call}")
