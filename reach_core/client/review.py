@@ -62,7 +62,7 @@ class Review:
             ids := await self._runtime.store.scan(keys.REVIEW, after=after, limit=_PAGE)
         ):
             for item in await read_items(self._connection, await load(self._connection, ids)):
-                if agent in (None, item.agent) and (reason in (None, item.code) or _mentions(item.reason, reason)):
+                if agent in (None, item.agent) and _matches(item, reason):
                     found.append(item)
             after = ids[-1]
         return found[:limit]
@@ -227,12 +227,16 @@ class Review:
 
     async def _encode(self, call: Call, value: Any, part: str) -> bytes:
         """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
+        from reach_core.client.edits import check_kept, check_known  # jsonschema is slow to import
+
         directory, limits = self._runtime.directory, self._runtime.config.limits
         what, schema = f"the {part} for {call.agent}", call.answer_schema or {}
         data = ANY.encode(value, what, limits)
         if agent := directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]:
             codec = agent.input if part == "payload" else agent.output
-            return codec.encode(codec.decode(data, what), what, limits)
+            stored = codec.encode(codec.decode(data, what), what, limits)
+            check_kept(ANY.decode(data, what), codec, stored, what)
+            return stored
         if call.agent != PERSON:
             try:
                 profile, _ = await directory.find(call.agent)
@@ -240,6 +244,7 @@ class Review:
             except UnknownAgent:
                 pass  # no worker has ever served it, and the first that does will check
         SchemaCheck(schema)(ANY.decode(data, what), what)
+        check_known(ANY.decode(data, what), schema, what)
         return data
 
 
@@ -283,8 +288,11 @@ def _last_action(call: Call) -> str | None:
     return next((f"{move.by} has moved it to {move.state}" for move in reversed(call.history) if move.by), None)
 
 
-def _mentions(text: str, part: str | None) -> bool:
-    return (part or "").casefold() in text.casefold()
+def _matches(item: ReviewItem, reason: str | None) -> bool:
+    """A code means that code alone, though other calls' reasons may have the word in them."""
+    if reason in CODES:
+        return item.code == reason
+    return (reason or "").casefold() in item.reason.casefold()
 
 
 async def _each(items: Sequence[Any], action: Callable[[Any], Awaitable[None]]) -> list[Any]:

@@ -76,6 +76,10 @@ class Codec:
         except ValidationError as error:
             raise self._explain(error, what) from None
 
+    def by_alias(self, value: object) -> Any:
+        """Plain JSON, with each field under its alias."""
+        return self._adapter.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+
     def _dump(self, value: object, what: str, limits: Limits) -> bytes:
         try:
             return self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)

@@ -18,6 +18,7 @@ from fastapi.responses import RedirectResponse
 
 from reach_console.links import Links
 from reach_console.site import site_of
+from reach_core.extend import Host, Records
 
 _PUBLIC = re.compile(r"/sign-in|/static/[\w.]+")
 _GRANTED = re.compile(r"/review/([0-9a-f]{24})(/.*)?")
@@ -58,7 +59,7 @@ async def admit(request: Request) -> Response | None:
     call = granted[1] if (granted := _GRANTED.fullmatch(path)) else None
     if request.method == "GET" and not is_api(request) and ("token" in query or "grant" in query):
         return await _trade(request, call)
-    if roles := [role for role in (_operator(request), await _guest(request, call)) if role]:
+    if roles := [role for role in (await _operator(request), await _guest(request, call)) if role]:
         request.state.roles, request.state.visitor = roles, roles[0]
         return None
     if is_api(request):
@@ -79,17 +80,21 @@ def is_token(request: Request, given: str) -> bool:
     return _same(given.strip(), site_of(request).token)
 
 
-def begin_session(request: Request, response: Response) -> None:
+async def begin_session(request: Request, response: Response) -> None:
     """A browser that is signed in keeps its session, and with it the forms in its other tabs."""
-    if _current_session(request):
+    if await _current_session(request):
         return
     session = _session(request, f"{int(time.time()) + _SESSION_LASTS}.{secrets.token_hex(8)}")
     _set_cookie(request, response, _session_cookie(request), session, "/", _SESSION_LASTS)
 
 
-def end_session(request: Request, response: Response) -> None:
-    if session := _current_session(request):
-        site_of(request).signed_out.add(session)
+async def end_session(request: Request, response: Response) -> None:
+    if session := await _current_session(request):
+        signed_out = _signed_out(request)
+        await signed_out.put(session.rpartition(".")[0], b"1")
+        for name in await signed_out.names():
+            if _has_expired(name):
+                await signed_out.put(name, None)
     _set_cookie(request, response, _session_cookie(request), "", "/", 0)
 
 
@@ -108,17 +113,17 @@ def here(request: Request, **changes: object) -> str:
 async def _trade(request: Request, call: str | None) -> Response:
     site, response = site_of(request), redirect(request, here(request))
     if is_token(request, request.query_params.get("token", "")):
-        begin_session(request, response)
+        await begin_session(request, response)
     if call and await Links(site.reach).verify(call, grant := request.query_params.get("grant", "")):
         _set_cookie(request, response, _GRANT_COOKIE, grant, f"/review/{call}", int(site.settings.link_lifetime) + 1)
     return response
 
 
-def _operator(request: Request) -> Visitor | None:
+async def _operator(request: Request) -> Visitor | None:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and is_token(request, bearer):
         return Visitor("")
-    if not is_api(request) and (session := _current_session(request)):
+    if not is_api(request) and (session := await _current_session(request)):
         return Visitor(_sign(session, "form"))
     return None
 
@@ -130,12 +135,21 @@ async def _guest(request: Request, call: str | None) -> Visitor | None:
     return None
 
 
-def _current_session(request: Request) -> str | None:
+async def _current_session(request: Request) -> str | None:
     session = request.cookies.get(_session_cookie(request), "")
     name = session.rpartition(".")[0]
-    if not _same(session, _session(request, name)) or session in site_of(request).signed_out:
+    if not _same(session, _session(request, name)) or _has_expired(name) or await _signed_out(request).get(name):
         return None
-    return session if int(name.partition(".")[0]) > time.time() else None
+    return session
+
+
+def _signed_out(request: Request) -> Records:
+    """The names of the sessions whose cookies no longer count. Every console of the namespace shares them."""
+    return Host(site_of(request).reach).records("console")
+
+
+def _has_expired(name: str) -> bool:
+    return int(name.partition(".")[0]) <= time.time()
 
 
 def _session(request: Request, name: str) -> str:

@@ -21,8 +21,6 @@ class Site:
     reach: Reach
     settings: ConsoleSettings
     token: str = field(repr=False)
-    signed_out: set[str] = field(default_factory=set, repr=False)
-    """The sessions whose cookies no longer count."""
     recent_actions: dict[bytes, asyncio.Task[Any]] = field(default_factory=dict)
     _remembered: dict[str, tuple[float, Any]] = field(default_factory=dict)
 

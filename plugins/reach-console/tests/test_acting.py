@@ -1,13 +1,15 @@
 """In a browser: an action reaches the call that it was meant for, once, and no refusal loses text."""
 
 import asyncio
+import json
+import re
 from typing import Literal
 
 import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel, Field, field_validator
 
-from reach_core import CallFailed, Context, agent
+from reach_core import CallFailed, Context, InvalidPayload, agent
 from tests.support.model_server import ModelServer
 from tests.support.project import until, until_state
 
@@ -98,6 +100,20 @@ async def test_an_untouched_box_completes_nothing(console, page):
         await button(page, "Complete call").click()
         await expect(page.get_by_role("alert")).to_contain_text("Write the result first")
         assert (await task.status()).state == "manual_review"
+
+
+async def test_an_edit_that_its_type_would_change_is_refused(console, page):
+    task = await console.parked("check", {"id": 1, "note": "bad"})
+    await console.visit(page, "/review")
+    await button(page, "Edit as JSON").click()
+    for edit, named in [({"id": 1, "note": "a", "ntoe": "b"}, "ntoe"), ({"id": True, "note": "a"}, "$.id")]:
+        with pytest.raises(InvalidPayload, match=re.escape(named)):  # the worker has the type, the console its schema
+            await console.worker.review.retry(task.id, payload=edit)
+        await box(page, "Input as JSON").fill(json.dumps(edit))
+        await button(page, "Retry call").click()
+        await expect(page.get_by_role("alert")).to_contain_text(named)
+        refused = await console.http.post(f"/api/review/{task.id}/complete", json={"result": edit})
+        assert refused.status_code == 422 and named in refused.text
 
 
 async def test_a_cap_that_cannot_work_is_refused(start_console, page):
@@ -209,6 +225,7 @@ async def test_signing_out_ends_the_session_and_an_old_tab_can_sign_in_again(con
     await button(other, "Sign out").click()
     await expect(other.get_by_role("heading", name="Sign in")).to_be_visible()
     await page.context.add_cookies(cookies)
+    await console.restart(console.token)
     assert (await other.goto(f"{console.url}/tasks")).status == 401
 
     await button(page, "Cancel task").click()

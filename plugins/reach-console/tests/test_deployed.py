@@ -9,7 +9,7 @@ import pytest
 import trustme
 from playwright.async_api import expect
 
-from tests.observability import history
+from tests.support import counters
 from tests.support.redis_server import free_port
 
 pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
@@ -83,7 +83,7 @@ async def test_the_overview_adds_up_counters_that_are_days_old_and_cross_midnigh
     # Each amount is a power of two, so a sum tells which of them it holds.
     times = {1: now - 60, 2: today - DAY - 30, 4: today - DAY + 30, 8: today - 5 * DAY - 30, 16: today - 5 * DAY + 30}
     for amount, at in (times | {32: today - 20 * DAY}).items():
-        await history.count(console.reach, at, {"completed": amount, "tasks:completed": amount})
+        await counters.count(console.reach, at, {"completed": amount, "tasks:completed": amount})
 
     async def shown(window):
         page = (await console.http.get("/overview", params={"window": window})).raise_for_status().text
@@ -92,7 +92,7 @@ async def test_the_overview_adds_up_counters_that_are_days_old_and_cross_midnigh
 
     for is_folded in (False, True):
         if is_folded:
-            await history.fold(console.reach)
+            await counters.fold(console.reach)
         assert await shown("1h") == (1, [1])
         assert await shown("7d") == (31, [8, 16, 2, 4, 1])
         assert await shown("30d") == (63, [32, 8, 16, 2, 4, 1])

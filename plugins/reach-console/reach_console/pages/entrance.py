@@ -33,14 +33,14 @@ async def sign_in(request: Request, token: Annotated[str, Form()] = "", next: An
         return render(request, "sign_in.html", 401, message="That is not this console's token.", next=next)
     # A 307 takes the text of a refused form on to its page. That shows it again, since it comes without a form key.
     response = redirect(request, next, 307 if typed_in(request) else 303)
-    begin_session(request, response)
+    await begin_session(request, response)
     return response
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
     response = redirect(request, "/sign-in")
-    end_session(request, response)
+    await end_session(request, response)
     return response
 
 
