@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 from reach_core.calls import counters
 from reach_core.calls.connection import resolve
-from reach_core.calls.records import Records
+from reach_core.calls.plugin_records import Records
 from reach_core.client.host import Host
 from reach_core.config import check as check_table
 from reach_core.config import suggest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, Literal
 
 from reach_core.agents.directory import Destination
@@ -42,6 +41,15 @@ _HIGH_LANE_TTL = 60
 class Commit(Outgoing):
     """One atomic change to calls, built up by these methods and then sent."""
 
+    _finished: tuple[str, Finished] | None = None
+    _progress: tuple[str, int] | None = None
+
+    def _applied(self) -> None:
+        if self._progress:
+            self._runtime.last_progress.update([self._progress])
+        if self._finished:
+            self._runtime.watcher.announce(*self._finished)
+
     # Beginning.
 
     def new_call(self, destination: Destination, priority: Lane | None, caller: Call | None) -> Call:
@@ -73,6 +81,12 @@ class Commit(Outgoing):
         elif lane == "high":
             call.ttl_seconds = call.ttl_seconds or _HIGH_LANE_TTL
         return call
+
+    def start_child(self, caller: Call, destination: Destination, payload: bytes, lane: Lane | None) -> Call:
+        child = self.new_call(destination, lane, caller)
+        self.create(child, payload, caller.agent)
+        self.dispatch(child)
+        return child
 
     def ask(self, asker: Call, question: bytes, answer_schema: dict[str, Any]) -> Call:
         """Write a question. It is a child that starts in review, so each has its own id and its own answer."""
@@ -255,7 +269,7 @@ class Commit(Outgoing):
     def answer(self, call: Call, outcome: Outcome, result: bytes | None) -> None:
         """Give the caller its outcome."""
         self.put(keys.call(call.origin), keys.OUTCOME, encode(outcome))
-        self._once_applied.append(partial(self._runtime.watcher.announce, call.origin, Finished(outcome, result)))
+        self._finished = call.origin, Finished(outcome, result)
         self.change.topics.append(call.origin)
         if call.parent_message_id and call.caller_queue:
             parent = keys.call(call.parent_message_id)
@@ -323,7 +337,7 @@ class Commit(Outgoing):
         last_progress, moment = self._runtime.last_progress, int(self.now * 10)
         if last_progress.get(call.agent) != moment:
             self._operations += listing, Add(keys.TOTALS, {keys.progress(call.agent): 1})
-            self._once_applied.append(partial(last_progress.update, {call.agent: moment}))
+            self._progress = call.agent, moment
         if call.ttl_seconds:
             self._operations.append(Dequeue(keys.job("expire", call.message_id)))
 

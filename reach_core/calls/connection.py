@@ -82,7 +82,7 @@ class Connection:
         self.spawn(self._keep_sending())
 
     async def close(self, error: Exception) -> None:
-        """Whoever still waits for a commit gets the error."""
+        """Changes that are not patient fail with the error. Patient ones belong to work that ends with the close."""
         self._give_up(error)
         for task in self._tasks:
             task.cancel()
@@ -130,7 +130,7 @@ class Connection:
             return LANES.index("high")
         return LANES.index("normal") if self._ordinary else len(LANES)
 
-    def behind_next_batch(self, action: Callable[[], None]) -> None:
+    def after_next_send(self, action: Callable[[], None]) -> None:
         """Act on a reply once any waiting changes are on their way, so that the store works while Python does."""
         if self._urgent or self._ordinary:
             asyncio.get_running_loop().call_soon(action)
@@ -216,7 +216,7 @@ class Connection:
                     claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
                 await asyncio.sleep(_RETRY_EVERY)
             else:
-                self.behind_next_batch(partial(self._deliver, reply, sending))
+                self.after_next_send(partial(self._deliver, reply, sending))
                 if claimer:
                     claimer.receive(reply)
             self._sending = []

@@ -1,7 +1,7 @@
 """A change on its way to the store: its guards, what it stores beside calls, and what follows once it is answered.
 
 A change to a call is guarded in one of two ways. The worker that holds the call uses `fence`, with the token of its
-claim. Anyone else uses `expect`, which requires the call to be as they read it, and takes the call off its queue,
+claim. Anyone else uses `Commit.take`, which `expect`s the call to be as they read it, and takes it off its queue,
 which voids the holder's token. So of two writers the first wins, and the second is refused.
 """
 
@@ -37,7 +37,6 @@ class Outgoing:
         self.patient = patient
         self.now = runtime.connection.now()
         self._events: list[Event] | None = [] if runtime.observers.watching else None
-        self._once_applied: list[Callable[[], None]] = []
         self._on_verdict: Callable[[Verdict], None] | None = None
 
     # Guards.
@@ -69,12 +68,14 @@ class Outgoing:
 
     def answered(self, verdict: Verdict) -> None:
         if verdict is None:
-            for action in self._once_applied:
-                action()
+            self._applied()
             for event in self._events or ():
                 self._runtime.observers.emit(event)
         if self._on_verdict:
             self._on_verdict(verdict)
+
+    def _applied(self) -> None:
+        """What else follows from the change having been stored."""
 
     # Records and queues.
 

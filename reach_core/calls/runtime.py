@@ -50,7 +50,7 @@ class Runtime:
 
     async def close(self) -> None:
         closed = UsageError("this Reach was closed while it was still being awaited")
-        self.watcher.abandon(closed)
+        self.watcher.fail_all(closed)
         await self.connection.close(closed)
         if self._observers:
             await self._observers.close()

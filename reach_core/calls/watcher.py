@@ -67,7 +67,7 @@ class Watcher:
             for future in waiting[1]:
                 resolve(future, news)
 
-    def abandon(self, error: Exception) -> None:
+    def fail_all(self, error: Exception) -> None:
         for origin in list(self._waiting):
             self.announce(origin, error)
 

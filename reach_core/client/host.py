@@ -7,7 +7,7 @@ from typing import Any
 
 from reach_core.agents.agent import Agent
 from reach_core.calls.outgoing import Outgoing
-from reach_core.calls.records import Records
+from reach_core.calls.plugin_records import Records
 from reach_core.calls.workers import WorkerStatus, live_workers
 from reach_core.client.reach import Reach
 from reach_core.errors import UsageError

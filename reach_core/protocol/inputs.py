@@ -22,7 +22,7 @@ def digests(values: Mapping[str, object]) -> dict[str, str]:
     for name, value in values.items():
         try:
             essence = _essence(value)
-            if type(value) in _PLAIN or not _is_record(value):
+            if essence is value or not _is_record(value):
                 found[name] = digest(essence)
             else:
                 found |= {f"{name}.{field}": digest(part) for field, part in essence.items()}
@@ -45,8 +45,12 @@ def _essence(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, dict):
+        if _PLAIN.issuperset(map(type, value.values())):
+            return value
         return {key: _essence(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
+        if _PLAIN.issuperset(map(type, value)):
+            return value
         return [_essence(item) for item in value]
     if not _is_record(value):
         return value

@@ -1,7 +1,8 @@
 """What a call's journal holds: an entry for each effect, and the order in which they started and ended.
 
-The journal is one record. An entry's field is its id. The order is the field `ORDER`, followed by the fields that
-begin with `MORE_ORDER`, each of which adds events to its end.
+The journal is one record, and an entry's field is its id. The order is stored in numbered parts. To save a write, a
+part travels inside an entry that is being written anyway, and gets a field of its own only if there is none. When the
+order is changed in the middle, it is stored whole in the field `ORDER`, which replaces all the parts so far.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct, json
 
 ORDER = "order"
-MORE_ORDER = "order:"
+ORDER_PART = "order:"  # then its number
 
 
 class Raised(Struct, omit_defaults=True):
@@ -26,6 +27,20 @@ class Raised(Struct, omit_defaults=True):
     """Of each attribute that is an object, only the numbers: a response's status, and never its headers."""
     members: list[Raised] = []
     """The exceptions in an exception group."""
+
+
+class Event(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The agent started an effect, was given the results of a group of effects, or stopped waiting for one."""
+
+    what: Literal["start", "deliver", "cancel"]
+    entries: tuple[str, ...]
+    timer: int | None = None
+    """If an asyncio timeout caused the cancel: which of those around the wait, counted from the innermost."""
+
+
+class OrderPart(Struct, array_like=True, gc=False):
+    number: int
+    events: tuple[Event, ...]
 
 
 class Entry(Struct, omit_defaults=True, gc=False):
@@ -58,6 +73,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     redo: Literal["", "now", "if_possible", "on_retry"] = ""
     """Set when an attempt ends before the agent has gone on from the result. See `run/failed_attempt.py`."""
 
+    order_part: OrderPart | None = None
+
     # Only in format 1.
     digest: str = ""
     failures: int = 0
@@ -65,17 +82,10 @@ class Entry(Struct, omit_defaults=True, gc=False):
     feedback: str = ""
 
 
-class Event(Struct, array_like=True, omit_defaults=True, gc=False):
-    """The agent started an effect, was given the results of a group of effects, or stopped waiting for one."""
-
-    what: Literal["start", "deliver", "cancel"]
-    entries: tuple[str, ...]
-    timer: int | None = None
-    """If an asyncio timeout caused the cancel: which of those around the wait, counted from the innermost."""
-
-
 class OrderRecord(Struct, omit_defaults=True):
     events: list[Event] = []
+    last_part: int = 0
+    """The number of the last part that these events replace."""
     edition: int = 0
     """An operator has acted since, if the call's edition is higher."""
     advice: list[Event] = []
@@ -85,7 +95,7 @@ class OrderRecord(Struct, omit_defaults=True):
 
 
 read_entry = json.Decoder(Entry).decode
-read_events = json.Decoder(list[Event]).decode
+read_order_part = json.Decoder(OrderPart).decode
 read_order = json.Decoder(OrderRecord).decode
 
 

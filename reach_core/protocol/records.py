@@ -67,7 +67,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     failures: int = 0
     """The failed attempts since it last got further than ever before."""
     furthest: int = 0
-    """The most results that a failed attempt has left fixed in its journal."""
+    """The most results that any failed attempt has kept for the next."""
     deaths: int = 0
     is_under_way: bool = False
     """Whether code that is not `repeatable` has started, and has neither returned nor raised."""

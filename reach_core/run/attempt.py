@@ -45,10 +45,10 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
             return run.give_up(Code.UNDONE, f"Its last attempt failed. {_UNDONE}")
         if call.is_under_way:
             return run.give_up(Code.INTERRUPTED, "it was cut off, and is not repeatable: a retry starts it again")
+        if run.has_journal:  # first, so that a call that fails on its payload still knows which children to cancel
+            await run.load_journal()
         if not (function := _bind(run, request.pop())):
             return None
-        if run.has_journal:
-            await run.load_journal()
         if record_start or not run.options.repeatable:
             call.is_under_way = not run.options.repeatable
             commit = run.writer.commit()
@@ -99,7 +99,7 @@ async def _in_thread(run: Run, function: Callable[[], Any]) -> Any:
 
 async def _succeed(run: Run, value: Any) -> None:
     call = run.call
-    if run.standstill and (reason := run.standstill.why_it_fell_short("the agent returned too early")):
+    if run.standstill and (reason := run.standstill.reason_if_ended_early("the agent returned too early")):
         run.diverge(reason)
         return
     if isinstance(value, Handoff) or call.route:
@@ -132,7 +132,7 @@ def _fail(run: Run, raised: BaseException) -> None:
         error = error.exceptions[0]
     call, standstill, reason = run.call, run.standstill, summarise(error)
     is_final = isinstance(error, CallFailed | Failure) or is_bug(error)
-    divergence = standstill and is_final and standstill.why_it_fell_short(f"the agent raised {reason}")
+    divergence = standstill and is_final and standstill.reason_if_ended_early(f"the agent raised {reason}")
     commit = run.stop()
     call.is_under_way = False
     if not isinstance(error, CallFailed | InvalidPayload | LimitExceeded):
@@ -140,7 +140,7 @@ def _fail(run: Run, raised: BaseException) -> None:
     if divergence:  # an earlier run got past this point, so the call is not failed for good
         commit.review(call, Code.REPLAY, divergence)
     else:
-        run.unfix(commit, raised)
+        run.mark_for_retry(commit, raised)
         if is_final:
             _end_for_good(run, commit, error, reason)
         else:

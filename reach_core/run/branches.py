@@ -32,7 +32,10 @@ class BranchExit(Exception):
 
 
 class Join(Struct, gc=False):
-    """The branches of a `ctx.gather` that are one effect and nothing more. Until the last ends, nobody can tell."""
+    """The branches of a `ctx.gather` that are one effect and nothing more.
+
+    The agent sees none of their results until all have ended, so the order among them does not matter.
+    """
 
     path: str
     unfinished: int
@@ -48,7 +51,9 @@ class Branch(Struct, eq=False):
     handling: BaseException | None = None
     """The exception that was being handled, in an `except` or a `finally`, where this task was made."""
     join: Join | None = None
+    on_end: Callable[[], None] | None = None
     task: asyncio.Task[Any] | None = None
+    work: Coroutine[Any, Any, Any] | None = None
     uses_context: bool = False
     blocked: int = 0
     """Above 0 while it is inside an effect, or in `ctx.gather`."""
@@ -67,7 +72,10 @@ class Branch(Struct, eq=False):
 
 
 class Tree:
+    __slots__ = ("_no_variables", "blocked", "is_closed", "main", "on_branch_end", "others", "ticks")
+
     def __init__(self) -> None:
+        self._no_variables: Context | None = None
         self.ticks = 0
         """Counts what happens in the call: branches that begin and end, and effects that start and end."""
         self.main = Branch(self, None, "", 0, uses_context=True)
@@ -109,19 +117,26 @@ class Tree:
         return task
 
     def attach(self, branch: Branch, task: asyncio.Task[Any], work: Coroutine[Any, Any, Any]) -> None:
-        def detach(_: object) -> None:
-            work.close()  # a task that is cancelled before it starts has never awaited it
-            del self.others[task]
-            branch.task = None
-            parent.live_children -= 1
-            self.ticks += 1
-            if self.on_branch_end:
-                self.on_branch_end()
+        if branch.parent:
+            branch.parent.live_children += 1
+        branch.task, branch.work, self.others[task] = task, work, branch
+        # With a context given, asyncio does not copy the current one for each of a fan-out's branches.
+        if self._no_variables is None:
+            self._no_variables = Context()
+        task.add_done_callback(self._detach, context=self._no_variables)
 
-        parent = branch.parent or self.main
-        parent.live_children += 1
-        branch.task, self.others[task] = task, branch
-        task.add_done_callback(detach)
+    def _detach(self, task: asyncio.Task[Any]) -> None:
+        branch = self.others.pop(task)
+        if branch.work:
+            branch.work.close()  # a task that is cancelled before it starts has never awaited it
+        if branch.parent:
+            branch.parent.live_children -= 1
+        if branch.on_end:
+            branch.on_end()
+        branch.task = branch.work = branch.on_end = None
+        self.ticks += 1
+        if self.on_branch_end:
+            self.on_branch_end()
 
     def close(self) -> None:
         """Cancel the branches, except the running one.

@@ -1,14 +1,13 @@
 """`ctx.call` and `ctx.ask`: making a child, or finding the one that an earlier run made, and waiting for it."""
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from reach_core.agents.directory import AgentRef
 from reach_core.calls.cancel import cancel_unless_ended
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.connection import Verdict
 from reach_core.calls.results import result_of
 from reach_core.calls.watcher import Finished
 from reach_core.config import Lane
@@ -16,6 +15,7 @@ from reach_core.errors import InvalidPayload, LimitExceeded
 from reach_core.protocol.codec import codec_for, digest, fingerprint
 from reach_core.protocol.codes import Code
 from reach_core.protocol.inputs import digests
+from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Call
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import CHILD, QUESTION
@@ -26,7 +26,7 @@ from reach_core.run.slots import Wait
 async def call(
     run: Run, agent: AgentRef, payload: Any, priority: Lane | None, key: str | None, timeout: float | None
 ) -> Any:
-    destination = await run.resolve(agent)
+    destination = await run.find_agent(agent)
     name = destination.named.name
     data = destination.input.encode(payload, f"the input of {name}", run.runtime.config.limits)
     try:
@@ -34,20 +34,22 @@ async def call(
     except ValueError:  # only its own type knows how to serialise it
         inputs = {"payload": digest(data)}
 
-    def create(commit: Commit) -> Call:
-        child = commit.new_call(destination, priority, run.call)
-        commit.create(child, data, run.call.agent)
-        commit.dispatch(child)
-        return child
-
-    def former() -> tuple[str | None, str]:
-        return key, fingerprint(payload, data)
-
+    former = partial(_as_in_format_1, key, payload, data) if run.has_journal else None
     effect: Effect[None] = Effect(run, CHILD, f"the call to {name}", inputs, key=key, format_1_identity=former)
     async with effect:
         while True:
             is_from_earlier_run = effect.ticket.entry.child is not None
-            finished = await _await_child(run, effect, create, name, _deadline(run, timeout))
+            if not is_from_earlier_run:
+                commit = _commit_for_child(run, effect)
+                _start(
+                    run,
+                    effect,
+                    commit,
+                    commit.start_child(run.call, destination, data, priority),
+                    _deadline(run, timeout),
+                )
+                del commit  # which holds the payload
+            finished = await _await_child(run, effect, name)
             if finished.result is None:
                 failure = _failure(effect, finished)
                 break
@@ -57,20 +59,22 @@ async def call(
                 if not is_from_earlier_run:
                     raise
                 await effect.mismatch(str(error))
-    raise failure  # out here, since it is recorded with the child, where an operator can change it
+    raise failure  # outside the effect, so that it is not copied into the entry: an operator may yet change it
 
 
 async def ask(run: Run, question: str, output: Any, key: str | None, timeout: float | None) -> Any:
     codec, remark, deadline = codec_for(output), "", _deadline(run, timeout)
     while True:
         data = codec_for(str).encode(question + remark, "the question", run.runtime.config.limits)
-        create = partial(Commit.ask, asker=run.call, question=data, answer_schema=codec.schema())
         inputs = {"its text": digest(data)}
-        former = partial(_key_and_digest, key, data)
+        former = partial(_as_in_format_1, key, data, data)
         effect: Effect[None] = Effect(run, QUESTION, "the question", inputs, key=key, format_1_identity=former)
         effect.ticket.on_abandoned = partial(_withdraw, run, effect)
         async with effect:
-            finished = await _await_child(run, effect, create, "an answer", deadline)
+            if not effect.ticket.entry.child:
+                commit = _commit_for_child(run, effect)
+                _start(run, effect, commit, commit.ask(run.call, data, codec.schema()), deadline)
+            finished = await _await_child(run, effect, "an answer")
             failure = _failure(effect, finished) if finished.result is None else None
         effect.ticket.on_abandoned = None
         if failure:
@@ -81,8 +85,8 @@ async def ask(run: Run, question: str, output: Any, key: str | None, timeout: fl
             remark, deadline = f"\n\n({error})", effect.ticket.entry.until
 
 
-def _key_and_digest(key: str | None, question: bytes) -> tuple[str | None, str]:
-    return key, digest(question)
+def _as_in_format_1(key: str | None, payload: object, data: bytes) -> tuple[str | None, str]:
+    return key, fingerprint(payload, data)
 
 
 def _deadline(run: Run, timeout: float | None) -> float:
@@ -101,19 +105,14 @@ def _failure(effect: Effect[None], finished: Finished) -> Exception:
     return ticket.error
 
 
-async def _await_child(
-    run: Run, effect: Effect[None], create: Callable[[Commit], Call], label: str, deadline: float
-) -> Finished:
+async def _await_child(run: Run, effect: Effect[None], label: str) -> Finished:
     ticket, entry, journal, watcher = effect.ticket, effect.ticket.entry, run.replay.journal, run.runtime.watcher
-    if entry.child and (finished := journal.finished_children.pop(entry.child, None)):
-        return finished
-    if entry.child:
-        future = watcher.watch(run.call.task_id, entry.child)
-        watcher.check([entry.child])
-    else:
-        entry.until = deadline
-        future = _start(run, effect, create)
     child, join, timer = entry.child or "", ticket.branch.join, None
+    if finished := journal.finished_children.pop(child, None):
+        return finished
+    future = watcher.watch(run.call.task_id, child)
+    if not ticket.is_new:
+        watcher.check([child])  # it may have ended since the journal was read
     if entry.until:
         # The child's outcome alone says whether it was in time: of its result and this cancel, the first commit wins.
         timer = run.runtime.connection.clock.timer(entry.until)
@@ -131,26 +130,30 @@ async def _await_child(
     return finished
 
 
-def _start(run: Run, effect: Effect[None], create: Callable[[Commit], Call]) -> asyncio.Future[Finished]:
-    parent, limits, journal, entry = run.call, run.runtime.config.limits, run.replay.journal, effect.ticket.entry
-    if parent.depth + 1 >= limits.tree_depth:
+def _commit_for_child(run: Run, effect: Effect[None]) -> Commit:
+    limits = run.runtime.config.limits
+    if run.call.depth + 1 >= limits.tree_depth:
         raise LimitExceeded(f"the task is deeper than limits.tree_depth = {limits.tree_depth}")
     commit = effect.commit()
-    commit.limit_calls(parent.task_id, limits.tree_calls)
-    child = entry.child = create(commit).message_id
-    journal.unfinished_children.add(child)
-    future = run.runtime.watcher.watch(parent.task_id, child)
+    commit.limit_calls(run.call.task_id, limits.tree_calls)
+    return commit
 
-    def answered(verdict: Verdict) -> None:
-        if verdict is not None:
-            entry.child = None
-            journal.unfinished_children.discard(child)
-            journal.order.changed()  # the commit also held the latest events
-            too_many = f"the task has more calls than limits.tree_calls = {limits.tree_calls:,}"
-            resolve(future, verdict if isinstance(verdict, Exception) else LimitExceeded(too_many))
 
-    effect.send(commit, answered)
-    return future
+def _start(run: Run, effect: Effect[None], commit: Commit, child: Call, deadline: float) -> None:
+    entry = effect.ticket.entry
+    entry.child, entry.until = child.message_id, deadline
+    run.replay.journal.unfinished_children.add(child.message_id)
+    effect.send(commit, partial(_check_start, run, entry))
+
+
+def _check_start(run: Run, entry: Entry, verdict: Verdict) -> None:
+    if verdict is None:
+        return
+    child, entry.child, journal = entry.child or "", None, run.replay.journal
+    journal.unfinished_children.discard(child)
+    journal.order.changed()  # the refused commit also held the latest events
+    too_many = f"the task has more calls than limits.tree_calls = {run.runtime.config.limits.tree_calls:,}"
+    run.runtime.watcher.announce(child, verdict if isinstance(verdict, Exception) else LimitExceeded(too_many))
 
 
 def _time_is_up(run: Run, child: str, timer: asyncio.Future[None]) -> None:

@@ -23,7 +23,8 @@ from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Call, ModelAttempt, Remark
 from reach_core.protocol.usage import Usage
 from reach_core.run.branches import current_branch, current_effect
-from reach_core.run.kinds import STEP, EffectKind
+from reach_core.run.kinds import CHILD, STEP, EffectKind
+from reach_core.run.redo import forget_what_is_redone, reset
 from reach_core.run.run import Run
 from reach_core.run.slots import Wait
 from reach_core.run.ticket import Ticket
@@ -65,8 +66,15 @@ class Effect(Generic[_Value]):
         branch.uses_context = True
         id, edition = run.runtime.connection.new_id(), run.call.edition
         entry = Entry(id, target, branch.path, kind.name, inputs, key, edition, kind.if_unmatched)
-        handling = sys.exception() or branch.handling
-        self.ticket = Ticket(kind, branch, entry, entry, format_1_identity, outer is not None, handling)
+        self.ticket = Ticket(
+            kind,
+            branch,
+            asked=entry,
+            entry=entry,
+            format_1_identity=format_1_identity,
+            is_inner=outer is not None,
+            handling=sys.exception() or branch.handling,
+        )
         self._run = run
         self._codec = codec
         self._token: Token[EffectKind | None] | None = None
@@ -183,7 +191,7 @@ class Effect(Generic[_Value]):
         if standstill and not standstill.may_redo(self.ticket):
             reason = f"After a restart, what was recorded for {entry.target} no longer fits: {problem}."
             await self.review(f"{reason} A retry runs {entry.target} again.", code=Code.REPLAY)
-        _reset(entry)
+        reset(entry)
 
     # For the effects of the kernel.
 
@@ -209,10 +217,11 @@ class Effect(Generic[_Value]):
     async def __aenter__(self) -> Self:
         ticket, replay = self.ticket, self._run.replay
         replay.tree.block(ticket.branch)
-        self._token = current_effect.set(ticket.kind)
+        if ticket.kind is not CHILD:  # nothing runs inside that one, and a fan-out has thousands
+            self._token = current_effect.set(ticket.kind)
         try:
-            if not replay.ask(ticket):
-                await replay.hold(ticket)
+            if not replay.try_start(ticket):
+                await replay.defer(ticket)
             if not ticket.is_new:
                 await self._take_up_entry()
         except BaseException as error:
@@ -246,7 +255,8 @@ class Effect(Generic[_Value]):
         """Go on from what an earlier run recorded, less what a failed attempt or an operator wants done again."""
         ticket, entry, call = self.ticket, self.ticket.entry, self.call
         must_write = bool(entry.redo) or not ticket.is_stored
-        self._forget_what_is_redone(entry)
+        finished = self._run.replay.journal.finished_children.get(entry.child or "")
+        forget_what_is_redone(entry, ticket.kind, call, finished)
         if entry.edition < max(call.retried_in, call.changed_in):
             entry.edition, must_write = call.edition, True  # it has outlasted the operator's action
         if must_write:
@@ -259,25 +269,6 @@ class Effect(Generic[_Value]):
                 self._value = self._codec.decode(entry.value, "it")
             except InvalidPayload as error:
                 await self.mismatch(str(error))
-
-    def _forget_what_is_redone(self, entry: Entry) -> None:
-        call, ticket = self.call, self.ticket
-        is_retried = entry.edition < call.retried_in
-        is_rolled_back = entry.edition < call.rolled_back_in
-        is_due = entry.redo in ("now", "if_possible") or is_rolled_back or (entry.redo == "on_retry" and is_retried)
-        if entry.child:
-            finished = self._run.replay.journal.finished_children.get(entry.child)
-            if is_due:
-                entry.error = None
-            if finished and finished.result is None:
-                was_let_go = finished.outcome.code in (Code.PARENT_ENDED, Code.WITHDRAWN)
-                is_unseen = finished.outcome.at != entry.seen_at
-                if is_due or was_let_go or (is_retried and is_unseen):
-                    _reset(entry)
-        elif is_due and entry.error and entry.value is not None and not is_retried:
-            entry.error = None  # the value was sound, and the code that took it up failed
-        elif is_due and (entry.error or entry.redo or ticket.kind.on_retry == "redo"):
-            _reset(entry)
 
 
 class _Working:
@@ -309,8 +300,3 @@ async def until_stopped(run: Run) -> NoReturn:
     if not run.is_stopped:
         await run.loop.create_future()
     raise asyncio.CancelledError
-
-
-def _reset(entry: Entry) -> None:
-    entry.value = entry.error = entry.child = None
-    entry.until, entry.state = 0, {}

@@ -27,7 +27,7 @@ from reach_core.run.ticket import Ticket
 _MOST_HANDLED = 100
 
 
-class Doubts:
+class RetryCandidates:
     """The effects of one run that might have to be done again."""
 
     def __init__(self) -> None:
@@ -55,7 +55,9 @@ class Doubts:
             if id(ticket.error) in causes:
                 ticket.error = first
 
-    def unfix(self, error: BaseException | None, order: Order, unfinished: list[Ticket]) -> tuple[list[Entry], bool]:
+    def mark_for_retry(
+        self, error: BaseException | None, order: Order, unfinished: list[Ticket]
+    ) -> tuple[list[Entry], bool]:
         """Take out of the order what the next attempt does again.
 
         Returns the entries that it has marked, and whether the agent cleaned up after the exception.

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from types import CodeType
 from typing import Any
 
@@ -43,10 +43,11 @@ class Gathering:
             if self._run.is_stopped:
                 raise asyncio.CancelledError
             if timeout is not None:
-                timer = self._fork(self._path, self._wait_for_deadline(timeout), None)
-                timer.add_done_callback(self._end)
+                timer = self._fork(self._path, self._wait_for_deadline(timeout), None, self._end)
             await self._start_branches()
             await self._wait()
+            if timer and timer.done():
+                timer.result()  # raises if it ended for another reason than the time
             if timeout is not None and self._is_late():
                 await self._time_out(timeout, raises_timeout)
         finally:
@@ -60,7 +61,7 @@ class Gathering:
                     item.close()
         errors = [error for task in self._tasks if (error := task.exception()) is not None]
         if errors and not return_exceptions:
-            self._run.replay.doubts.raised_together(errors[0], errors[1:])
+            self._run.replay.retry_candidates.raised_together(errors[0], errors[1:])
             raise errors[0]
         return [task.result() if task.exception() is None else task.exception() for task in self._tasks]
 
@@ -69,23 +70,28 @@ class Gathering:
         join = Join(self._path, sum(is_single))
         # A pause between waves could change who wins a race, so only a plain fan-out with nothing beside it takes one.
         in_waves = all(is_single) and not self._run.tree.others and not self._run.replay.order.ahead
+        on_end = self._count_ended
         self._run.slot.begin_work()
         try:
             for position, item in enumerate(self._work):
                 coroutine = item if isinstance(item, Coroutine) else _await(item)
-                task = self._fork(f"{self._path}{position}", coroutine, join if is_single[position] else None)
-                task.add_done_callback(self._count_ended)
-                self._tasks.append(task)
+                path = f"{self._path}{position}"
+                self._tasks.append(self._fork(path, coroutine, join if is_single[position] else None, on_end))
                 if in_waves and len(self._tasks) % _WAVE == 0:
                     await self._run.runtime.connection.flush()
         finally:
             self._run.slot.end_work()
 
-    def _fork(self, path: str, work: Coroutine[Any, Any, Any], join: Join | None) -> asyncio.Task[Any]:
+    def _fork(
+        self, path: str, work: Coroutine[Any, Any, Any], join: Join | None, on_end: Callable[[], None]
+    ) -> asyncio.Task[Any]:
         tree = self._run.tree
         if current_effect.get():  # inside another effect, where tasks are no branches
-            return asyncio.create_task(work)
-        return tree.fork(Branch(tree, self._parent, path, self._born_at, self._handling, join, uses_context=True), work)
+            task = asyncio.create_task(work)
+            task.add_done_callback(lambda _: on_end())
+            return task
+        branch = Branch(tree, self._parent, path, self._born_at, self._handling, join, on_end, uses_context=True)
+        return tree.fork(branch, work)
 
     async def _wait(self) -> None:
         self._run.tree.block(self._parent)
@@ -94,12 +100,12 @@ class Gathering:
         finally:
             self._run.tree.unblock(self._parent)
 
-    def _count_ended(self, task: asyncio.Task[Any]) -> None:
+    def _count_ended(self) -> None:
         self._unfinished -= 1
         if not self._unfinished:
-            self._end(task)
+            self._end()
 
-    def _end(self, _: asyncio.Task[Any]) -> None:
+    def _end(self) -> None:
         if not self._over.done():
             self._over.set_result(None)
 
@@ -162,4 +168,5 @@ async def _time_in_review(run: Run, since: float) -> tuple[float, bool]:
     for start, end in sorted(spans):  # spans that overlap count once
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
-    return total, reached == now
+    is_in_review = any(end == now for _, end in spans)  # only a call's last move lasts until now
+    return total, is_in_review

@@ -23,7 +23,7 @@ async def pass_on(run: Run, value: Any) -> Callable[[Commit], None]:
     if call.handoffs + 1 >= limits.tree_calls:
         raise LimitExceeded(f"the chain of handoffs is longer than limits.tree_calls = {limits.tree_calls:,}")
     if isinstance(value, Handoff):
-        destination, route, lane = await run.resolve(value.agent), call.route, value.priority
+        destination, route, lane = await run.find_agent(value.agent), call.route, value.priority
         payload = destination.input.encode(value.payload, f"the input of {destination.named.name}", limits)
     else:
         payload = run.agent.output.encode(value, f"the result of {call.agent}", limits)

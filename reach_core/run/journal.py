@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
@@ -37,16 +37,16 @@ class Journal:
         if children := {entry.child: call.task_id for entry in entries if entry.child}:
             self.finished_children, unfinished = await runtime.watcher.load(children)
             self.unfinished_children = set(unfinished)
-        entries = [entry for entry in entries if entry.edition >= call.restarted_in]
-        for entry in entries:
+        current = [entry for entry in entries if entry.edition >= call.restarted_in]
+        for entry in current:
             if not entry.kind:
                 format_1.read(entry)
             self.step_keys.note(entry)
-        self.order.load(record, {entry.id for entry in entries})
-        self.unmatched = Unmatched(call, entries) if entries else None
+        self.order.load(record, entries, {entry.id for entry in current})
+        self.unmatched = Unmatched(call, current) if current else None
 
-    def write(self, commit: Commit, entries: Iterable[Entry], *, is_last: bool = False) -> None:
+    def write(self, commit: Commit, entries: Sequence[Entry], *, is_last: bool = False) -> None:
         """Add these entries to the commit, with the order so far."""
+        self.order.write(commit, self._key, entries[0] if entries else None, is_last=is_last)
         for entry in entries:
             commit.put(self._key, entry.id, encode(entry))
-        self.order.write(commit, self._key, self._runtime.connection.new_id, is_last=is_last)

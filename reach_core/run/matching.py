@@ -6,13 +6,23 @@ once it has come to a standstill, since the other branch may still ask.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from reach_core.protocol import format_1
 from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Call
 from reach_core.run.kinds import QUESTION
 from reach_core.run.ticket import Ticket
+
+
+class _Identity(NamedTuple):
+    target: str
+    key: str | None
+    inputs: frozenset[tuple[str, str]] | None = None
+    """`None` where the key stands in for them."""
+    is_edited: bool = False
+    format_1_digest: str | None = None
 
 
 class Unmatched:
@@ -24,7 +34,7 @@ class Unmatched:
         self._call = call
         self._has_format_1 = any(not entry.kind for entry in self.entries.values())
         self._changed = _changed_inputs(self.entries.values())
-        self._lines: dict[Hashable, dict[str, deque[Entry]]] = {}
+        self._lines: dict[_Identity, dict[str, deque[Entry]]] = {}
         for entry in self.entries.values():
             self._lines.setdefault(self._identity_of(entry), {}).setdefault(entry.branch, deque()).append(entry)
 
@@ -45,7 +55,7 @@ class Unmatched:
                     return self._pop(identity, branch)
         return None
 
-    def _pop(self, identity: Hashable, branch: str) -> Entry:
+    def _pop(self, identity: _Identity, branch: str) -> Entry:
         lines = self._lines[identity]
         entry = lines[branch].popleft()
         if not lines[branch]:
@@ -57,27 +67,28 @@ class Unmatched:
             self.owed_from_format_1[entry.target] -= 1
         return entry
 
-    def _identity_of(self, entry: Entry) -> Hashable:
+    def _identity_of(self, entry: Entry) -> _Identity:
         # A key vouches for the input only until an operator changes what the call works on. A retry may bring a new
         # draft from a model, so after one a person's answer holds only for the very question that was put.
         is_edited = entry.edition < self._call.changed_in
         in_doubt = entry.kind == QUESTION.name and entry.edition < self._call.retried_in
         if entry.key is not None and not is_edited and not in_doubt:
-            return entry.target, entry.key
+            return _Identity(entry.target, entry.key)
         if not entry.kind:
-            return entry.target, entry.key, entry.digest
-        return entry.target, entry.key, is_edited, self._inputs(entry, is_edited)
+            return _Identity(entry.target, entry.key, format_1_digest=entry.digest)
+        return _Identity(entry.target, entry.key, self._inputs(entry, is_edited), is_edited)
 
-    def _identities_for(self, ticket: Ticket) -> list[Hashable]:
+    def _identities_for(self, ticket: Ticket) -> list[_Identity]:
+        """Every identity that the ticket's entry could have."""
         asked = ticket.asked
-        identities: list[Hashable] = [(asked.target, asked.key, False, self._inputs(asked, False))]
+        identities = [_Identity(asked.target, asked.key, self._inputs(asked, is_edited=False))]
         if self._call.changed_in:
-            identities.append((asked.target, asked.key, True, self._inputs(asked, True)))
+            identities.append(_Identity(asked.target, asked.key, self._inputs(asked, is_edited=True), is_edited=True))
         if asked.key is not None:
-            identities.append((asked.target, asked.key))
+            identities.append(_Identity(asked.target, asked.key))
         if self._has_format_1 and ticket.format_1_identity:
             key, digest = ticket.format_1_identity()
-            identities += (asked.target, key, digest), (asked.target, key)
+            identities += _Identity(asked.target, key, format_1_digest=digest), _Identity(asked.target, key)
         return identities
 
     def _inputs(self, entry: Entry, is_edited: bool) -> frozenset[tuple[str, str]]:

@@ -10,7 +10,16 @@ from math import inf
 from typing import TypeVar
 
 from reach_core.calls.commit import Commit
-from reach_core.protocol.journal import MORE_ORDER, ORDER, Event, OrderRecord, read_events, read_order
+from reach_core.protocol.journal import (
+    ORDER,
+    ORDER_PART,
+    Entry,
+    Event,
+    OrderPart,
+    OrderRecord,
+    read_order,
+    read_order_part,
+)
 from reach_core.protocol.records import encode
 
 _T = TypeVar("_T")
@@ -27,21 +36,24 @@ class Order:
         self.record = OrderRecord(edition=edition)
         """All that is stored with the order, apart from its events."""
         self.once_cancelled: dict[str, int | None] = {}
-        """The entries that the advice has a cancel for, each with its timer."""
+        """The entries that were cancelled in an order that the replay has stopped following, each with its timer."""
         self._ranks: dict[str, int] = {}  # the place in the advice of each entry's delivery
         self._stored = 0  # how many events of `past` the store has
-        self._additions: list[str] = []  # the stored fields that add to `ORDER`
+        self._last_part = 0
         self._must_rewrite = False
         self._edition = edition
 
-    def load(self, journal: dict[str, bytes], entries: Collection[str]) -> None:
-        """Read the order of these entries. A step that was cut off may have events, but no entry."""
+    def load(self, journal: dict[str, bytes], entries: list[Entry], wanted: Collection[str]) -> None:
+        """Read the order of the `wanted` entries. A step that was cut off may have events, but no entry."""
         self.record = read_order(journal.get(ORDER, b"{}"))
-        self._additions = sorted(field for field in journal if field.startswith(MORE_ORDER))
-        events, self.record.events = self.record.events, []
-        for field in self._additions:
-            events += read_events(journal[field])
-        self._set_ahead(_only(events, lambda _, id: id in entries))
+        parts = [read_order_part(journal[field]) for field in journal if field.startswith(ORDER_PART)]
+        parts += [entry.order_part for entry in entries if entry.order_part]
+        events, self.record.events, self._last_part = self.record.events, [], self.record.last_part
+        for part in sorted(parts, key=lambda part: part.number):
+            if part.number > self._last_part:
+                events += part.events
+                self._last_part = part.number
+        self._set_ahead(_only(events, lambda _, id: id in wanted))
         self._read_advice()
 
     def add(self, event: Event) -> None:
@@ -91,21 +103,27 @@ class Order:
         """Something in `record` has been changed."""
         self._must_rewrite = True
 
-    def write(self, commit: Commit, key: str, new_id: Callable[[], str], *, is_last: bool) -> None:
-        """Add to the commit whatever the store does not have yet. `is_last`: the commit ends a failed attempt."""
+    def write(self, commit: Commit, key: str, carrier: Entry | None, *, is_last: bool) -> None:
+        """Add what the store does not have yet to the commit, or to the `carrier`, an entry that it is about to hold.
+
+        `is_last` says that the commit ends a failed attempt.
+        """
         if not self.ahead:  # the replay is over, so an earlier action or failure no longer excuses a difference
             if self.record.edition < self._edition:
                 self.record.edition, self._must_rewrite = self._edition, True
             if self.record.retrying and not is_last:
                 self.record.retrying, self._must_rewrite = [], True
         if self._must_rewrite:
-            self.record.events = [*self.past, *self.ahead]
+            self.record.events, self.record.last_part = [*self.past, *self.ahead], self._last_part
             commit.put(key, ORDER, encode(self.record))
-            commit.delete(key, self._additions)
-            self.record.events, self._additions, self._must_rewrite = [], [], False
+            self.record.events, self._must_rewrite = [], False
         elif self._stored < len(self.past):
-            self._additions.append(MORE_ORDER + new_id())
-            commit.put(key, self._additions[-1], encode(self.past[self._stored :]))
+            self._last_part += 1
+            part = OrderPart(self._last_part, tuple(self.past[self._stored :]))
+            if carrier and not carrier.order_part:
+                carrier.order_part = part
+            else:
+                commit.put(key, f"{ORDER_PART}{part.number}", encode(part))
         self._stored = len(self.past)
 
     def _read_advice(self) -> None:

@@ -37,7 +37,7 @@ async def sleep(run: Run, seconds: float) -> None:
 
 async def results(run: Run, agent: AgentRef) -> list[Any]:
     connection, call = run.runtime.connection, run.call
-    name = (await run.resolve(agent)).named.name
+    name = (await run.find_agent(agent)).named.name
     effect: Effect[list[str]] = Effect(run, RESULTS, f"the results of {name}", {}, format_1_identity=without_input)
     async with effect:
         found = await connection.patiently(lambda: read_results(connection, call.task_id, agent))

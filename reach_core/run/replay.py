@@ -8,7 +8,7 @@ that is recorded. Three rules make a replay repeat it:
    A call with a single branch has nothing to interleave, and gets each result at once.
 2. While recorded events are ahead, only the next recorded group is delivered, and only after the agent has repeated
    the starts and cancels that came before it.
-3. Until then, everything else is *held*: new work, and recorded work whose result the agent never got.
+3. Until then, everything else is *deferred*: new work, and recorded work whose result the agent never got.
 
 If the agent does not do what the record expects, the replay comes to a standstill. `standstill.py` takes it from there.
 """
@@ -25,7 +25,7 @@ from reach_core.protocol import format_1
 from reach_core.protocol.journal import Entry, Event
 from reach_core.protocol.records import Call
 from reach_core.run.branches import Tree
-from reach_core.run.failed_attempt import Doubts
+from reach_core.run.failed_attempt import RetryCandidates
 from reach_core.run.journal import Journal
 from reach_core.run.slots import SlotHolder, Wait
 from reach_core.run.ticket import Ticket
@@ -46,10 +46,10 @@ class Replay:
         self.tree = tree
         self.journal = journal
         self.order = journal.order
-        self.doubts = Doubts()
+        self.retry_candidates = RetryCandidates()
         self.open: dict[str, Ticket] = {}
         """By entry: those that have started, and have been neither delivered nor abandoned."""
-        self.held: dict[Ticket, None] = {}
+        self.deferred: dict[Ticket, None] = {}
         self.ready: dict[str, Ticket] = {}
         self.abandoned: list[Ticket] = []
         """Those whose work is stopped as soon as the agent goes on without them."""
@@ -74,8 +74,8 @@ class Replay:
 
     # Starting.
 
-    def ask(self, ticket: Ticket) -> bool:
-        """Match the ticket with its entry, if it has one, and say whether it may start now. If not, `hold` it."""
+    def try_start(self, ticket: Ticket) -> bool:
+        """Match the ticket with its entry, if it has one, and say whether it may start now. If not, `defer` it."""
         if self.is_closed:
             return False
         if self.abandoned:
@@ -98,7 +98,7 @@ class Replay:
             self._open(ticket)
             self._pass_repeated_events()
         elif entry.id in order.once_cancelled:
-            self._begin(ticket)  # though it is held, so that the order shows it if the agent cancels it again
+            self._begin(ticket)  # though it is deferred, so that the order shows it if the agent cancels it again
 
     def may_start(self, ticket: Ticket) -> bool:
         if ticket.is_replayed or (ticket.is_inner and not ticket.is_new):
@@ -114,13 +114,13 @@ class Replay:
         if not ticket.started_at:
             self._begin(ticket)
         if ticket.turn:
-            del self.held[ticket]
+            del self.deferred[ticket]
             resolve(ticket.turn, None)
             ticket.turn = None
 
-    async def hold(self, ticket: Ticket) -> None:
+    async def defer(self, ticket: Ticket) -> None:
         """Wait until `start` is called for the ticket."""
-        self.held[ticket] = None
+        self.deferred[ticket] = None
         await self._wait_for_turn(ticket)
 
     def could_go_another_way(self, ticket: Ticket) -> bool:
@@ -152,7 +152,7 @@ class Replay:
         if ticket.is_inner:
             return True
         ahead, join, ids = self.order.ahead, ticket.branch.join, (ticket.entry.id,)
-        is_alone = not self.tree.others and not self.held
+        is_alone = not self.tree.others and not self.deferred
         if not ahead and (is_alone or (join and join.unfinished > 1)):
             self.order.add(Event("deliver", ids))
         elif is_alone and ahead[0].what == "deliver" and ahead[0].entries == ids:
@@ -170,7 +170,7 @@ class Replay:
     def abandon(self, ticket: Ticket, error: asyncio.CancelledError) -> None:
         """The agent has cancelled the task that waited for this effect."""
         id, order = ticket.entry.id, self.order
-        self.held.pop(ticket, None)
+        self.deferred.pop(ticket, None)
         self.ready.pop(id, None)
         if self.is_closed or id not in self.open:
             return
@@ -179,7 +179,7 @@ class Replay:
         self._end(ticket)
         self.choices += 1
         self.abandoned.append(ticket)
-        self.doubts.add(ticket)
+        self.retry_candidates.add(ticket)
         self.schedule()
         if id in order.to_deliver and self.on_divergence:
             self.on_divergence(f"the agent stopped waiting for {ticket.entry.target}, whose result it had used before")
@@ -209,9 +209,9 @@ class Replay:
         if ticket.kind.if_unmatched == "redo":
             self.choices += 1  # unless something is recorded after it, a replay might get another result
         if not ticket.kind.has_consequences or ticket.error or ticket.child_failed:
-            self.doubts.add(ticket)
+            self.retry_candidates.add(ticket)
         else:
-            self.doubts.acted(ticket)
+            self.retry_candidates.acted(ticket)
 
     def _end(self, ticket: Ticket) -> None:
         del self.open[ticket.entry.id]
@@ -272,21 +272,21 @@ class Replay:
         return self._scheduler is not None
 
     def schedule(self) -> None:
-        """Have the next step taken once the loop has settled."""
+        """Have the next move made once the loop has settled."""
         if not self._scheduler and not self.is_closed:
-            self._scheduler = asyncio.Task(self._take_steps(), context=Context())
+            self._scheduler = asyncio.Task(self._keep_moving(), context=Context())
 
     async def _wait_for_turn(self, ticket: Ticket) -> None:
         ticket.turn = asyncio.get_running_loop().create_future()
         self.schedule()
         await self._slot.wait(ticket.turn, _FOR_ITS_TURN)
 
-    async def _take_steps(self) -> None:
-        self._slot.begin_work()  # the agent's code runs after each step, so the call needs its slot
+    async def _keep_moving(self) -> None:
+        self._slot.begin_work()  # the agent's code runs after each move, so the call needs its slot
         try:
             await self._slot.get_slot()
             await self._settle()
-            while not self.is_closed and self._take_step():
+            while not self.is_closed and self._move_once():
                 await self._settle()
         finally:
             self._scheduler = None
@@ -301,16 +301,16 @@ class Replay:
             if quiet >= (_QUIET_TURNS_IF_ALL_BLOCKED if tree.all_blocked else _QUIET_TURNS):
                 return
 
-    def _take_step(self) -> bool:
+    def _move_once(self) -> bool:
         """Do the next thing that is due, and say whether there was one."""
         if self.abandoned:
             self._stop_abandoned()
         self._pass_repeated_events()
         if self.order.ahead:
             moved = self._follow_record()
-        elif moved := bool(self.ready) and not self.held:
+        elif moved := bool(self.ready) and not self.deferred:
             self.deliver(self.order.first_group(self.ready))
-        if not moved and (self.held or self.order.ahead) and self.on_standstill:
+        if not moved and (self.deferred or self.order.ahead) and self.on_standstill:
             moved = self.on_standstill()
             self.still_since = None if moved else self.still_since or monotonic()
         return moved

@@ -77,13 +77,13 @@ class Run:
         self._ended_children = int(claim.record.get(keys.ENDED, 0))
         self._has_wait_fields = keys.WAKE_AFTER in claim.record or keys.RELOAD in claim.record
         self._earlier_times = call.own_time, call.model_time, call.wait_time
-        self._excused_time = -self.runtime.connection.outage_time
-        self._model_time = self._model_busy_until = 0.0
+        self._earlier_outages = self.runtime.connection.outage_time
+        self._model_time = self._model_busy_until = self._excused_time = 0.0
         self._waiting_threads = 0
         self._replay: Replay | None = None
         self._standstill: Standstill | None = None
         self._work: set[Ticket] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._conclusion: _Conclusion | None = None
 
     # For effects.
@@ -103,11 +103,11 @@ class Run:
         await journal.load()
         self._standstill = Standstill(self._make_replay(journal), self.diverge)
 
-    async def resolve(self, agent: AgentRef) -> Destination:
+    async def find_agent(self, agent: AgentRef) -> Destination:
         directory = self.runtime.directory
         return directory.cached(agent) or await self.runtime.connection.patiently(lambda: directory.resolve(agent))
 
-    def keep(self, task: asyncio.Task[None]) -> None:
+    def keep(self, task: asyncio.Task[Any]) -> None:
         """Hold on to an effect's own task, and cancel it when the run stops."""
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -125,8 +125,8 @@ class Run:
     def count_model_time(self, seconds: float, *, excused: bool) -> None:
         """A request has just ended. Time that it shared with other requests counts once."""
         now = monotonic()
-        self._model_time += min(seconds, now - self._model_busy_until)
-        self._model_busy_until = now
+        seconds, self._model_busy_until = min(seconds, now - self._model_busy_until), now
+        self._model_time += seconds
         if excused:
             self._excused_time += seconds
 
@@ -164,10 +164,12 @@ class Run:
         commit.release(self.call, waited=self._has_wait_fields)
         return commit
 
-    def unfix(self, commit: Commit, error: BaseException | None) -> None:
+    def mark_for_retry(self, commit: Commit, error: BaseException | None) -> None:
         """Mark in the journal what the next attempt does again."""
         if replay := self._replay:
-            marked, self.call.is_undone = replay.doubts.unfix(error, replay.order, list(replay.open.values()))
+            marked, self.call.is_undone = replay.retry_candidates.mark_for_retry(
+                error, replay.order, list(replay.open.values())
+            )
             replay.journal.write(commit, marked, is_last=True)
             fixed = sum(len(e.entries) for e in (*replay.order.past, *replay.order.ahead) if e.what == "deliver")
             if fixed > self.call.furthest:
@@ -197,7 +199,8 @@ class Run:
         """Do what time has made due."""
         connection, timeout = self.runtime.connection, self.options.timeout
         # The store's outages, and model requests that got no answer, are not the agent's doing.
-        if self.slot.running_time > timeout + self._excused_time + connection.outage_time and not connection.is_stalled:
+        excused = self._excused_time + connection.outage_time - self._earlier_outages
+        if self.slot.running_time > timeout + excused and not connection.is_stalled:
             if self._conclusion and self._conclusion.succeeded:
                 self._conclusion.action()
             else:
@@ -231,10 +234,6 @@ class Run:
         commit.cut_off(self.call, Code.HANDED_BACK, "its worker stopped")
         self.send_last(commit)
 
-    def replay_when_safe(self) -> None:
-        """For tests: hand the call back as soon as its running work is recorded, so that it starts from the top."""
-        self.conclude(self.hand_back, awaits=lambda ticket: not ticket.is_abandoned, succeeded=False)
-
     def drop(self) -> None:
         """Stop without a word to the store, as when the call has been cancelled, reopened or taken over."""
         if self.is_stopped:
@@ -263,7 +262,7 @@ class Run:
     def _review(self, code: Code, reason: str, alarm: str | None, cause: BaseException | None) -> None:
         commit = self.stop()
         if code is not Code.REPLAY:
-            self.unfix(commit, cause)
+            self.mark_for_retry(commit, cause)
         commit.review(self.call, code, reason, alarm=alarm)
         self.send_last(commit)
 

@@ -2,6 +2,9 @@
 
 A call holds a slot, and its `timeout` runs, while it has work under way or no wait open. Effects declare both, so two
 counters decide, and nothing looks at what the agent's asyncio tasks are doing.
+
+A call without a slot is *idle*. An idle call is *resting* if the agent chose the wait (for a child, a person or a
+time), and *in line* if it waits for something in its worker, such as a rate limit.
 """
 
 from __future__ import annotations
@@ -50,7 +53,7 @@ class Slots:
         """The calls in memory that only wait."""
         self.in_line = dict.fromkeys(limits, 0)
         """The open waits for which `Wait.is_in_line`."""
-        self._wanting: dict[Lane, deque[SlotHolder]] = {lane: deque() for lane in limits}
+        self._queued_for_slot: dict[Lane, deque[SlotHolder]] = {lane: deque() for lane in limits}
         self._on_free = on_free
 
     def take(self, lane: Lane) -> bool:
@@ -61,12 +64,12 @@ class Slots:
         return True
 
     def queue(self, lane: Lane, holder: SlotHolder) -> None:
-        self._wanting[lane].append(holder)
+        self._queued_for_slot[lane].append(holder)
 
     def give_back(self, lane: Lane) -> None:
         self.free += 1
         self.free_in[lane] += 1
-        for next_lane, holders in self._wanting.items():
+        for next_lane, holders in self._queued_for_slot.items():
             while holders and self.free_in[next_lane]:
                 if holders.popleft().offer_slot():
                     self.take(next_lane)

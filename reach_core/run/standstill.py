@@ -1,10 +1,11 @@
 """What happens when a replay has settled, and the next recorded event has not come.
 
-Often all is well, and held effects only need leave to go on. Otherwise the agent may be busy with something that the
-engine cannot see, or it has diverged from its journal. A diverged replay must start no new work, so its call goes to
-review. Once an operator has acted, the replay is *lenient*: entries still match, but none has to be asked for.
+Often all is well, and deferred effects can now start. Otherwise the agent may be busy with something that the engine
+cannot see, or it has diverged from its journal. A diverged replay must start no new work, so its call goes to review.
+Once an operator has acted, the replay is *lenient*: entries still match, but none has to be asked for.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from time import monotonic
 
@@ -25,10 +26,10 @@ class Standstill:
         self._unmatched = replay.journal.unmatched
         self._entries = self._unmatched.entries if self._unmatched else {}
         self.is_lenient = self._order.record.edition < replay.call.edition
-        replay.on_standstill, replay.on_divergence = self.resolve, self.diverged
+        replay.on_standstill, replay.on_divergence = self.try_to_resume, self.diverged
         replay.tree.on_branch_end = self._look_again
 
-    def resolve(self) -> bool:
+    def try_to_resume(self) -> bool:
         """Get the replay moving if there is a safe way, and say whether there was."""
         if self._borrow():
             return True
@@ -62,7 +63,7 @@ class Standstill:
         else:
             self._review(self._explain(problem))
 
-    def why_it_fell_short(self, problem: str) -> str | None:
+    def reason_if_ended_early(self, problem: str) -> str | None:
         """The reason for review, if the agent has ended though recorded work with consequences is still ahead."""
         if self.is_lenient or not any(entry.if_unmatched == "review" for entry in self._owed()):
             return None
@@ -79,11 +80,12 @@ class Standstill:
 
     @property
     def _asked(self) -> list[Ticket]:
-        """The held effects that match no entry."""
-        return [ticket for ticket in self._replay.held if ticket.is_new]
+        """The deferred effects that match no entry."""
+        return [ticket for ticket in self._replay.deferred if ticket.is_new]
 
     def _owed(self) -> list[Entry]:
-        owed_targets = +self._unmatched.owed_from_format_1 if self._unmatched else {}
+        counts = self._unmatched.owed_from_format_1 if self._unmatched else Counter()
+        owed_targets = {target for target, count in counts.items() if count}
         return [
             entry
             for id, entry in self._entries.items()
@@ -91,13 +93,13 @@ class Standstill:
         ]
 
     def _look_again(self) -> None:
-        if self._order.ahead or self._replay.held:
+        if self._order.ahead or self._replay.deferred:
             self._replay.schedule()
 
     # The ways to go on.
 
     def _borrow(self) -> bool:
-        """Give held effects the equal entries of other branches."""
+        """Give deferred effects the equal entries of other branches."""
         replay, unmatched, moved = self._replay, self._unmatched, False
         if not unmatched:
             return False
@@ -112,16 +114,16 @@ class Standstill:
         return moved
 
     def _release(self) -> bool:
-        """The record has been repeated to its end, so what was held can start."""
+        """The record has been repeated to its end, so what was deferred can start."""
         replay = self._replay
-        released = [ticket for ticket in replay.held if replay.may_start(ticket)]
+        released = [ticket for ticket in replay.deferred if replay.may_start(ticket)]
         if not released and replay.ready:
             replay.deliver(self._order.first_group(replay.ready))
             return True
         if not released:
             # What is left was cancelled in an earlier run, which the agent has not repeated, or else it is new work
             # that must wait for an entry of format 1.
-            released = [ticket for ticket in replay.held if not ticket.is_new and not self._expire_timer(ticket)]
+            released = [ticket for ticket in replay.deferred if not ticket.is_new and not self._expire_timer(ticket)]
         for ticket in released:
             replay.start(ticket)
         return bool(released)
@@ -134,7 +136,7 @@ class Standstill:
         """Deal with a failed effect that stands in the way, for instance because its branch holds a semaphore."""
         replay = self._replay
         if retrying := self._retrying_branches():
-            for ticket in replay.held:
+            for ticket in replay.deferred:
                 if not retrying.isdisjoint(branch.path for branch in ticket.branch.lineage()):
                     replay.start(ticket)
                     return True
@@ -143,7 +145,7 @@ class Standstill:
                 if is_retrying and not ticket.is_replayed:
                     replay.deliver([ticket])
                     return True
-        for ticket in replay.held:
+        for ticket in replay.deferred:
             if ticket.entry.redo == "if_possible":  # the agent went on from this exception after all
                 ticket.entry.redo, ticket.is_stored, ticket.keeps_error = "", False, True
                 replay.start(ticket)
@@ -178,7 +180,7 @@ class Standstill:
     def _is_under_way(self) -> bool:
         """Whether some effect is being carried out that the replay may be waiting for."""
         replay = self._replay
-        return any(ticket not in replay.held and id not in replay.ready for id, ticket in replay.open.items())
+        return any(ticket not in replay.deferred and id not in replay.ready for id, ticket in replay.open.items())
 
     def _seems_stuck(self) -> bool:
         return bool(self._asked) and self._replay.tree.only_parents_run and not has_timer(self._replay.tree)

@@ -8,11 +8,10 @@ import asyncio
 import inspect
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from reach_core.agents.agent import annotation_of
-from reach_core.calls.connection import resolve
 from reach_core.errors import InvalidPayload, UsageError
 from reach_core.protocol import exceptions, format_1
 from reach_core.protocol.codec import UNTYPED, codec_for
@@ -24,6 +23,7 @@ from reach_core.run.run import Run
 from reach_core.run.ticket import Ticket
 
 running_step: ContextVar[Entry | None] = ContextVar("reach_step", default=None)
+_remembered_annotation_of = lru_cache(maxsize=1024)(annotation_of)
 
 
 async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> Any:
@@ -31,7 +31,7 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     name = getattr(function, "__qualname__", type(function).__qualname__)
     if key is not None or output is not UNTYPED:
         _refuse_own_parameters(bound, name, {"key": key is not None, "output": output is not UNTYPED})
-    codec = codec_for(annotation_of(function, "return") if output is UNTYPED else output)
+    codec = codec_for(_result_type(function) if output is UNTYPED else output)
     captured, containers = captured_by(function)
     try:
         inputs = arguments_of(bound) | captured
@@ -41,49 +41,57 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
             raise InvalidPayload(message) from None
         inputs = captured
 
-    former = partial(format_1.step_identity, bound, key, run.agent.function)
+    former = partial(format_1.step_identity, bound, key, run.agent.function) if run.has_journal else None
     effect: Effect[Any] = Effect(run, STEP, f"step {name}", inputs, key=key, codec=codec, format_1_identity=former)
     effect.ticket.asked.changed = containers
     async with effect:
-        if not effect.has_value:
-            ended: asyncio.Future[list[BaseException]] = run.loop.create_future()
-            run.keep(asyncio.Task(_carry_out(run, effect, bound, captured, ended)))
-            for raised in await ended:
-                raise raised
-            effect.ticket.on_abandoned = None
+        if effect.has_value:
+            return effect.value
+        if run.tree.others or not inspect.iscoroutinefunction(function):
+            task = asyncio.Task(_carry_out(run, effect, bound, captured))
+            run.keep(task)
+            raised = await asyncio.shield(task)
+        else:  # no sibling can cancel it, so it needs no task
+            raised = await _carry_out(run, effect, bound, captured)
+        if raised is not None:
+            raise raised
         return effect.value
 
 
 async def _carry_out(
-    run: Run,
-    effect: Effect[Any],
-    bound: partial[Any],
-    captured: dict[str, str],
-    ended: asyncio.Future[list[BaseException]],
-) -> None:
-    """`ended` gets the step's exception, if any, in a list: a future cannot itself carry every kind."""
-    entry, raised = effect.ticket.entry, []
-    running_step.set(entry)
-    try:
-        async with effect.working():
-            try:
-                effect.set_value(await _call(run, effect.ticket, bound))
-                run.call.deaths = 0  # it is getting on, so it is not what kills its workers
-            except BaseException as error:
-                if isinstance(error, asyncio.CancelledError):
-                    if run.is_stopped or effect.ticket.is_abandoned:
-                        return
-                    cancellation, error = error, RuntimeError("the step awaited something that was cancelled")
-                    error.__cause__ = cancellation
-                entry.error, raised = exceptions.to_record(error), [error]
-                run.replay.journal.step_keys.give_back(entry)
-            if captured:
-                after, _ = captured_by(bound.func)
-                entry.changed = tuple(name for name in captured | after if captured.get(name) != after.get(name))
-            await effect.save()
-    except Exception as error:  # the store has failed on the commit
-        raised = [error]
-    resolve(ended, raised)
+    run: Run, effect: Effect[Any], bound: partial[Any], captured: dict[str, str]
+) -> BaseException | None:
+    """Run the step and record it. Its exception is returned, since `SystemExit` in a task would stop the loop."""
+    ticket, entry = effect.ticket, effect.ticket.entry
+    raised: BaseException | None = None
+    async with effect.working():
+        token = running_step.set(entry)
+        try:
+            effect.set_value(await _call(run, ticket, bound))
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raised = RuntimeError("the step awaited something that was cancelled")
+            raised.__cause__ = error
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            raised = error
+        finally:
+            ticket.on_abandoned = None
+            running_step.reset(token)
+        commit = effect.commit()
+        if raised is not None:
+            entry.error = exceptions.to_record(raised)
+            run.replay.journal.step_keys.give_back(entry)
+        elif run.call.deaths:  # a call that still gets steps done is not what kills its workers
+            run.call.deaths = 0
+            commit.save(run.call)
+        if captured:
+            after, _ = captured_by(bound.func)
+            entry.changed = tuple(name for name in captured | after if captured.get(name) != after.get(name))
+        await effect.store(commit)
+    return raised
 
 
 async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
@@ -100,6 +108,13 @@ async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
         if ticket.is_abandoned:
             task.cancel()
     return await result
+
+
+def _result_type(function: Any) -> Any:
+    """Resolving an annotation is slow, so it is remembered for the functions that a module defines once."""
+    if inspect.isfunction(function) and "<" not in function.__qualname__:
+        return _remembered_annotation_of(function, "return")
+    return annotation_of(function, "return")
 
 
 def _refuse_own_parameters(bound: partial[Any], name: str, given: dict[str, bool]) -> None:

@@ -70,7 +70,7 @@ class Threads:
             future, value, error = self._finished.popleft()
             if future.done():
                 continue
-            if error:
+            if error is not None:
                 future.set_exception(error)
             else:
                 future.set_result(value)

@@ -92,7 +92,8 @@ class Sandbox(Reach):
 
     def _replay_soon(self, key: str) -> None:
         if self._worker and (run := self._worker.runs.get(key)) and run.options.repeatable:
-            run.replay_when_safe()
+            # Like the end of an attempt, this lets running steps be recorded first.
+            run.conclude(run.hand_back, awaits=lambda ticket: not ticket.is_abandoned, succeeded=False)
 
     async def _skip_waits(self) -> None:
         connection = self._runtime.connection

@@ -79,7 +79,7 @@ class Claiming:
             self._taker.start_over(reply.claims)
         elif reply.claims:
             self._reserve(reply.claims, 1)
-            self._connection.behind_next_batch(partial(self._hand_over, reply.claims))
+            self._connection.after_next_send(partial(self._hand_over, reply.claims))
         self.wake()
 
     def _reserve(self, claims: list[Claim], amount: int) -> None:

@@ -3,6 +3,7 @@
 One lease covers all of a worker's claims, so renewal costs one write however many there are.
 """
 
+import logging
 import threading
 from time import monotonic
 
@@ -47,7 +48,9 @@ class Lease(threading.Thread):
                 continue
             try:
                 connection.store.renew(connection.owner, connection.lease)
-            except StoreUnavailable:
+            except Exception as error:
+                if not isinstance(error, StoreUnavailable):  # the connection reports an outage, once
+                    logging.getLogger("reach").exception("renewing the lease failed")
                 self._renewed_at, pause = 0, min(pause, _RETRY_EVERY)
                 continue
             if self._has_gap():

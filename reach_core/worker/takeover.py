@@ -1,10 +1,12 @@
 """Gives the calls of dead workers back to their queues, and finds the calls that kill workers.
 
-Each death counts against every call that was running on that worker. After two, a call runs alone on its worker, so
-any further death is its own doing. After three of those it goes to review.
+Each death counts against every call that was running on that worker. After two, a call starts only when nothing else
+is running on its worker, so a further death is most likely its own doing. After three of those it goes to review.
 """
 
 import asyncio
+
+from msgspec import DecodeError
 
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
@@ -43,7 +45,11 @@ async def free(runtime: Runtime, key: str, token: bytes) -> bool:
         return await commit.apply()
 
     # Read apart from the others, so that a call that cannot be read holds none of them back.
-    stored = next(iter(await load(runtime.connection, [key.removeprefix(keys.call(""))])), None)
+    try:
+        stored = next(iter(await load(runtime.connection, [key.removeprefix(keys.call(""))])), None)
+    except DecodeError:
+        get_logger().error("cannot read a dead worker's call, so it is taken off its queue", key=key)
+        stored = None
     if not stored or stored.record.get(LEASE) != token or stored.call.state not in (State.PROCESSING, State.SUSPENDED):
         commit.dequeue(key)
         return await commit.apply()

@@ -67,7 +67,8 @@ class Unloading:
                     with_own_work.append((loss, run.slot.idle_since or 0, run))
         # Calls that cannot go just yet may be able to in a moment, and should go before these. One always stays,
         # so that even with no room at all each gets its turn to finish its own work.
-        surplus = min(surplus, len(with_own_work) - max(1, self._max_waiting - self._pinned(waiting)))
+        room_for_these = max(1, self._max_waiting - self._pinned(waiting))
+        surplus = min(surplus, len(with_own_work) - room_for_these)
         for _, _, run in sorted(with_own_work, key=lambda each: each[:2])[: max(0, surplus)]:
             run.unload(reload=True)
 

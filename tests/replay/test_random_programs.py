@@ -250,6 +250,6 @@ async def test_a_changed_program_runs_nothing_new_before_a_person_is_asked():
 
 
 async def test_the_check_fails_when_the_recorded_order_is_ignored(monkeypatch):
-    monkeypatch.setattr(Order, "load", lambda order, journal, entries: None)
+    monkeypatch.setattr(Order, "load", lambda *arguments: None)
     _, problems = await play(seeds(100, 100))
     assert any("the last run did not ask for it" in problem for problem in problems)
