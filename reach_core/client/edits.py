@@ -19,7 +19,8 @@ def check_kept(given: Any, codec: Codec, stored: bytes, what: str) -> None:
 
 def check_known(given: Any, schema: dict[str, Any], what: str) -> None:
     """Refuse a field that the schema neither names nor says anything about."""
-    for error in validators.extend(Draft202012Validator, {"properties": _closed})(schema).iter_errors(given):
+    closed = validators.extend(Draft202012Validator, {"properties": _closed})  # type: ignore[no-untyped-call]
+    for error in closed(schema).iter_errors(given):
         raise InvalidPayload(f"{what} is invalid at {error.json_path}: {(error.context or [error])[0].message[:200]}")
 
 

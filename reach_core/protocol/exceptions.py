@@ -1,9 +1,15 @@
 """Stores an exception as JSON, and makes it again for a replay. Nothing is unpickled, and no module is imported."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
+from uuid import UUID
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -11,8 +17,19 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from reach_core.protocol.codec import storable
 from reach_core.protocol.journal import Raised
 
+_T = TypeVar("_T")
 _LONGEST_TEXT = 100_000
 _DEEPEST = 10
+_TYPE = "$type"
+"""Marks an object that stands for a value of another type than JSON has."""
+_FROM_TEXT: dict[str, Callable[[str], object]] = {
+    "Decimal": Decimal,
+    "UUID": UUID,
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "PosixPath": Path,
+    "WindowsPath": Path,
+}
 # Built-in exceptions keep these outside their `__dict__`.
 _BUILT_IN = ("errno", "strerror", "filename", "filename2", "code", "name", "path", "msg", "lineno", "reason")
 
@@ -43,8 +60,10 @@ def from_record(raised: Raised) -> BaseException:
     module, name = raised.classes[0]
     found = _find_class(raised.classes)
     if found is ValidationError:
-        return _validation_error(*raised.arguments)
-    arguments = [raised.arguments[0], list(map(from_record, raised.members))] if raised.members else raised.arguments
+        return _validation_error(*_restore(raised.arguments))
+    arguments = _restore(raised.arguments)
+    if raised.members:
+        arguments.append(list(map(from_record, raised.members)))
     with suppress(Exception):
         error = _make(found, arguments, raised)
         if (found.__module__, found.__qualname__) == (module, name) and message_of(error) == raised.message:
@@ -66,14 +85,18 @@ def message_of(value: object) -> str:
 
 def _find_class(classes: list[tuple[str, str]]) -> type[BaseException]:
     """The first of the named classes that exists. Of several with one name, such as a local class, the newest."""
-    loaded: list[type[BaseException]] = [BaseException]
-    for each in loaded:  # the list grows as it is read
-        loaded += each.__subclasses__()
-    by_name = {(each.__module__, each.__qualname__): each for each in loaded if not _stands_in(each)}
+    by_name = _subclasses(BaseException)
     return next(by_name[name] for name in classes if name in by_name)
 
 
-def _stands_in(kind: type[BaseException]) -> bool:
+def _subclasses(base: type[_T]) -> dict[tuple[str, str], type[_T]]:
+    loaded = [base]
+    for each in loaded:  # the list grows as it is read
+        loaded += each.__subclasses__()
+    return {(each.__module__, each.__qualname__): each for each in loaded if not _stands_in(each)}
+
+
+def _stands_in(kind: type) -> bool:
     return getattr(vars(kind).get("__str__"), "__module__", None) == __name__
 
 
@@ -82,7 +105,7 @@ def _make(kind: type[BaseException], arguments: list[Any], raised: Raised) -> Ba
     error: BaseException = built_in.__new__(kind, *arguments)
     object.__setattr__(error, "args", tuple(arguments))
     objects = {name: SimpleNamespace(**numbers) for name, numbers in raised.numbers.items()}
-    for name, value in (raised.attributes | objects).items():
+    for name, value in (_restore(raised.attributes) | objects).items():
         with suppress(AttributeError, TypeError):  # a read-only property
             object.__setattr__(error, name, value)
     return error
@@ -106,14 +129,40 @@ def _as_json(value: Any, or_else: Any) -> Any:
 
 def _json(value: Any, depth: int) -> Any:
     """A copy that JSON can hold. Raises `TypeError` if there is none."""
+    if isinstance(value, Enum):
+        return {_TYPE: "enum", "class": [type(value).__module__, type(value).__qualname__], "name": value.name}
     if isinstance(value, str):
         return storable(value)[:_LONGEST_TEXT]
+    if isinstance(value, bytes):
+        return {_TYPE: "bytes", "text": value[:_LONGEST_TEXT].decode("latin-1")}
+    if type(value).__name__ in _FROM_TEXT:
+        return {_TYPE: type(value).__name__, "text": storable(str(value))}
     if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, int):
         return int(value)
     if isinstance(value, list | tuple) and depth < _DEEPEST:
-        return [_json(item, depth + 1) for item in value]
+        items = [_json(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else {_TYPE: "tuple", "items": items}
     if isinstance(value, dict) and depth < _DEEPEST and all(type(key) is str for key in value):
         return {storable(key): _json(item, depth + 1) for key, item in value.items()}
     raise TypeError
+
+
+def _restore(data: Any) -> Any:
+    """The reverse of `_json`."""
+    if isinstance(data, list):
+        return [_restore(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    match data.get(_TYPE):
+        case "tuple":
+            return tuple(_restore(data["items"]))
+        case "bytes":
+            return data["text"].encode("latin-1")
+        case "enum":
+            module, name = data["class"]
+            return getattr(_subclasses(Enum).get((module, name)), data["name"] or "", data["name"])
+        case str(kind) if kind in _FROM_TEXT:
+            return _FROM_TEXT[kind](data["text"])
+    return {key: _restore(item) for key, item in data.items()}

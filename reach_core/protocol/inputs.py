@@ -1,11 +1,13 @@
 """An effect's input, as named digests. They decide which entry it matches, and name what differs when none does."""
 
 import dataclasses
+import dis
 import inspect
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePath
+from types import CodeType
 from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
@@ -80,22 +82,45 @@ def arguments_of(bound: partial[Any]) -> dict[str, str]:
     return digests(values)
 
 
-def captured_by(function: Callable[..., Any]) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Digests of what a step's function holds, and the names of those that are containers, which it might change.
+class Captured:
+    """What a step's function holds. What has no JSON form is left out: a client, a lock, the context."""
 
-    What has no JSON form is left out: a client, a lock, the context.
-    """
-    found: dict[str, str] = {}
-    containers: list[str] = []
-    for name, value in _captures(function, "", set()):
-        with suppress(ValueError):
-            parts = digests({name: value})
-            if isinstance(value, MutableMapping):
-                parts = {name: f"dict {parts[name]}"}
-            found |= parts
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._values = dict(_captures(function, "", set()))
+        self.digests: dict[str, str] = {}
+        self.containers: dict[str, str] = {}
+        """Those of the digests that the step might change."""
+        for name, value in self._values.items():
+            parts = _digests_if_json(name, value)
+            self.digests |= parts
             if _is_record(value) or isinstance(value, MutableMapping | MutableSequence | MutableSet):
-                containers += parts
-    return found, tuple(containers)
+                self.containers |= parts
+
+    def changed(self) -> dict[str, str]:
+        """Once the step has run: the parts that differ now, with their new digests."""
+        # The agent's loop may have moved a variable on meanwhile. So the same objects are looked at again, and a
+        # variable is read anew only if the function itself assigns to it.
+        values, assigned = self._values, _nonlocals(getattr(self._function, "__code__", None))
+        if assigned:
+            values = values | {name: now for name, now in _captures(self._function, "", set()) if name in assigned}
+        after: dict[str, str] = {}
+        for name, value in values.items():
+            after |= _digests_if_json(name, value)
+        return {name: after.get(name, "") for name in self.digests | after if self.digests.get(name) != after.get(name)}
+
+
+def _digests_if_json(name: str, value: object) -> dict[str, str]:
+    try:
+        return digests({name: value})
+    except ValueError:
+        return {}
+
+
+@lru_cache(maxsize=1024)
+def _nonlocals(code: CodeType | None) -> frozenset[str]:
+    instructions = dis.get_instructions(code) if code and code.co_freevars else ()
+    return frozenset(each.argval for each in instructions if each.opname == "STORE_DEREF")
 
 
 def _captures(function: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:

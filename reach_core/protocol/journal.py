@@ -67,8 +67,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     seen_at: float = 0
     """If the agent has been told that its child failed: the time of that outcome. An operator can cause a later one."""
     until: float = 0
-    changed: tuple[str, ...] = ()
-    """The inputs that a step changed itself, or while it has not ended, those that it might."""
+    changed: dict[str, str] = {}
+    """The inputs that a step changed itself, with their new digests. Until it has ended: those that it might change."""
     state: dict[str, Any] = {}
     redo: Literal["", "now", "if_possible", "on_retry"] = ""
     """Set when an attempt ends before the agent has gone on from the result. See `run/failed_attempt.py`."""

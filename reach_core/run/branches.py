@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+import zlib
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
@@ -21,6 +22,8 @@ from msgspec import Struct
 from reach_core.run.kinds import EffectKind
 
 _T = TypeVar("_T")
+_CANCELS = 3
+_TIME_TO_CLEAN_UP = 5
 
 current_branch: ContextVar[Branch | None] = ContextVar("reach_branch", default=None)
 current_effect: ContextVar[EffectKind | None] = ContextVar("reach_effect", default=None)
@@ -59,6 +62,10 @@ class Branch(Struct, eq=False):
     """Above 0 while it is inside an effect, or in `ctx.gather`."""
     acted_at: int = 0
     """The latest tick at which it began work that has had consequences, or made a task that did."""
+    is_unread: bool = False
+    """Whether it is known that nobody has awaited its task, or asked it for its result or exception."""
+    read_at: int = 0
+    raised: bool = False
     live_children: int = 0
     tasks_made: int = 0
     gathers_made: int = 0
@@ -72,9 +79,10 @@ class Branch(Struct, eq=False):
 
 
 class Tree:
-    __slots__ = ("_no_variables", "blocked", "is_closed", "main", "on_branch_end", "others", "ticks")
+    __slots__ = ("_no_variables", "blocked", "call_id", "is_closed", "main", "on_branch_end", "others", "ticks")
 
-    def __init__(self) -> None:
+    def __init__(self, call_id: str) -> None:
+        self.call_id = call_id
         self._no_variables: Context | None = None
         self.ticks = 0
         """Counts what happens in the call: branches that begin and end, and effects that start and end."""
@@ -145,15 +153,57 @@ class Tree:
         """
         self.is_closed, self.on_branch_end = True, None
         running = asyncio.current_task()
-        for branch in self.branches:
-            if branch.task and branch.task is not running and branch.uses_context:
-                branch.task.cancel()
+        tasks = [each.task for each in self.branches if each.task and each.task is not running and each.uses_context]
+        if tasks:
+            _cancel_until_done(tasks, _CANCELS)
         # These references are cycles, which would leave every call to the garbage collector.
         self.main.task = None
         self.main.tree = _CLOSED
 
 
-_CLOSED = Tree()
+def _cancel_until_done(tasks: Iterable[asyncio.Task[Any]], times: int) -> None:
+    """A task's `finally` may wait for something that will never come, now that its effects fail. So cancel it again."""
+    tasks = [task for task in tasks if task.cancel()]
+    if tasks and times > 1:
+        unfinished = set(tasks)
+        tasks[0].get_loop().call_later(_TIME_TO_CLEAN_UP, _cancel_until_done, unfinished, times - 1, context=Context())
+        for task in tasks:
+            task.add_done_callback(unfinished.discard)  # so that the timer keeps no finished task alive
+
+
+class _BranchTask(asyncio.Task[Any]):
+    """A task that the agent has made.
+
+    Its hash is the same on every replay, so a set of tasks, such as `asyncio.wait` gives, keeps its order. And it notes
+    when it is first read, since only then can its maker know of its exception.
+    """
+
+    def __init__(self, branch: Branch, work: Any, **options: Any) -> None:
+        self._branch, self._hash = branch, zlib.crc32(f"{branch.tree.call_id}{branch.path}".encode())
+        branch.is_unread = True
+        super().__init__(work, **options)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        self._note_read()
+        return super().__await__()
+
+    def result(self) -> Any:
+        self._note_read()
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self._note_read()
+        return super().exception()
+
+    def _note_read(self) -> None:
+        if self._branch.is_unread:
+            self._branch.is_unread, self._branch.read_at = False, self._branch.tree.ticks
+
+
+_CLOSED = Tree("")
 _CLOSED.is_closed = True
 
 
@@ -190,7 +240,10 @@ class TaskFactory:
         parent.tasks_made += 1
         tree, path = parent.tree, f"{parent.path}~{parent.tasks_made}"
         branch = Branch(tree, parent, path, tree.tick(), sys.exception() or parent.handling)
-        task = self._create(loop, _contain(branch, work), options)
+        if self._previous:
+            task = self._create(loop, _contain(branch, work), options)
+        else:
+            task = _BranchTask(branch, _contain(branch, work), loop=loop, **options)
         tree.attach(branch, task, work)
         return task
 
@@ -207,3 +260,7 @@ async def _contain(branch: Branch, work: Coroutine[Any, Any, _T]) -> _T:
         return await work
     except (SystemExit, KeyboardInterrupt) as error:
         raise BranchExit(f"{type(error).__name__}: {error}") from error
+    except Exception:
+        if not current_effect.get():
+            branch.raised = True
+        raise

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, overload
@@ -367,7 +368,13 @@ class Context:
             finally:
                 run.count_waiting_thread(-1)
 
-        return asyncio.run_coroutine_threadsafe(on_the_loop(), run.loop).result()
+        variables = copy_context()
+        if current_branch.get() is None:  # a thread that the agent has started, which inherits no variables
+            variables.run(current_branch.set, run.tree.main)
+        try:
+            return variables.run(asyncio.run_coroutine_threadsafe, on_the_loop(), run.loop).result()
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None  # which, unlike that one, `except Exception` does not catch
 
 
 _SINGLE_EFFECTS = frozenset(method.__code__ for method in (Context.call, Context.step, Context.sleep))

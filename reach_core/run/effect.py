@@ -29,6 +29,7 @@ from reach_core.run.run import Run
 from reach_core.run.slots import Wait
 from reach_core.run.ticket import Ticket
 
+_USES_AFTER_STOP = 100
 _T = TypeVar("_T")
 _Value = TypeVar("_Value")
 
@@ -52,8 +53,6 @@ class Effect(Generic[_Value]):
         codec: Codec = ANY,
         format_1_identity: Callable[[], tuple[str | None, str]] | None = None,
     ) -> None:
-        if run.is_stopped:
-            raise asyncio.CancelledError
         if (outer := current_effect.get()) is STEP:
             raise UsageError("a step is recorded as a whole, so it cannot use ctx to call, wait or record more steps")
         if asyncio.get_running_loop() is not run.loop:
@@ -215,6 +214,8 @@ class Effect(Generic[_Value]):
         replay.choices_stored = max(choices, replay.choices_stored)
 
     async def __aenter__(self) -> Self:
+        if self._run.is_stopped:
+            await refuse_after_stop(self._run)
         ticket, replay = self.ticket, self._run.replay
         replay.tree.block(ticket.branch)
         if ticket.kind is not CHILD:  # nothing runs inside that one, and a fan-out has thousands
@@ -293,6 +294,14 @@ class _Working:
 
     async def __aexit__(self, *_: object) -> None:
         self._run.end_work(self._effect.ticket)
+
+
+async def refuse_after_stop(run: Run) -> NoReturn:
+    """Code that swallows cancellation in a loop would spin for ever, so in the end it is left waiting instead."""
+    run.uses_after_stop += 1
+    if run.uses_after_stop > _USES_AFTER_STOP:
+        await run.loop.create_future()
+    raise asyncio.CancelledError
 
 
 async def until_stopped(run: Run) -> NoReturn:

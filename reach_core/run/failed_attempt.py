@@ -33,6 +33,7 @@ class RetryCandidates:
     def __init__(self) -> None:
         self._tickets: list[Ticket] = []
         self._prune_at = 1000
+        self._last_ordinary_work = 0
         self._handled: deque[tuple[BaseException, int]] = deque(maxlen=_MOST_HANDLED)
 
     def acted(self, ticket: Ticket) -> None:
@@ -41,6 +42,8 @@ class RetryCandidates:
             branch.acted_at = max(branch.acted_at, tick)
         if ticket.handling:
             self._handled.append((ticket.handling, ticket.started_at))
+        if not isinstance(ticket.handling, asyncio.CancelledError):
+            self._last_ordinary_work = max(self._last_ordinary_work, ticket.started_at)
 
     def add(self, ticket: Ticket) -> None:
         self._tickets.append(ticket)
@@ -118,7 +121,8 @@ class RetryCandidates:
         if any(_gone_on_from(ticket) for ticket in blamed):
             return True
         # A task group cancels the siblings of a branch that raises, and their `finally` blocks clean up too.
-        raised_at = min((ticket.ended_at for ticket in blamed), default=float("inf"))
+        # When the agent's own code raised is not known, so then any such cleaning up counts unless other work followed.
+        raised_at = min((ticket.ended_at for ticket in blamed), default=self._last_ordinary_work)
         return any(
             id(handled) in causes or (isinstance(handled, asyncio.CancelledError) and tick > raised_at)
             for handled, tick in self._handled
@@ -134,7 +138,15 @@ def _causes(ticket: Ticket) -> Iterator[tuple[Branch, int]]:
 
 
 def _gone_on_from(ticket: Ticket) -> bool:
-    return any(branch.acted_at > ticket.ended_at for branch in ticket.branch.lineage())
+    known_at = ticket.ended_at
+    for branch in ticket.branch.lineage():
+        if branch.acted_at > known_at:
+            return True
+        if branch.raised:  # so its maker learns what happened only by reading its task
+            if branch.is_unread:
+                return False
+            known_at = max(known_at, branch.read_at)
+    return False
 
 
 def _is_tried_again(ticket: Ticket, is_blamed: bool) -> bool:

@@ -10,7 +10,7 @@ from reach_core.calls.stored import load_task
 from reach_core.protocol.codes import Code
 from reach_core.protocol.states import State
 from reach_core.run.branches import Branch, Join, current_branch, current_effect
-from reach_core.run.effect import Effect, until_stopped
+from reach_core.run.effect import Effect, refuse_after_stop, until_stopped
 from reach_core.run.kinds import DEADLINE
 from reach_core.run.readings import without_input
 from reach_core.run.run import Run
@@ -41,7 +41,7 @@ class Gathering:
         timer = None
         try:
             if self._run.is_stopped:
-                raise asyncio.CancelledError
+                await refuse_after_stop(self._run)
             if timeout is not None:
                 timer = self._fork(self._path, self._wait_for_deadline(timeout), None, self._end)
             await self._start_branches()

@@ -34,6 +34,7 @@ class Unmatched:
         self._call = call
         self._has_format_1 = any(not entry.kind for entry in self.entries.values())
         self._changed = _changed_inputs(self.entries.values())
+        self._known_states = _known_states(self.entries.values(), self._changed)
         self._lines: dict[_Identity, dict[str, deque[Entry]]] = {}
         for entry in self.entries.values():
             self._lines.setdefault(self._identity_of(entry), {}).setdefault(entry.branch, deque()).append(entry)
@@ -94,7 +95,8 @@ class Unmatched:
     def _inputs(self, entry: Entry, is_edited: bool) -> frozenset[tuple[str, str]]:
         """What counts of an entry's input: all but what steps of this name have changed themselves.
 
-        After an edit a changed dict counts too. It may well be a record from the payload, such as an order.
+        After an edit, such a container may hold other input than before. So it is then left out only while it is in a
+        state that the steps started from or left it in.
         """
         changed = self._changed.get(entry.target)
         if not changed:
@@ -102,7 +104,7 @@ class Unmatched:
         return frozenset(
             (name, digest)
             for name, digest in entry.inputs.items()
-            if name not in changed or (is_edited and digest.startswith("dict"))
+            if name not in changed or (is_edited and digest not in self._known_states)
         )
 
 
@@ -114,3 +116,15 @@ def _changed_inputs(entries: Iterable[Entry]) -> dict[str, set[str]]:
         has_ended = entry.value is not None or entry.error is not None
         (known if has_ended else possible)[entry.target].update(entry.changed)
     return dict(possible | known)
+
+
+def _known_states(entries: Iterable[Entry], changed: dict[str, set[str]]) -> set[str]:
+    """The digests of changed containers: as the first step of each name found them, and as any step left them."""
+    first_found: dict[tuple[str, str], str] = {}
+    left: set[str] = set()
+    for entry in entries:
+        if entry.value is not None or entry.error:
+            left.update(entry.changed.values())
+        for name in changed[entry.target].intersection(entry.inputs):
+            first_found.setdefault((entry.target, name), entry.inputs[name])
+    return left.union(first_found.values())

@@ -30,7 +30,12 @@ async def sleep(run: Run, seconds: float) -> None:
     async with Effect[None](run, SLEEP, "sleep", {}, format_1_identity=without_input) as effect:
         entry = effect.ticket.entry
         if not entry.until:
-            entry.until = until
+            entry.until, entry.state["seconds"] = until, seconds
+            effect.send(effect.commit())
+        elif run.standstill and run.standstill.is_lenient and entry.state.get("seconds", seconds) != seconds:
+            # After an operator's action the agent may be on another path, where this place holds another sleep.
+            entry.until += seconds - entry.state["seconds"]
+            entry.state["seconds"] = seconds
             effect.send(effect.commit())
         await effect.sleep_until(entry.until, "the end of a sleep")
 

@@ -150,6 +150,7 @@ class Replay:
         if self.is_closed:
             return False
         if ticket.is_inner:
+            self._delivered(ticket)
             return True
         ahead, join, ids = self.order.ahead, ticket.branch.join, (ticket.entry.id,)
         is_alone = not self.tree.others and not self.deferred
@@ -214,9 +215,8 @@ class Replay:
             self.retry_candidates.acted(ticket)
 
     def _end(self, ticket: Ticket) -> None:
-        del self.open[ticket.entry.id]
         ticket.ended_at = self.tree.tick()
-        if join := ticket.branch.join:
+        if self.open.pop(ticket.entry.id, None) and (join := ticket.branch.join):
             join.open -= 1
             join.unfinished -= 1
 

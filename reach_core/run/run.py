@@ -58,6 +58,7 @@ class Run:
         self.key = claim.key
         self.token = claim.record[LEASE]
         self.is_stopped = False
+        self.uses_after_stop = 0
         self.shown: str | None = None
         """What the store says that the call waits for: "" while it runs, and `None` until anything is said."""
         self.has_journal = call.state is not State.DISPATCHED or call.edition > 0
@@ -68,7 +69,7 @@ class Run:
         call.begin(self.runtime.connection.now())
 
         self.loop = asyncio.get_running_loop()
-        self.tree = Tree()
+        self.tree = Tree(call.message_id)
         self.slot = SlotHolder(workplace.slots, call.lane)
         self.writer = Writer(self.runtime, call, claim.key, self.token)
         self.writer.on_lease_lost = self.drop

@@ -1,11 +1,13 @@
 """The idempotency key of a step, which is the same each time that step is tried, and differs from every other's.
 
-The key is made of the call's key, the step's identity, and a number that tells equal steps apart. A step that raises
-gives its number back, so the next try has the same key, whether the agent's own loop makes it or a retry does.
+A key is made of the call's key, the step's identity, and a number that tells equal steps apart. A step that raised or
+was abandoned leaves its key for the next step that is the same, whether a retry asks for it or the agent's own loop.
 """
 
 import threading
+from collections import defaultdict
 from itertools import count
+from typing import NamedTuple
 
 from reach_core.protocol.codec import digest
 from reach_core.protocol.journal import Entry
@@ -15,36 +17,58 @@ _KEY = "idempotency_key"
 _lock = threading.Lock()  # steps ask from their threads
 
 
+class _FailedTry(NamedTuple):
+    target: str
+    key: str | None
+    inputs: dict[str, str]
+
+
 class StepKeys:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._taken: set[str] = set()
-        self._lowest_free: dict[str, int] = {}
+        self._next_number: dict[str, int] = {}
+        self._left: dict[str, _FailedTry] = {}  # by the key that each has left
+        self._changed: defaultdict[str, set[str]] = defaultdict(set)
 
     def note(self, entry: Entry) -> None:
-        """A recorded step keeps its key from other steps, unless it raised."""
-        if _KEY in entry.state and not entry.error:
-            self._taken.add(entry.state[_KEY])
+        """Learn of a step that has ended or been abandoned, in this run or an earlier one."""
+        if entry.changed and (entry.value is not None or entry.error):
+            self._changed[entry.target].update(entry.changed)
+        if key := entry.state.get(_KEY):
+            with _lock:
+                self._taken.add(key)
+                if entry.value is None:
+                    self._left[key] = _FailedTry(entry.target, entry.key, entry.inputs)
+                else:
+                    self._left.pop(key, None)
 
     def key_of(self, entry: Entry) -> str:
-        call = self._call
-        if call.format == 1:  # its steps may already have sent the call's own key
-            return call.idempotency_key
+        if self._call.format == 1:  # its steps may already have sent the call's own key
+            return self._call.idempotency_key
+        prefix = f"{self._call.idempotency_key}."
         with _lock:
-            if not entry.state.get(_KEY, "").startswith(f"{call.idempotency_key}."):
-                # Containers that the step might change are left out, since a try that failed may have changed them.
-                inputs = {name: part for name, part in entry.inputs.items() if name not in entry.changed}
-                stem = f"{call.idempotency_key}.{digest([entry.target, entry.key or inputs])[:16]}"
-                number = next(n for n in count(self._lowest_free.get(stem, 1)) if f"{stem}.{n}" not in self._taken)
-                self._lowest_free[stem] = number + 1
-                entry.state[_KEY] = f"{stem}.{number}"
-            key: str = entry.state[_KEY]
+            key: str = entry.state.get(_KEY, "")
+            if not key.startswith(prefix):
+                key = entry.state[_KEY] = self._left_for(entry, prefix) or self._new_key(entry, prefix)
+            self._left.pop(key, None)
             self._taken.add(key)
             return key
 
-    def give_back(self, entry: Entry) -> None:
-        if key := entry.state.get(_KEY):
-            stem, _, number = key.rpartition(".")
-            with _lock:
-                self._taken.discard(key)
-                self._lowest_free[stem] = min(int(number), self._lowest_free.get(stem, 1))
+    def _left_for(self, entry: Entry, prefix: str) -> str | None:
+        identity = self._identity(entry)
+        same = (
+            key for key, tried in self._left.items() if key.startswith(prefix) and self._identity(tried) == identity
+        )
+        return next(same, None)
+
+    def _new_key(self, entry: Entry, prefix: str) -> str:
+        stem = prefix + digest(self._identity(entry))[:16]
+        number = next(n for n in count(self._next_number.get(stem, 1)) if f"{stem}.{n}" not in self._taken)
+        self._next_number[stem] = number + 1
+        return f"{stem}.{number}"
+
+    def _identity(self, step: Entry | _FailedTry) -> object:
+        """Without what steps of this name change themselves, since a try that failed may have changed it too."""
+        changed = self._changed.get(step.target, ())
+        return step.target, step.key or {name: part for name, part in step.inputs.items() if name not in changed}

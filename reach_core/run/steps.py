@@ -15,7 +15,7 @@ from reach_core.agents.agent import annotation_of
 from reach_core.errors import InvalidPayload, UsageError
 from reach_core.protocol import exceptions, format_1
 from reach_core.protocol.codec import UNTYPED, codec_for
-from reach_core.protocol.inputs import arguments_of, captured_by
+from reach_core.protocol.inputs import Captured, arguments_of
 from reach_core.protocol.journal import Entry
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import STEP
@@ -32,18 +32,18 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     if key is not None or output is not UNTYPED:
         _refuse_own_parameters(bound, name, {"key": key is not None, "output": output is not UNTYPED})
     codec = codec_for(_result_type(function) if output is UNTYPED else output)
-    captured, containers = captured_by(function)
+    captured = Captured(function)
     try:
-        inputs = arguments_of(bound) | captured
+        inputs = arguments_of(bound) | captured.digests
     except ValueError as error:
         if key is None:
             message = f"step {name} has an argument without a JSON form, so it needs key=: {error}"
             raise InvalidPayload(message) from None
-        inputs = captured
+        inputs = captured.digests
 
     former = partial(format_1.step_identity, bound, key, run.agent.function) if run.has_journal else None
     effect: Effect[Any] = Effect(run, STEP, f"step {name}", inputs, key=key, codec=codec, format_1_identity=former)
-    effect.ticket.asked.changed = containers
+    effect.ticket.asked.changed = captured.containers
     async with effect:
         if effect.has_value:
             return effect.value
@@ -58,9 +58,7 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
         return effect.value
 
 
-async def _carry_out(
-    run: Run, effect: Effect[Any], bound: partial[Any], captured: dict[str, str]
-) -> BaseException | None:
+async def _carry_out(run: Run, effect: Effect[Any], bound: partial[Any], captured: Captured) -> BaseException | None:
     """Run the step and record it. Its exception is returned, since `SystemExit` in a task would stop the loop."""
     ticket, entry = effect.ticket, effect.ticket.entry
     raised: BaseException | None = None
@@ -70,6 +68,7 @@ async def _carry_out(
             effect.set_value(await _call(run, ticket, bound))
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
+                run.replay.journal.step_keys.note(entry)
                 raise
             raised = RuntimeError("the step awaited something that was cancelled")
             raised.__cause__ = error
@@ -83,13 +82,12 @@ async def _carry_out(
         commit = effect.commit()
         if raised is not None:
             entry.error = exceptions.to_record(raised)
-            run.replay.journal.step_keys.give_back(entry)
         elif run.call.deaths:  # a call that still gets steps done is not what kills its workers
             run.call.deaths = 0
             commit.save(run.call)
-        if captured:
-            after, _ = captured_by(bound.func)
-            entry.changed = tuple(name for name in captured | after if captured.get(name) != after.get(name))
+        if captured.digests:
+            entry.changed = captured.changed()
+        run.replay.journal.step_keys.note(entry)
         await effect.store(commit)
     return raised
 
@@ -99,7 +97,7 @@ async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
         result = bound()
     else:
         # A thread cannot be stopped. If the agent goes on without it, it runs on without a slot, and is recorded.
-        ticket.on_abandoned = partial(run.end_work, ticket)
+        ticket.on_abandoned = partial(_let_run_on, run, ticket)
         result = await run.threads.run(bound)
     if not inspect.isawaitable(result):
         return result
@@ -108,6 +106,11 @@ async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
         if ticket.is_abandoned:
             task.cancel()
     return await result
+
+
+def _let_run_on(run: Run, ticket: Ticket) -> None:
+    run.replay.journal.step_keys.note(ticket.entry)
+    run.end_work(ticket)
 
 
 def _result_type(function: Any) -> Any:

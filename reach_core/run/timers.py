@@ -10,7 +10,7 @@ import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from types import MethodType
+from types import AsyncGeneratorType, MethodType
 from typing import Any, NamedTuple
 
 from reach_core.run.branches import Branch, Tree
@@ -36,13 +36,20 @@ def has_timer(tree: Tree) -> bool:
 
 
 def _coroutines(branch: Branch) -> Iterator[Any]:
-    """The agent's own coroutines in a suspended task, outermost first. They end where `ctx` is called."""
+    """The agent's own coroutines and async generators in a suspended task, outermost first, up to a call of `ctx`."""
     awaited: Any = branch.task and branch.task.get_coro()
-    while frame := getattr(awaited, "cr_frame", None):
-        if frame.f_globals.get("__name__") == "reach_core.run.context":
+    while awaited is not None:
+        if type(awaited).__name__ == "async_generator_asend":  # what `async for` awaits
+            awaited = gc.get_referents(awaited)[0]
+        frame = _frame(awaited)
+        if not frame or frame.f_globals.get("__name__") == "reach_core.run.context":
             return
         yield awaited
-        awaited = awaited.cr_await
+        awaited = awaited.ag_await if isinstance(awaited, AsyncGeneratorType) else awaited.cr_await
+
+
+def _frame(coroutine: Any) -> Any:
+    return getattr(coroutine, "cr_frame", None) or getattr(coroutine, "ag_frame", None)
 
 
 def _timers_in(coroutine: Any) -> Iterator[Timer]:
@@ -52,10 +59,12 @@ def _timers_in(coroutine: Any) -> Iterator[Timer]:
         if names["timeout"] is not None and (waiter := names.get("waiter")):
             yield Timer(waiter.done() and not waiter.cancelled(), partial(_resolve, waiter))
     # An open `with` block keeps its manager, or that one's exit method, on the coroutine's stack.
-    held = (each.__self__ if type(each) is MethodType else each for each in gc.get_referents(coroutine))
+    held: Iterator[Any] = (each.__self__ if type(each) is MethodType else each for each in gc.get_referents(coroutine))
     for manager in {id(each): each for each in held}.values():
         if type(manager) is asyncio.Timeout and manager.when() is not None:
             yield Timer(manager.expired(), partial(_expire_timeout, manager))
+        elif type(manager).__name__ == "_AsyncGeneratorContextManager":  # it may have a timeout open itself
+            yield from _timers_in(manager.gen)
         elif (scope := _anyio_scope(manager)) and scope.deadline < inf:
             yield Timer(scope.cancel_called, partial(setattr, scope, "deadline", -inf))
 
@@ -69,7 +78,8 @@ def _anyio_scope(manager: Any) -> Any:
 
 
 def _is_asyncio(coroutine: Any, name: str) -> bool:
-    return bool(coroutine.cr_code.co_name == name and coroutine.cr_frame.f_globals["__name__"] == "asyncio.tasks")
+    frame = _frame(coroutine)
+    return bool(frame and frame.f_code.co_name == name and frame.f_globals["__name__"] == "asyncio.tasks")
 
 
 def _expire_timeout(timeout: asyncio.Timeout) -> None:

@@ -76,9 +76,11 @@ async def test_queued_controllers_stay_in_the_store_while_their_children_are_beh
 
     async with project.open() as client:
         await asyncio.gather(*(client.submit(controller) for _ in range(1000)))
-    async with project.open(child, controller, worker={"drain": 0}):
+    prompt = agent(name="prompt")(lambda: None)
+    async with project.open(child, controller, prompt, worker={"drain": 0}) as reach:
         await until(lambda: len(started) >= 100)
-        await asyncio.sleep(0.3)
+        for _ in range(50):  # each is a round trip, in which the worker could take a hundred more
+            await reach.run(prompt)
     assert len(started) <= 300
 
 

@@ -263,3 +263,24 @@ async def test_a_step_whose_function_has_one_of_our_options_is_told_how_to_pass_
         with pytest.raises(CallFailed, match=rf"functools.partial\(.*look_up, {word}=\.\.\.\)"):
             await reach.run(work, False)
         assert await reach.run(work, True) == "mine"
+
+
+async def test_after_an_edit_a_list_that_its_step_changes_counts_again(project, done):
+    @agent(retries=0)
+    async def median(ctx: Context, numbers: list[int]) -> int:
+        def middle() -> int:
+            numbers.sort()
+            return numbers[1]
+
+        await ctx.step(done.append, "once")
+        if (found := await ctx.step(middle)) < 10:
+            raise ValueError("too small")
+        return found
+
+    async with project.open(median) as reach:
+        task = await reach.submit(median, [3, 1, 2])
+        with pytest.raises(NeedsReview):
+            await task.result()
+        await reach.review.retry(task.id, payload=[30, 10, 20])
+        assert await task.result() == 20
+    assert done == ["once"]

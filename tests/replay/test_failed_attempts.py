@@ -5,14 +5,16 @@ import json
 import subprocess
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 
 import httpx2
 import pytest
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from reach_core import CallFailed, Conflict, Context, Failure, NeedsReview, agent
+from reach_core import CallFailed, Conflict, Context, Failure, NeedsReview, agent, current_context
 from reach_core.protocol.exceptions import from_record, to_record
 from tests.support.project import until, until_state
 
@@ -327,7 +329,8 @@ def raised_by(function, *arguments):
         (raised_by(json.loads, "{"), ["pos", "msg"]),
         (raised_by(b"\xff".decode), ["reason"]),
         (raised_by(sys.exit, 3), ["code"]),
-        (subprocess.CalledProcessError(2, ["ls"], "out"), ["returncode", "cmd", "stdout"]),
+        (subprocess.CalledProcessError(2, ("ls",), b"\xff"), ["returncode", "cmd", "stdout"]),
+        (Declined(HTTPStatus.GONE, client=json), ["code"]),
         (Declined(51, client=json), ["code"]),
         (CallFailed("no", code="bug", agent="a", message_id="1"), ["reason", "agent"]),
         (ExceptionGroup("two", [KeyError(1), OSError("down")]), ["message"]),
@@ -338,7 +341,7 @@ def test_a_recorded_exception_keeps_its_class_message_and_json_attributes(error,
     again = from_record(to_record(error))
     assert isinstance(again, type(error))
     assert (type(again).__name__, str(again)) == (type(error).__name__, str(error))
-    assert [getattr(again, name) for name in attributes] == [getattr(error, name) for name in attributes]
+    assert [repr(getattr(again, name)) for name in attributes] == [repr(getattr(error, name)) for name in attributes]
 
 
 def test_a_recorded_exception_keeps_a_response_s_status_and_pydantic_s_problems():
@@ -349,3 +352,137 @@ def test_a_recorded_exception_keeps_a_response_s_status_and_pydantic_s_problems(
     again = from_record(to_record(raised_by(TypeAdapter(list[int]).validate_python, ["x"])))
     assert isinstance(again, ValidationError)
     assert [(each["type"], each["loc"]) for each in again.errors()] == [("int_parsing", (0,))]
+
+
+class Order(BaseModel):
+    name: str
+
+
+async def test_a_step_s_key_is_its_order_s_own_through_exceptions_timeouts_and_retries(project, flaky):
+    keys = defaultdict(list)
+
+    async def charge(order: Order) -> None:
+        keys[order.name].append(current_context().idempotency_key)
+        if order.name == "cy" and len(keys["cy"]) == 1:
+            await asyncio.Event().wait()
+        flaky(order.name, times={"ann": 9, "di": 1}.get(order.name, 0))
+
+    @agent
+    async def bill(ctx: Context) -> None:
+        for order in [Order(name=name) for name in ("ann", "bob", "cy", "cy", "di")]:
+            with suppress(TimeoutError, *[ConnectionError] if order.name == "ann" else []):
+                hangs = order.name == "cy" and not keys["cy"]
+                await asyncio.wait_for(ctx.step(lambda order=order: charge(order)), 0.3 if hangs else 30)
+
+    async with project.open(bill) as reach:
+        await reach.run(bill)
+    assert {name: (len(sent), len(set(sent))) for name, sent in keys.items()} == {
+        "ann": (1, 1),
+        "bob": (1, 1),
+        "cy": (2, 1),
+        "di": (2, 1),
+    }
+    assert len({sent[0] for sent in keys.values()}) == 4
+
+
+async def test_a_task_that_failed_in_the_background_is_retried_though_its_maker_worked_on(project, flaky):
+    @agent
+    async def prefetch(ctx: Context) -> str:
+        page = asyncio.create_task(ctx.step(flaky, "page"))
+        await asyncio.wait([page])
+        await ctx.step(len, "other work")
+        return await page
+
+    async with project.open(prefetch) as reach:
+        assert await reach.run(prefetch) == "page"
+
+
+async def test_a_sibling_s_cleaning_up_counts_when_a_branch_s_own_code_raises(project):
+    @agent
+    async def locked(ctx: Context) -> None:
+        working = asyncio.Event()
+
+        async def work():
+            try:
+                working.set()
+                await ctx.sleep(3600)
+            finally:
+                await ctx.step(len, "unlock")
+
+        async def watch():
+            await working.wait()
+            raise ConnectionError
+
+        await in_a_group(work(), watch())
+
+    async with project.open(locked) as reach:
+        with pytest.raises(NeedsReview) as raised:
+            await reach.run(locked)
+    assert raised.value.code == "undone"
+
+
+async def test_a_step_that_fails_inside_another_effect_is_tried_again(sandbox, scripted_model, flaky):
+    @agent
+    async def write(ctx: Context) -> str:
+        return await ctx.complete("", "Draft it.", check=lambda draft: ctx.step(flaky, draft))
+
+    scripted_model.reply("a draft")
+    async with sandbox(write) as reach:
+        assert await reach.run(write) == "a draft"
+    assert flaky.tries == {"a draft": 2}
+
+
+async def test_a_long_sleep_is_not_taken_for_the_pause_of_a_retry_loop(sandbox, flaky):
+    @agent
+    def check() -> None:
+        if flaky.tries["check"] == 0:
+            flaky.tries["check"] += 1
+            raise Failure("not yet")
+
+    @agent
+    async def delete(ctx: Context) -> None:
+        try:
+            await ctx.call(check)
+        except CallFailed:
+            await ctx.sleep(1)
+            raise
+        await ctx.sleep(30 * 86_400)
+
+    async with sandbox(check, delete) as reach:
+        task = await reach.submit(delete)
+        await until_state(task, "failed")
+        await reach.review.retry(task.id)
+        await task.result()
+    assert reach.skipped > 29 * 86_400
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_a_cancelled_agent_that_swallows_errors_in_a_loop_comes_to_rest(project, is_async):
+    tries = []
+
+    async def stubborn(ctx: Context) -> None:
+        while len(tries) < 10_000:
+            with suppress(BaseException):
+                await ctx.sleep(3600)
+            tries.append(asyncio.current_task())
+
+    def blocking(ctx: Context) -> None:
+        try:
+            while len(tries) < 10_000:
+                with suppress(Exception):
+                    ctx.block_on(ctx.sleep(3600))
+                tries.append(1)
+        finally:
+            tries.append("left")
+
+    async with project.open(work := agent(name="work")(stubborn if is_async else blocking)) as reach:
+        task = await reach.submit(work)
+        await until_state(task, "suspended")
+        await task.cancel()
+        await until(lambda: tries)
+        if is_async:
+            assert len(tries) == 101
+            tries += [None] * 10_000  # so that it ends
+            tries[0].cancel()
+        else:
+            assert tries == ["left"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 import anyio
@@ -20,6 +21,21 @@ async def by_timeout(slow, quick):
     quick.close()
     async with asyncio.timeout(3600), asyncio.timeout(by_wait_for.seconds):
         return await asyncio.gather(slow)
+
+
+@asynccontextmanager
+async def limited():
+    async with asyncio.timeout(by_wait_for.seconds):
+        yield
+
+
+async def by_own_manager(slow, quick):
+    async def results():
+        async with limited():
+            yield await slow
+
+    quick.close()
+    return [each async for each in results()]
 
 
 async def by_anyio(slow, quick):
@@ -42,7 +58,9 @@ async def by_as_completed(slow, quick):
         raise TimeoutError
 
 
-@pytest.mark.parametrize("race", [by_wait_for, by_timeout, by_anyio, by_first_completed, by_as_completed])
+@pytest.mark.parametrize(
+    "race", [by_wait_for, by_timeout, by_own_manager, by_anyio, by_first_completed, by_as_completed]
+)
 async def test_the_loser_of_a_race_loses_it_again_though_it_has_ended_since(project, race, done, answer):
     booked = asyncio.Event()
 
@@ -183,3 +201,18 @@ async def test_a_race_keeps_its_winner_through_an_operator_s_retry_of_changed_co
         await reach.review.retry(task.id)
         assert await task.result() == "rail"
     assert done == ["rail", "a new first step"]
+
+
+async def test_the_set_that_asyncio_wait_gives_has_the_same_order_on_a_replay(project, done):
+    @agent
+    async def each_in_turn(ctx: Context) -> None:
+        finished, _ = await asyncio.wait([asyncio.create_task(ctx.step(str, n)) for n in range(8)])
+        for task in finished:
+            await ctx.step(done.append, task.result())
+        if ctx.attempt == 1:
+            done.append(finished)  # keeps these tasks' addresses from being used again
+            raise OSError
+
+    async with project.open(each_in_turn) as reach:
+        await reach.run(each_in_turn)
+    assert sorted(done[:-1]) == list("01234567")

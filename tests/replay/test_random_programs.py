@@ -251,5 +251,8 @@ async def test_a_changed_program_runs_nothing_new_before_a_person_is_asked():
 
 async def test_the_check_fails_when_the_recorded_order_is_ignored(monkeypatch):
     monkeypatch.setattr(Order, "load", lambda *arguments: None)
-    _, problems = await play(seeds(100, 100))
-    assert any("the last run did not ask for it" in problem for problem in problems)
+    for first in range(FIRST_SEED, FIRST_SEED + 300, 20):
+        _, problems = await play(range(first, first + 20))
+        if any("the last run did not ask for it" in problem for problem in problems):
+            return
+    pytest.fail("no program ran a wrong effect")

@@ -6,7 +6,6 @@ import contextvars
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, ClassVar, TypeVar, overload
@@ -75,11 +74,7 @@ def _parent_context() -> Context | None:
 
 
 def _within(context: Context, work: Callable[[Context], Coroutine[Any, Any, _T]]) -> _T:
-    try:
-        return context.block_on(work(context))
-    except CancelledError:
-        # Unlike this one, asyncio's is no `Exception`, so it also ends code that retries after every error.
-        raise asyncio.CancelledError from None
+    return context.block_on(work(context))
 
 
 async def _first_stage(through: Context | Reach, agent: str) -> Profile:
