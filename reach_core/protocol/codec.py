@@ -1,20 +1,22 @@
 """Typed values to JSON and back, within the limits. What would come back as something else is refused."""
 
 import re
-from collections.abc import Collection, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from inspect import Parameter, iscoroutine
 from itertools import accumulate
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, JsonValue, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import CoreConfig, to_jsonable_python
 
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
+from reach_core.protocol.explicit_form import BYTES_TAG, ExplicitForm
 
 UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON can come back the same without one."""
@@ -33,18 +35,30 @@ class Codec:
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
+        self._config: ConfigDict | None = _LOSSLESS
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
         annotation: Any = JsonValue if self.annotation is UNTYPED else self.annotation
         try:
             try:
-                return TypeAdapter(annotation, config=_LOSSLESS)
+                return TypeAdapter(annotation, config=self._config)
             except PydanticUserError:  # a model, dataclass or typed dict brings its own configuration
+                self._config = None
                 return TypeAdapter(annotation)
         except PydanticUserError as error:
             advice = error.message if error.code == "typed-dict-version" else "use a type that pydantic can serialise"
             raise UsageError(f"{annotation!r} cannot be stored: {advice}") from error
+
+    @cached_property
+    def _explicit(self) -> ExplicitForm:
+        schema = self._adapter.core_schema  # building the adapter settles the configuration
+        return ExplicitForm(schema, cast(CoreConfig, self._config or {}))
+
+    @cached_property
+    def _is_doubtful(self) -> bool:
+        """Whether the usual form can be written without an error, and yet be read back as another value."""
+        return self._explicit.has_doubtful_names or self._explicit.has_doubtful_bytes
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema, or the one that allows anything if the type has none."""
@@ -55,6 +69,8 @@ class Codec:
 
     def validate(self, value: object, what: str) -> Any:
         try:
+            if self._is_doubtful:
+                return self._validate_doubtful(value)
             return self._adapter.validator.validate_python(value, by_name=True, by_alias=True)
         except ValidationError as error:
             raise self._explain(error, what) from None
@@ -72,21 +88,67 @@ class Codec:
 
     def decode(self, data: bytes | str, what: str) -> Any:
         try:
+            if self._is_doubtful or self._explicit.has_bytes:
+                return self._read_either_form(data)
             return self._adapter.validator.validate_json(data, by_name=True, by_alias=True)
         except ValidationError as error:
             raise self._explain(error, what) from None
 
     def by_alias(self, value: object) -> Any:
         """Plain JSON, with each field under its alias."""
-        return self._adapter.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+        try:
+            return self._adapter.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+        except ValueError:  # bytes that are not UTF-8
+            return self._explicit.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+
+    def _validate_doubtful(self, value: object) -> Any:
+        validate = self._adapter.validator.validate_python
+        with suppress(ValidationError):  # a typed dict that is already valid has its fields under their names
+            if (by_name := validate(value, by_name=True, by_alias=False)) == value:
+                return by_name
+        return self._read(validate, value)
+
+    def _read_either_form(self, data: bytes | str) -> Any:
+        tag = f'"{BYTES_TAG}"'
+        is_tagged = tag in data if isinstance(data, str) else tag.encode() in data
+        return self._read((self._explicit if is_tagged else self._adapter).validator.validate_json, data)
+
+    def _read(self, validate: Callable[..., Any], source: object) -> Any:
+        """Fields come by name or by alias. Where a key can be either, take the reading that leaves no key over."""
+        if self._explicit.has_doubtful_names:
+            for by_alias in True, False:
+                with suppress(ValidationError):
+                    validate(source, by_alias=by_alias, by_name=not by_alias, extra="forbid")
+                    return validate(source, by_alias=by_alias, by_name=not by_alias)
+        return validate(source, by_name=True, by_alias=True)
 
     def _dump(self, value: object, what: str, limits: Limits) -> bytes:
+        """The usual form if the value comes back from it, or else the explicit one."""
         try:
-            return self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
+            data = self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
         except ValueError as error:
             if "depth exceeded" in str(error):
                 raise _too_deep(what, limits.payload_depth) from None
-            raise InvalidPayload(f"{what} cannot be stored as JSON: {error}") from None
+            problem = f"cannot be stored as JSON: {error}"
+        else:
+            if not self._is_doubtful or self._comes_back(value, data):
+                return data
+            problem = "would come back changed: check the aliases and the bytes of its type"
+        by_alias = self._explicit.has_doubtful_names
+        with suppress(ValueError):
+            data = self._explicit.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
+            if self._comes_back(value, data):
+                return data
+        raise InvalidPayload(f"{what} {problem}")
+
+    def _comes_back(self, value: object, data: bytes) -> bool:
+        try:
+            read = self._read_either_form(data)
+        except ValidationError:
+            return False
+        # Compared as JSON, since NaN is not equal to itself and an `Any` field comes back as plain JSON.
+        dump = partial(self._explicit.serializer.to_json, by_alias=False, round_trip=True, warnings=False)
+        return bool(read == value) or dump(read) == dump(value)
 
     @cached_property
     def _hazards(self) -> set[str]:
