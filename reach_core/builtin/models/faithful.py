@@ -1,0 +1,132 @@
+"""Validation that keeps what the model wrote.
+
+pydantic loses data in two ways. It reads a JSON number as a float before it makes a `Decimal` of it. And it ignores a
+key that it does not know, so that a value under a wrong key gives way to its field's default. This module builds a
+validator from a copy of the type's core schema, in which those two kinds of node are replaced.
+"""
+
+import json
+from contextlib import suppress
+from contextvars import ContextVar
+from decimal import Decimal, InvalidOperation
+from functools import partial
+from math import isfinite
+from typing import Any
+
+from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator
+from pydantic_core.core_schema import no_info_after_validator_function, no_info_before_validator_function
+
+from reach_core.builtin.models.reply_text import Unusable
+
+_Node = dict[str, Any]
+_Spellings = dict[float, set[str]]
+
+# Not pydantic's `context`, which the type's own validators would see.
+_spellings: ContextVar[_Spellings] = ContextVar("spellings")
+
+
+class Document:
+    """Valid JSON, read along with how each of its floats was written."""
+
+    def __init__(self, text: str) -> None:
+        self.spellings: _Spellings = {}
+        self.data = json.loads(text, object_pairs_hook=_without_conflicts, parse_float=self._float)
+
+    def _float(self, spelling: str) -> float:
+        number = float(spelling)
+        if not isfinite(number):
+            raise Unusable("a number is too large")
+        self.spellings.setdefault(number, set()).add(spelling)
+        return number
+
+
+class FaithfulValidator:
+    def __init__(self, schema: CoreSchema) -> None:
+        # A model's prebuilt validator would take the place of the changed nodes inside it.
+        self._validator = SchemaValidator(_rewritten(schema, {}), _use_prebuilt=False)
+
+    def validate(self, data: object, document: Document) -> Any:
+        """`data` is the document's data, or a part of it. Raises pydantic's `ValidationError`."""
+        token = _spellings.set(document.spellings)
+        try:
+            return self._validator.validate_json(json.dumps(data))
+        finally:
+            _spellings.reset(token)
+
+
+def _rewritten(node: Any, config: _Node) -> Any:
+    if type(node) in (list, tuple):
+        return type(node)(_rewritten(item, config) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if not isinstance(node.get("type"), str):  # a table of fields or choices, whose keys are the user's
+        return {key: _rewritten(value, config) for key, value in node.items()}
+    config = node.get("config", config)
+    node = {key: value if key in ("default", "metadata") else _rewritten(value, config) for key, value in node.items()}
+    ignores_keys = (node.get("extra_behavior") or config.get("extra_fields_behavior") or "ignore") == "ignore"
+    reference = node.get("ref")
+    match node["type"]:
+        case "decimal":
+            return no_info_before_validator_function(_as_written, node | {"strict": False}, ref=reference)
+        case "model-fields":
+            node["fields"] = {name: _also_by_name(name, field) for name, field in node["fields"].items()}
+            if ignores_keys:
+                check = partial(_refuse_misplaced, set(node["fields"]))
+                return no_info_after_validator_function(check, node | {"extra_behavior": "allow"}, ref=reference)
+        # These two do not tell which keys were given, so with any optional field an unknown key is in doubt.
+        case "typed-dict":
+            node["fields"] = {name: _also_by_name(name, field) for name, field in node["fields"].items()}
+            if ignores_keys and any(map(_is_optional, node["fields"].values())):
+                node["extra_behavior"] = "forbid"
+        case "dataclass-args":
+            node["fields"] = [_also_by_name(field["name"], field) for field in node["fields"]]
+            if ignores_keys and any(map(_is_optional, node["fields"])):
+                node["extra_behavior"] = "forbid"
+    return node
+
+
+def _is_optional(field: _Node) -> bool:
+    return field["schema"]["type"] == "default" or not field.get("required", True)
+
+
+def _also_by_name(name: str, field: _Node) -> _Node:
+    """A JSON Schema cannot state an `AliasPath`, and asks for the field by its name. So that has to be accepted."""
+    alias = field.get("validation_alias")
+    if not isinstance(alias, list):
+        return field
+    paths = alias if isinstance(alias[0], list) else [alias]
+    if paths is alias and any(len(path) == 1 for path in paths):
+        return field
+    return field | {"validation_alias": [*paths, [name]]}
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, str):
+        with suppress(InvalidOperation):  # so that in `Decimal | str` it stays the exact match that it is in JSON
+            return Decimal(value)
+    if not isinstance(value, float) or value not in _spellings.get():
+        return value
+    spelling, *others = _spellings.get()[value]
+    if others:
+        raise PydanticCustomError("decimal_digits", "Write this number as a string, so that its digits are kept")
+    return Decimal(spelling)
+
+
+def _refuse_misplaced(fields: set[str], result: tuple[_Node, _Node, set[str]]) -> tuple[_Node, None, set[str]]:
+    """An unknown key beside a whole answer is a remark. Where a field is left out, it may hold that field's value."""
+    values, unknown, keys = result
+    given = keys - unknown.keys()
+    if unknown and given != fields:
+        raise PydanticCustomError(
+            "misplaced_value",
+            "Has an unknown key, and leaves out {fields}; use only the keys of the form",
+            {"fields": ", ".join(sorted(fields - given))},
+        )
+    return values, None, given
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data = dict(pairs)
+    if len(data) < len(pairs) and any(data[key] != value for key, value in pairs):
+        raise Unusable("an object gives one key twice, with different values")
+    return data
