@@ -20,6 +20,8 @@ class ModelResponse:
     usage: Usage = field(default_factory=Usage.unknown)
     sent: dict[str, Any] = field(default_factory=dict)
     """The request's settings as they were finally sent, for the trace. No prompts and no key."""
+    provider_finish_reason: str = ""
+    """The provider's own word for why the reply ended, to show when `finish_reason` is "other"."""
 
 
 class ModelAdapter(ABC):

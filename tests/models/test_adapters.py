@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -13,7 +14,8 @@ from pydantic import ValidationError
 from reach_anthropic import AnthropicAdapter
 from reach_openai import OpenAICompatAdapter
 
-from reach_core import ModelAccessDenied, ModelRejected, ModelUnavailable, Usage
+from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable, Usage
+from reach_core.builtin.models.proxies import proxy_for
 from reach_core.testing import AdapterContract
 from tests.support.model_server import ModelServer, Reply
 
@@ -178,9 +180,98 @@ async def test_an_error_inside_a_200_is_an_error(adapter, server):
 
 
 async def test_odd_replies_are_made_safe(adapter, server):
-    server.queue(Reply("half \ud83d", finish=None, usage=(0, 0)))
+    server.queue(Reply("half \ud83d", finish=f"odd\n{KEY}", usage=(0, 0)))
     response = await adapter.complete("", "Go.")
     assert (response.text, response.finish_reason, response.usage) == ("half ?", "other", Usage.unknown())
+    assert response.provider_finish_reason == "odd [key]"
+
+
+def error(message="No.", **fields):
+    return {"error": {"message": message, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "expected", "shown"),
+    [
+        (400, error("You have reached your specified API usage limits"), ModelAccessDenied, "400: You have"),
+        (400, error(details={"error_code": "organization_on_hold"}), ModelAccessDenied, "400: .*on_hold"),
+        (400, error("The supported API model names are a and b"), ModelAccessDenied, "400: The supported"),
+        (400, [error("API key not valid.", code=400)], ModelAccessDenied, "400: API key"),
+        (400, {"detail": [{"msg": "Too long", "loc": ["body"]}]}, ModelRejected, "400: Too long"),
+        (200, error(code=402), ModelAccessDenied, "402: No."),
+        (200, error(code="400"), ModelRejected, "400: No."),
+        (200, error(code=429, metadata={"raw": "Slow down"}), ModelThrottled, "429: .*Slow down"),
+        (200, error(code=502, metadata={"raw": "Insufficient Balance"}), ModelAccessDenied, "502: .*Balance"),
+        (200, error(type="authentication_error"), ModelAccessDenied, "401: No."),
+        (200, {"choices": [{"message": {"content": "Once"}, **error(code=502)}]}, ModelUnavailable, "502: No."),
+        (403, error(code=403, metadata={"reasons": ["violence"]}), ModelRejected, "403: .*violence"),
+        (500, error("the request exceeds the available context size"), ModelRejected, "500: the request"),
+    ],
+)
+async def test_an_error_is_sorted_by_its_meaning(adapter, server, status, body, expected, shown):
+    server.queue(Reply(status=status, body=body))
+    with pytest.raises(ModelError, match=f"answered {shown}") as caught:
+        await adapter.complete("", "Go.")
+    assert type(caught.value) is expected
+
+
+async def test_a_server_that_answers_only_without_a_schema_is_sent_none(adapter, server):
+    server.respond = lambda request: "" if request.schema else "{}"
+    first, second = [await adapter.complete("Reply in JSON.", "Go.", SCHEMA) for _ in range(2)]
+    assert (first.text, first.usage.tokens, second.text, second.usage.tokens) == ("{}", 30, "{}", 15)
+    assert [bool(request.schema) for request in server.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize(("second", "tokens"), [("", 30), (Reply(status=503), 15)])
+async def test_an_empty_reply_that_is_not_the_schemas_fault_teaches_nothing(adapter, server, second, tokens):
+    server.queue("", second)
+    assert (await adapter.complete("Reply in JSON.", "Go.", SCHEMA)).usage.tokens == tokens
+    assert "response_format" in (await adapter.complete("Reply in JSON.", "Go.", SCHEMA)).sent
+
+
+@pytest.fixture
+def proxies(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+    def set_proxies(proxy, no_proxy=""):
+        monkeypatch.setenv("ALL_PROXY", proxy)
+        monkeypatch.setenv("NO_PROXY", no_proxy)
+
+    return set_proxies
+
+
+@pytest.mark.parametrize("scheme", ["socks", "socks4", "socks5"])
+async def test_a_proxy_that_is_not_needed_is_no_obstacle(adapter, server, proxies, scheme):
+    proxies(server.url.replace("http", scheme), "localhost, 127.0.0.0/8")
+    assert (await adapter.complete("", "Go.")).text == "ok"
+
+
+async def test_a_request_goes_through_the_proxy(adapter, server, proxies):
+    with ModelServer(lambda request: "from the proxy") as proxy:
+        proxies(proxy.url)
+        assert (await adapter.complete("", "Go.")).text == "from the proxy"
+    assert proxy.requests[0].path.startswith(server.url)
+
+
+async def test_an_unknown_kind_of_proxy_is_for_a_person_to_mend(adapter, server, proxies):
+    proxies(server.url.replace("http://", "socks4://me:secret@"))
+    with pytest.raises(ModelAccessDenied, match="ALL_PROXY") as caught:
+        await adapter.complete("", "Go.")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "is_direct"),
+    [
+        *((entry, True) for entry in ("*", "example.org", ".example.org", "*.Example.org", "api.example.org:8000")),
+        *((entry, False) for entry in ("", "ample.org", "api.example.org:9000", "10.0.0.0/8")),
+    ],
+)
+def test_no_proxy_is_read_in_every_spelling(proxies, no_proxy, is_direct):
+    proxies("socks://proxy.example:1080", no_proxy)
+    assert proxy_for("http://api.example.org:8000/v1") == (None if is_direct else "socks5://proxy.example:1080")
 
 
 async def test_retry_after_is_read_in_every_spelling(adapter, server):

@@ -7,7 +7,7 @@ from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from reach_core import HTTPAdapter, ModelAccessDenied, ModelError, ModelResponse, ProviderError, Usage
+from reach_core import HTTPAdapter, ModelResponse, ProviderError, Usage
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -39,8 +39,9 @@ class AnthropicAdapter(HTTPAdapter):
 
     def connect(self, key: str) -> AsyncAnthropic:
         from anthropic import AsyncAnthropic
-        from httpx2 import AsyncClient
+        from httpx2 import AsyncClient, AsyncHTTPTransport
 
+        transport = AsyncHTTPTransport(verify=self._tls, proxy=self.proxy)
         return AsyncAnthropic(
             api_key=key,
             base_url=self.base_url.rstrip("/").removesuffix("/v1"),
@@ -48,7 +49,7 @@ class AnthropicAdapter(HTTPAdapter):
             timeout=None,
             open_telemetry=False,  # observers report each request, and its tokens would be counted twice
             http_client=AsyncClient(
-                verify=self._tls, follow_redirects=False, event_hooks={"request": [self.guard_headers]}
+                transport=transport, follow_redirects=False, event_hooks={"request": [self.guard_headers]}
             ),
         )
 
@@ -83,9 +84,6 @@ class AnthropicAdapter(HTTPAdapter):
             return str(native)  # this schema only
         return "json_schema" if native and re.search("output.(config|format)|json_schema|structured", text) else None
 
-    def classify(self, failure: ProviderError) -> type[ModelError]:
-        return ModelAccessDenied if failure.code.endswith("spend_limit_reached") else super().classify(failure)
-
     def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
         sent = {name: body[name] for name in ("model", "max_tokens", "temperature") if name in body}
         return ModelResponse(
@@ -94,6 +92,7 @@ class AnthropicAdapter(HTTPAdapter):
             model=reply.get("model") or body["model"],
             usage=_usage(reply.get("usage") or {}),
             sent=sent | ({"response_format": "json_schema"} if "format" in body.get("output_config", ()) else {}),
+            provider_finish_reason=str(reply.get("stop_reason") or ""),
         )
 
 

@@ -201,7 +201,7 @@ async def test_each_providers_codes_are_understood(adapter, server, status, erro
         *((finish, "other") for finish in ("network_error", "abort", "tool_calls")),
     ],
 )
-async def test_only_stop_is_a_finished_reply(adapter, server, finish, meaning):
+async def test_a_reply_that_did_not_finish_says_why(adapter, server, finish, meaning):
     server.queue(Reply(finish=finish))
     assert (await adapter.complete("", "Go.")).finish_reason == meaning
 
@@ -233,3 +233,50 @@ async def test_an_answer_to_a_prompt_that_ollama_cut_short_is_refused(adapter, s
     assert (await adapter.complete("", "word " * 3000)).text == "ok"
     with pytest.raises(ModelRejected, match="OLLAMA_CONTEXT_LENGTH"):
         await adapter.complete("", "word " * 9000)
+
+
+async def test_ollamas_cut_is_seen_in_text_without_spaces(adapter, server):
+    usage = {"prompt_tokens": 2048, "completion_tokens": 2}
+    server.respond = lambda request: choice({"content": "ok"}, usage=usage, system_fingerprint="fp_ollama")
+    assert (await adapter.complete("", "设备巡检记录" * 600)).text == "ok"
+    with pytest.raises(ModelRejected, match="OLLAMA_CONTEXT_LENGTH"):
+        await adapter.complete("", "设备巡检记录" * 1100)
+
+
+@pytest.mark.parametrize("finish", ["eos", "eos_token", "", None])
+async def test_other_words_for_a_whole_reply(adapter, server, finish):
+    server.queue(Reply(finish=finish))
+    assert (await adapter.complete("", "Go.")).finish_reason == "stop"
+
+
+async def test_a_reply_at_the_limit_without_a_reason_is_cut_off(adapter, server):
+    server.queue(Reply(finish=None, usage=(10, 8192)))
+    assert (await adapter.complete("", "Go.")).finish_reason == "length"
+
+
+async def test_running_out_of_tokens_does_not_lift_the_limit(adapter, server):
+    server.queue(Reply("Could not finish the message because max_tokens or model output limit was reached.", 400))
+    assert (await adapter.complete("", "Go.")).finish_reason == "length"
+    assert (await adapter.complete("", "Go.")).sent["max_tokens"] == 8192
+
+
+async def test_geminis_blocked_reply_and_its_thinking_are_read(adapter, server):
+    usage = {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 111}
+    server.queue(Reply(body={"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}], "usage": usage}))
+    response = await adapter.complete("", "Go.")
+    assert (response.finish_reason, response.usage) == ("refusal", Usage(input_tokens=9, output_tokens=102))
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "System role not supported"),
+        (400, "Developer instruction is not enabled for models/gemma"),
+        (500, "Conversation roles must alternate user/assistant/user/assistant"),
+    ],
+)
+async def test_a_refused_system_prompt_joins_the_users(adapter, server, status, message):
+    refuse(server, lambda body: body["messages"][0]["role"] == "system", message, status)
+    for _ in range(2):
+        assert (await adapter.complete(SYSTEM, "Go.", ORDER)).sent["response_format"] == "json_schema"
+    assert [request.user for request in server.requests] == ["Go.", f"{SYSTEM}\n\nGo.", f"{SYSTEM}\n\nGo."]

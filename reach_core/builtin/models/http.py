@@ -1,15 +1,14 @@
-"""What adapters for HTTP providers have in common: the key, the connections, stepping down, and reading a failure."""
+"""What adapters for HTTP providers have in common: the key, the connections and stepping down."""
 
 import asyncio
 import json
 import os
 import re
-import time
 from abc import abstractmethod
 from collections.abc import Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from email.utils import parsedate_to_datetime
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
@@ -22,18 +21,18 @@ from reach_core import (
     ModelRejected,
     ModelResponse,
     ModelSettings,
-    ModelThrottled,
     ModelUnavailable,
 )
+from reach_core.builtin.models.provider_errors import ProviderError, is_cut_off_reply, meaning, read_error, retry_after
+from reach_core.builtin.models.proxies import proxy_for
+
+__all__ = ["HTTPAdapter", "HTTPSettings", "ProviderError"]
 
 # An SDK's pool looks at all its connections for every request, so many small clients replace a large one.
 _REQUESTS_PER_CLIENT = 16
 _CLIENTS_KEPT = 8
 _SHORTEST_SECRET = 12  # a placeholder such as "ollama" is also a word, and stays in an answer
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
-_DENIED = re.compile(
-    r"credit balance|insufficient[ _]balance|api key not valid|model[ _]not[ _](found|exist)", re.IGNORECASE
-)
 
 
 class HTTPSettings(ModelSettings):
@@ -62,16 +61,6 @@ class HTTPSettings(ModelSettings):
         return name
 
 
-@dataclass(frozen=True)
-class ProviderError:
-    """A provider's error. `text` holds its message, type and codes; it is free of the key."""
-
-    status: int
-    text: str
-    code: str
-    headers: Mapping[str, str]
-
-
 class _Reply(Protocol):
     @property
     def status_code(self) -> int: ...
@@ -98,9 +87,15 @@ class HTTPAdapter(ModelAdapter):
         self.at_home = urlsplit(self.base_url)[:2] == urlsplit(self._home)[:2]
         """Whether this is the server that the SDK's variables are meant for."""
         self._key = ""
+        self._sends_schemas = self.settings.native_schema
         self._refused: set[str] = set()
         self._requests: dict[Any, int] = {}  # in flight, by client
         self._opening = asyncio.Lock()
+
+    @cached_property
+    def proxy(self) -> str | None:
+        """The proxy that the environment names for this server. Give it to the client's transport in `connect`."""
+        return proxy_for(self.base_url)
 
     @abstractmethod
     def connect(self, key: str) -> Any:
@@ -126,13 +121,7 @@ class HTTPAdapter(ModelAdapter):
 
     def classify(self, failure: ProviderError) -> type[ModelError]:
         """Decide what an error means. Override this to add a provider's own codes."""
-        status, advice = failure.status, failure.headers.get("x-should-retry")
-        if status in (401, 402, 403, 404, 405) or 300 <= status < 400 or _DENIED.search(failure.text):
-            return ModelAccessDenied
-        if status == 429:
-            return ModelThrottled
-        transient = status in (200, 408, 409) or status >= 500
-        return ModelUnavailable if advice == "true" or (transient and advice != "false") else ModelRejected
+        return meaning(failure)
 
     async def complete(
         self,
@@ -142,11 +131,25 @@ class HTTPAdapter(ModelAdapter):
         temperature: float = 0.2,
     ) -> ModelResponse:
         await self.open()
-        schema = response_format if self.settings.native_schema else None
+        schema = response_format if self._sends_schemas else None
+        response = await self._ask(system_prompt, user_prompt, schema, temperature)
+        if not (_is_blank(response) and "response_format" in response.sent):
+            return response
+        # Some servers apply the schema to a model's reasoning, and then have no answer left.
+        try:
+            unconstrained = await self._ask(system_prompt, user_prompt, None, temperature)
+        except ModelError:
+            return response  # it was paid for, so it has to be counted; the engine will ask again
+        if not _is_blank(unconstrained):
+            self._sends_schemas = False
+        return replace(unconstrained, usage=response.usage + unconstrained.usage)
+
+    async def _ask(self, system: str, user: str, schema: dict[str, Any] | None, temperature: float) -> ModelResponse:
+        """Send the request, and again without each feature that the server refuses."""
         tried: dict[str, int] = {}  # what this request went without, and the status that led to it
         while True:
             refused = self._refused.union(tried)
-            body = self._with_extras(self.write(system_prompt, user_prompt, schema, temperature, refused))
+            body = self._with_extras(self.write(system, user, schema, temperature, refused))
             outcome = self._interpret(await self._send(body), body)
             if isinstance(outcome, ModelResponse):
                 return outcome
@@ -217,22 +220,31 @@ class HTTPAdapter(ModelAdapter):
         data = None
         with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
             data = json.loads(reply.text)
-            if reply.status_code == 200:
-                response = self.read(data, body)
-                text = response.text.encode(errors="replace").decode()  # half a surrogate pair cannot be stored
-                text = self._redact(text) if len(self._key) >= _SHORTEST_SECRET else text
-                model = body["model"] if response.model == body["model"] else self._redact(response.model)
-                extras = {"extra_body": sorted(self.settings.extra_body)} if self.settings.extra_body else {}
-                return replace(response, text=text, model=model, sent=response.sent | extras)
-        text, code = _describe(data)
-        text = " ".join(self._redact(text or reply.text).split())[:1000].encode(errors="replace").decode()
-        return ProviderError(reply.status_code, text, code, reply.headers)
+            if reply.status_code == 200 and not data.get("error"):
+                return self._made_safe(self.read(data, body), body)
+        failure = read_error(reply.status_code, reply.headers, data, reply.text, self._redact)
+        if is_cut_off_reply(failure):
+            return ModelResponse(text="", finish_reason="length", model=self.settings.model)
+        return failure
+
+    def _made_safe(self, response: ModelResponse, body: dict[str, Any]) -> ModelResponse:
+        """The response without the key, and without half a surrogate pair, which cannot be stored."""
+        text = response.text.encode(errors="replace").decode()
+        reason = " ".join(self._redact(response.provider_finish_reason).split())[:100]
+        extras = {"extra_body": sorted(self.settings.extra_body)} if self.settings.extra_body else {}
+        return replace(
+            response,
+            text=self._redact(text) if len(self._key) >= _SHORTEST_SECRET else text,
+            model=body["model"] if response.model == body["model"] else self._redact(response.model),
+            sent=response.sent | extras,
+            provider_finish_reason=reason.encode(errors="replace").decode(),
+        )
 
     def _error(self, kind: type[ModelError], failure: ProviderError) -> ModelError:
         message = f"{self.host} answered {failure.status}: {failure.text[:400] or 'an empty body'}"
         if issubclass(kind, ModelUnavailable):
-            return kind(message, retry_after=_retry_after(failure.headers))
-        if failure.status in (401, 403) and not self._key:
+            return kind(message, retry_after=retry_after(failure.headers))
+        if failure.status in (401, 403) and kind is ModelAccessDenied and not self._key:
             return kind(f"{message} (no key was sent: name its variable in api_key_env)")
         if failure.status in (404, 405) or 300 <= failure.status < 400:
             return kind(f"{message} (check model and base_url; redirects are not followed)")
@@ -242,25 +254,5 @@ class HTTPAdapter(ModelAdapter):
         return text.replace(self._key, "[key]") if self._key else text
 
 
-def _describe(data: Any) -> tuple[str, str]:
-    """The words and the code of an error body, in the layouts that providers use."""
-    error = data.get("error") or data.get("detail") or data if isinstance(data, dict) else data
-    error = error[0] if isinstance(error, list) and error else error
-    if not isinstance(error, dict):
-        return str(error or ""), ""
-    details = error.get("details")
-    code = str(error.get("code") or (isinstance(details, dict) and details.get("error_code")) or "")
-    labels = dict.fromkeys(
-        str(label) for label in (error.get("type"), code, error.get("param") or error.get("loc")) if label
-    )
-    message = error.get("message") or error.get("msg") or "the body is not a model's reply"
-    return f"{message} [{', '.join(labels)}]" if labels else str(message), code
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in ("retry-after-ms", 1000), ("retry-after", 1):
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) / per_second
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None
+def _is_blank(response: ModelResponse) -> bool:
+    return response.finish_reason == "stop" and not response.text.strip()
