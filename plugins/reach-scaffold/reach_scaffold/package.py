@@ -32,7 +32,7 @@ def write_package(names: Names) -> Path:
 def _render(names: Names) -> dict[str, str]:
     values = {key: getattr(names, key) for key in ("kind", "name", "distribution", "package", "plugin", "camel")}
     values["variable"] = names.name.upper().replace("-", "_")
-    values["dependencies"] = '"httpx2>=2.18,<3"' if names.kind == "adapter" else ""
+    values["dependencies"] = '"httpx2[socks]>=2.18,<3"' if names.kind == "adapter" else ""
     parts = {
         path.stem: Template(path.read_text(encoding="utf-8")).substitute(values)
         for group in ("common", names.kind)
