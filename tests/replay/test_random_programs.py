@@ -25,7 +25,7 @@ from tests.faults.sizes import size
 from tests.replay.programs import Blip, Declined, Interpreter, generate, has_timer_beside_branches
 
 FIRST_SEED = int(os.environ.get("FAULT_SEED", 1)) * 1_000_000
-AT_ONCE = 10
+AT_ONCE = 15
 WORLDS = {}
 STAMPS = count()
 
@@ -227,6 +227,12 @@ async def play(seeds, *, changes=False):
             answering.cancel()
             await asyncio.wait([answering])
     return endings, problems
+
+
+@pytest.fixture(autouse=True)
+def _no_suspects(monkeypatch):
+    """These crashes are nobody's fault, so a call that has seen two need not start alone."""
+    monkeypatch.setattr("reach_core.worker.worker.ALONE_AFTER", 100)
 
 
 def seeds(short, full):
