@@ -1,9 +1,8 @@
 """What must be true after a fault run, checked against the agents' own notes and behind the store's back."""
 
 import json
-import sqlite3
 from collections import Counter, defaultdict
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import pairwise
 
 import redis
@@ -11,6 +10,7 @@ import redis
 from reach_core import State
 from reach_core.protocol.states import ENDED, ENGINE, MOVES
 from tests.faults import submitter, trees
+from tests.support.sqlite import open_sqlite
 
 
 def read_ledger(folder):
@@ -90,7 +90,7 @@ def owners(project):
 
 def _rows(project, query):
     path = project.folder / ".reach" / f"{project.settings.get('namespace', 'reach')}.db"
-    with closing(sqlite3.connect(path, timeout=30)) as database:
+    with open_sqlite(path) as database:
         return database.execute(query).fetchall()
 
 

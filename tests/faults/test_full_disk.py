@@ -2,13 +2,13 @@
 
 import os
 import resource
-import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 from tests.support.project import until, until_state
+from tests.support.sqlite import open_sqlite
 
 APP = """
     import asyncio, pathlib
@@ -83,5 +83,5 @@ async def test_a_full_disk_refuses_submits_and_takes_finished_work_once_it_has_r
         assert await task.result(timeout=30) == "a" * 2_000_000
         assert len(await client.tasks()) == len(await client.messages()) == 1
     assert (project.folder / "runs.txt").read_text() == "ran\n"
-    with closing(sqlite3.connect(project.folder / ".reach/reach.db")) as database:
+    with open_sqlite(project.folder / ".reach/reach.db") as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

@@ -2,8 +2,7 @@
 
 import asyncio
 import re
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from tests.faults.sizes import report, size
 from tests.support.model_server import ModelServer
 from tests.support.project import Project, until
 from tests.support.redis_server import RedisServer
+from tests.support.sqlite import open_sqlite
 
 STANDING = re.compile(r"agents|versions|workers|totals|secrets|counters:.*|(:index:)?periods|:(leases|receipts|format)")
 """What a store holds however few tasks it has. Statistics go too, but a whole period at a time."""
@@ -37,7 +37,7 @@ def names_of_tasks(project):
             names = [key.removeprefix("{reach}:") for key in admin.scan_iter(count=10_000)]
     else:
         query = "SELECT key FROM records UNION SELECT name FROM members UNION SELECT key FROM items"
-        with closing(sqlite3.connect(project.folder / ".reach/reach.db", timeout=30)) as database:
+        with open_sqlite(project.folder / ".reach/reach.db") as database:
             names = [name for (name,) in database.execute(query)]
     return [name for name in names if not STANDING.fullmatch(name)]
 

@@ -1,6 +1,6 @@
 """Applies a batch's changes in memory, then writes the net effect in a handful of statements.
 
-The `sqlite3` module gives up the GIL for every row and statement. One statement for many rows is several times faster,
+APSW gives up the GIL for every row and statement. One statement for many rows is several times faster,
 and keeps the write lock from waiting on a busy thread hundreds of times.
 """
 
@@ -8,8 +8,9 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from sqlite3 import Connection
 from typing import Any
+
+from apsw import Connection
 
 from reach_core.storage import (
     LEASE,

@@ -8,7 +8,6 @@ is awaited, not blocked on. Commits reach the operating system at once; a thread
 import asyncio
 import json
 import secrets
-import sqlite3
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
@@ -16,7 +15,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import apsw
+
 from reach_core import Config, ConfigError, StoreUnavailable
+from reach_core.builtin.sqlite.database import Database
 from reach_core.builtin.sqlite.draft import Draft
 from reach_core.storage import EVERYTHING, FORMAT, LEASE, Batch, Claim, Health, QueueStatus, Reply, Store
 
@@ -64,23 +66,26 @@ class SQLiteStore(Store):
                 (self.path.parent / ".gitignore").write_text("*\n")
             if not self.path.exists():  # closing a descriptor of an open database would drop this process's locks
                 self.path.touch(mode=0o600)
-            self._database = self._connect(timeout=0)
+        self._on_loop = Database(self.path, timeout=0)
         try:
             await self._when_unlocked(self._prepare)
         except BaseException:
-            self._database.close()
+            self._on_loop.close()
             raise
         self._janitor.start()
 
     async def close(self) -> None:
+        if self._on_loop.is_inherited:
+            return  # the owner is the parent process's, which may still be using it
         if self._owner:
             with suppress(StoreUnavailable):
                 await self._when_unlocked(lambda: self._forget(self._owner))
         self._closing.set()
         self._janitor.join()
-        self._database.close()
+        self._on_loop.close()
 
     async def exchange(self, batch: Batch) -> Reply:
+        self._on_loop.refuse_if_inherited()
         if not self._last or batch.number > self._last[0] or batch.owner != self._owner:
             self._last = batch.number, await self._when_unlocked(lambda: self._transact(batch))
             self._owner = batch.owner
@@ -160,23 +165,26 @@ class SQLiteStore(Store):
                     yield topics
 
     def renew(self, owner: str, lease: float) -> None:
-        with self._errors(), closing(self._connect(timeout=_LOCK_PATIENCE)) as database:
+        with self._own_connection(timeout=_LOCK_PATIENCE) as database:
             database.execute("REPLACE INTO owners VALUES (?, ?)", (owner, self._clock() + lease))
 
     def peek(self, key: str, field: str) -> bytes | None:
         query = "SELECT value FROM records WHERE key = ?1 AND field = ?2"
         query += f" UNION ALL SELECT token FROM items WHERE key = ?1 AND ?2 = '{LEASE}'"
-        with self._errors(), closing(self._connect(timeout=_LOCK_PATIENCE)) as database:
-            row = database.execute(query, (key, field)).fetchone()
-        return row[0] if row else None
+        with self._own_connection(timeout=_LOCK_PATIENCE) as database:
+            value: bytes | None = database.execute(query + " LIMIT 1", (key, field)).get
+        return value
 
     async def health(self) -> Health:
         [(size,)] = await self._query("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", ())
         durability = "synced at every commit" if self._fsync == "always" else "synced every second"
         return Health(kind="sqlite", location=str(self.path), durability=durability, used_bytes=size)
 
-    def _connect(self, timeout: float) -> sqlite3.Connection:
-        return sqlite3.connect(self.path, timeout=timeout, isolation_level=None, cached_statements=1024)
+    @contextmanager
+    def _own_connection(self, timeout: float) -> Iterator[apsw.Connection]:
+        """For work that blocks, in any thread or in a forked child."""
+        with self._errors(), closing(Database(self.path, timeout=timeout)) as database, database as connection:
+            yield connection
 
     def _prepare(self) -> None:
         database = self._database
@@ -185,19 +193,18 @@ class SQLiteStore(Store):
             raise ConfigError(f"{self.path} has format {version}, and this release reads up to {FORMAT}: upgrade it")
         if not version:
             schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
-            database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL").fetchall()
             with database:
-                database.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT};")
+                database.execute(f"{schema} PRAGMA user_version = {FORMAT};")
         elif version < FORMAT:  # the old data is read as it is, and an older release must not read what follows
             database.execute(f"PRAGMA user_version = {FORMAT}")
-        database.executescript(f"""
-            PRAGMA synchronous = {"FULL" if self._fsync == "always" else "NORMAL"};
+        database.execute(f"""
+            PRAGMA synchronous = {"FULL" if self._fsync == "always" else "NORMAL"}; PRAGMA fullfsync = ON;
             PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 40000000;
-            PRAGMA cache_size = -32000; PRAGMA temp_store = MEMORY""")
+            PRAGMA cache_size = -32000; PRAGMA temp_store = MEMORY""").fetchall()  # a script stops at each row
 
     def _transact(self, batch: Batch) -> Reply:
         with self._database as database:
-            database.execute("BEGIN IMMEDIATE")
             reply = Reply(self._clock(), {}, [], [], [], None)
             filled = self._promote(reply.now)
             draft = Draft(database, batch.changes, reply.now)
@@ -218,7 +225,7 @@ class SQLiteStore(Store):
         return reply
 
     def _next_due(self) -> float | None:
-        due: float | None = self._database.execute("SELECT min(at) FROM items WHERE place = ''").fetchone()[0]
+        due: float | None = self._database.execute("SELECT min(at) FROM items WHERE place = ''").get
         return due
 
     def _promote(self, now: float) -> set[str]:
@@ -238,7 +245,7 @@ class SQLiteStore(Store):
             for queue in want.queues:
                 if room <= 0 or size > _CLAIM_BYTES:
                     break
-                found, keys = json.loads(database.execute(first, (queue, room)).fetchone()[0]), []
+                found, keys = json.loads(database.execute(first, (queue, room)).get), []
                 for key, length in found:
                     if size <= _CLAIM_BYTES:
                         keys.append(key)
@@ -268,28 +275,30 @@ class SQLiteStore(Store):
     def _tidy(self) -> None:
         self._unsynced = False
         try:
-            with closing(self._connect(timeout=0.5)) as database:
-                database.execute("PRAGMA wal_checkpoint(PASSIVE)")  # syncs the log before it copies from it
+            with self._own_connection(timeout=0.5) as database:
+                database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # syncs the log before it copies from it
                 old = "DELETE FROM hints WHERE at < ? AND id < (SELECT max(id) FROM hints)"
                 database.execute(old, (self._clock() - 1,))
-                if database.execute("PRAGMA freelist_count").fetchone()[0] > 64:
-                    database.executescript("PRAGMA incremental_vacuum(4000)")
+                if database.execute("PRAGMA freelist_count").get > 64:
+                    database.execute("PRAGMA incremental_vacuum(4000)").fetchall()
                     self._unsynced = True
-        except sqlite3.Error:
+        except StoreUnavailable:
             self._unsynced = True
 
-    async def _query(self, query: str, values: Sequence[object] | dict[str, str]) -> list[Any]:
+    async def _query(self, query: str, values: Sequence[Any] | dict[str, str]) -> list[Any]:
         rows = await self._when_unlocked(lambda: self._database.execute(query, values).fetchall())
         await asyncio.sleep(0)  # or a caller that polls would never let the worker run
         return rows
 
     async def _when_unlocked(self, action: Callable[[], _T]) -> _T:
+        """Only such an action may use `self._database`, since forks are held off while it runs."""
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
             try:
-                return action()
-            except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                with self._on_loop as self._database:
+                    return action()
+            except apsw.Error as error:
+                if not isinstance(error, apsw.BusyError) or time.monotonic() > deadline:
                     raise StoreUnavailable(f"cannot use {self.path}: {error}") from error
             await asyncio.sleep(0.001)
 
@@ -297,7 +306,7 @@ class SQLiteStore(Store):
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.DatabaseError, OSError) as error:
+        except (apsw.Error, OSError) as error:
             raise StoreUnavailable(f"cannot use {self.path}: {error}") from error
 
 
