@@ -5,17 +5,17 @@ from __future__ import annotations
 import asyncio
 import gc
 import os
-import signal
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import wraps
+from functools import cache, wraps
 from importlib.util import find_spec
 from typing import Any, ParamSpec, TypeVar
 
 from reach_core.cli import exits, logs
 from reach_core.cli.output import reserve_stdout
+from reach_core.cli.signals import StopSignals
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -30,6 +30,7 @@ def serves(command: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
         reserve_stdout()
         logs.adopt_old_code()
         _allow_many_files()
+        _stop_signals()
         gc.disable()  # start-up makes many objects and little garbage; `started` ends this
         with asyncio.Runner(loop_factory=_new_loop) as runner:
             return runner.run(command(*arguments, **options))
@@ -52,8 +53,7 @@ class Stop:
         self.hurry = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._requests: Counter[str] = Counter()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self.request("signal"))  # Windows has no `loop.add_signal_handler`
+        _stop_signals().handle(lambda: self.request("signal"))
 
     def request(self, source: str) -> None:
         """Safe in any thread. Sources count apart, since one Ctrl-C reaches a process and its supervisor both."""
@@ -74,6 +74,12 @@ async def unless(event: asyncio.Event, work: Awaitable[_T]) -> _T | None:
     working.cancel()
     await asyncio.wait([working])
     return None if working.cancelled() else working.result()
+
+
+@cache
+def _stop_signals() -> StopSignals:
+    """The process has one. The first call notes the handlers that forked children get back."""
+    return StopSignals()
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
