@@ -16,5 +16,7 @@ def read_config_file(path: str | Path | None) -> tuple[Path | None, dict[str, An
         return None, {}
     try:
         return Path(path).resolve(), tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from error
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from error

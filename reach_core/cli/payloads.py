@@ -6,9 +6,12 @@ import shutil
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
+from io import BufferedReader, TextIOWrapper
+from json import detect_encoding
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from msgspec import DecodeError, json
 
@@ -17,6 +20,8 @@ from reach_core.client.reach import Reach
 from reach_core.config import Limits, suggest
 from reach_core.errors import InvalidPayload, LimitExceeded, UnknownAgent, UsageError
 from reach_core.protocol.codec import ANY, SchemaCheck, check_limits
+
+_NOT_TEXT = "is not UTF-8 text, nor UTF-16 with a byte order mark: save it as UTF-8"
 
 
 def stage(installed: dict[str, Agent[Any, Any]], name: str, position: int) -> Agent[Any, Any] | str:
@@ -79,26 +84,32 @@ class Intake:
     def from_file(self, file: BinaryIO) -> Any:
         if self._first and self._first.reader:
             return _read_with(self._first.reader, file)  # the file may be far larger than the payload made of it
-        self._check_size(data := file.read(self._limits.payload_bytes + 1), file.name)
-        try:
-            return self.from_text(data.decode("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise InvalidPayload(f"{file.name} is not UTF-8 text (byte {error.start:,}): save it as UTF-8") from None
+        with _as_text(file) as reader:
+            text = reader.read(self._limits.payload_bytes + 1)
+        self._to_utf8(text, file.name)
+        return self.from_text(text)
 
     def from_lines(self, file: BinaryIO) -> Iterator[tuple[int, Any]]:
         """Yield the number and payload of each line that is not blank."""
-        for number, line in enumerate(iter(partial(file.readline, self._limits.payload_bytes + 2), b""), 1):
-            try:
-                self._check_size(line.rstrip(b"\r\n"), "it")
-                if data := line.removeprefix(BOM_UTF8).strip():
-                    yield number, self.from_json(data)
-            except UsageError as error:
-                problem = str(error).replace(" at line 1 column ", " at column ")
-                raise UsageError(f"{file.name}, line {number}: {problem}; nothing was submitted") from error
+        with _as_text(file) as reader:
+            for number, line in enumerate(iter(partial(reader.readline, self._limits.payload_bytes + 2), ""), 1):
+                try:
+                    data = self._to_utf8(line.rstrip("\r\n"), "it")
+                    if data := data.removeprefix(BOM_UTF8).strip():  # files that were joined have a mark each
+                        yield number, self.from_json(data)
+                except UsageError as error:
+                    problem = str(error).replace(" at line 1 column ", " at column ")
+                    raise UsageError(f"{file.name}, line {number}: {problem}; nothing was submitted") from error
 
-    def _check_size(self, data: bytes, name: str) -> None:
+    def _to_utf8(self, text: str, name: str) -> bytes:
+        """Refuses text from `_as_text` that is damaged or too large."""
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            raise InvalidPayload(f"{name} {_NOT_TEXT}") from None
         if len(data) > self._limits.payload_bytes:
             raise LimitExceeded(f"{name} is larger than limits.payload_bytes = {self._limits.payload_bytes:,}")
+        return data
 
     def _is_text(self, text: str) -> bool:
         """Always for `str`. Where text is one of several choices, or the type is unknown, only if it is not JSON."""
@@ -124,6 +135,21 @@ class Intake:
             named.get(c.get("$ref", "").rpartition("/")[2], c) for c in self._schema.get("anyOf", [self._schema])
         ]
         return [choice for choice in choices if choice.get("type") != "null"]
+
+
+@contextmanager
+def _as_text(file: BinaryIO) -> Iterator[TextIOWrapper]:
+    """Bytes that are not UTF-8 come out as lone surrogates, so that the line which holds them can be named."""
+    encoding = detect_encoding(cast(BufferedReader, file).peek(4))
+    if encoding.endswith(("-le", "-be")):  # no mark, only a guess from a NUL, which UTF-8 text may hold too
+        encoding = "utf-8"
+    reader = TextIOWrapper(file, encoding, errors="surrogateescape", newline="\n")
+    try:
+        yield reader
+    except UnicodeDecodeError:
+        raise InvalidPayload(f"{file.name} {_NOT_TEXT}") from None
+    finally:
+        reader.detach()  # the file, which may be stdin, stays open
 
 
 def _read_with(reader: Callable[[Path], Any], file: BinaryIO) -> Any:

@@ -77,6 +77,33 @@ def test_a_file_is_decoded_as_utf8_with_or_without_a_mark(app):
     assert "gbk.txt is not UTF-8" in app.run("run", "echo", "--file", "gbk.txt", check=2).stderr
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_a_mark_is_read_like_utf8_and_measured_like_it(app, encoding):
+    app.configure(limits={"payload_bytes": 100})
+    text = "上\u2028" + "x" * 80  # in UTF-16, one byte of 上 is that of a newline
+    (app.folder / "in.txt").write_bytes(f'\ufeff"{text}"\r\n"b"\r\n'.encode(encoding))
+    (app.folder / "one.txt").write_bytes(f"\ufeff{text}\r\n".encode(encoding))
+    assert app.json("run", "echo", "--file", "one.txt") == f"{text}\r\n"
+    assert app.run("run", "echo", "--each", "in.txt").stdout == f"{text}\nb\n"
+
+
+def test_a_nul_is_not_taken_for_a_sign_of_utf16(app):
+    assert app.json("run", "echo", "-", input=".\0./a\0") == ".\0./a\0"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ('"a"\n"你好"\n'.encode("gbk"), "line 2: it is not UTF-8"),
+        ('"a"'.encode("utf-16")[:-1], "in.txt is not"),
+    ],
+)
+def test_each_refuses_a_file_that_is_not_text(app, data, cause):
+    (app.folder / "in.txt").write_bytes(data)
+    assert cause in app.run("submit", "echo", "--each", "in.txt", check=2).stderr
+    assert app.json("tasks") == []
+
+
 def test_a_pipeline_reads_its_file_as_its_first_stage_does(app):
     app.app(READERS, "readers.py")
     app.configure(pipelines={"sum_up": ["total", "double"]})
