@@ -19,6 +19,7 @@ LANES: tuple[Lane, ...] = get_args(Lane)
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 _Model = TypeVar("_Model", bound=BaseModel)
+_OFTEN_MISPLACED = ("storage", "namespace", "apps", "retention", "log_level", "served_elsewhere")
 
 
 class Settings(BaseModel):
@@ -110,6 +111,7 @@ class Config(Settings):
     lanes: dict[Lane, AgentOptions] = {}
     tags: dict[str, AgentOptions] = {}
     agents: dict[str, AgentOptions] = {}
+    served_elsewhere: tuple[str, ...] = ()
     models: dict[str, dict[str, Any]] = Field({}, repr=False)
     pipelines: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     escalation: dict[str, dict[str, Any]] = Field({}, repr=False)
@@ -165,7 +167,7 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
                 problems.append(f"unknown key {key}{suggest(str(detail['loc'][-1]), known)}")
             else:
                 problems.append(f"{key}: {detail['msg'].removeprefix('Value error, ')}")
-            if "." in key and key.rpartition(".")[2] in ("storage", "namespace", "apps", "retention", "log_level"):
+            if "." in key and key.rpartition(".")[2] in _OFTEN_MISPLACED:
                 problems[-1] += " (a top-level key goes above the first [table])"
         raise ConfigError("configuration: " + "; ".join(problems)) from None
 

@@ -11,8 +11,9 @@ from msgspec import Struct, json
 
 from reach_core.agents.agent import Agent
 from reach_core.agents.loading import installed_agents
+from reach_core.agents.tables import misspellings
 from reach_core.config import LANES, Config, Lane, suggest
-from reach_core.errors import UnknownAgent, UsageError
+from reach_core.errors import ConfigError, UnknownAgent, UsageError
 from reach_core.plugins import Plugins
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, Codec
@@ -88,6 +89,19 @@ class Directory:
                 raise UsageError(f"two agents are named {item.name!r}: rename one")
         self.local |= added
         return list(added.values())
+
+    async def check_tables(self) -> None:
+        """Raises `ConfigError` if an `[agents.X]` or `[tags.X]` that is meant for a local agent is misspelt."""
+        if not (suspects := misspellings(self._config, self.local.values())):
+            return  # without importing `apps`
+        others = [read_profile(profile) for profile in (await self._published()).values()]
+        others += [self.profile(agent) for _, agent in self.installed.values()]
+        known = {
+            "agents": {profile.name for profile in others},
+            "tags": {tag for profile in others for options in profile.options.values() for tag in options["tags"]},
+        }
+        if problems := [str(suspect) for suspect in suspects if suspect.name not in known[suspect.table]]:
+            raise ConfigError("configuration: " + "; ".join(problems))
 
     def cached(self, wanted: AgentRef) -> Destination | None:
         until, destination = self._destinations.get(wanted) or (0, None)

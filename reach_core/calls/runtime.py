@@ -32,6 +32,7 @@ class Runtime:
         self.last_progress: dict[str, int] = {}
         """For each agent, the last tenth of a second in which this process stored that it had finished a call."""
         self._observers: Observers | None = None
+        self._for_deleting: Connection | None = None
 
     @property
     def observers(self) -> Observers:
@@ -48,10 +49,23 @@ class Runtime:
                 return cast(_T, service)
         raise UsageError(f"no service of this worker yields a {kind.__name__}: is its plugin installed?")
 
+    async def connection_for_deleting(self) -> Connection:
+        """A second connection, opened on first use.
+
+        A full store still takes a batch that only deletes. On `connection`, that would wait behind one that is refused.
+        """
+        if not self._for_deleting:
+            connection = Connection(self._create_store(), self.config.worker.lease)
+            await connection.open()
+            self._for_deleting = connection
+        return self._for_deleting
+
     async def close(self) -> None:
         closed = UsageError("this Reach was closed while it was still being awaited")
         self.watcher.fail_all(closed)
         await self.connection.close(closed)
+        if self._for_deleting:
+            await self._for_deleting.close(closed)
         if self._observers:
             await self._observers.close()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from reach_core.agents.directory import AgentRef
+from reach_core.builtin.sqlite.store import SQLiteStore
 from reach_core.client.reach import Reach
 from reach_core.config import Config, check
 from reach_core.config import Settings as BaseSettings
@@ -120,7 +121,14 @@ class _Plugin:
 
     @hookimpl
     def reach_storage(self) -> list[Storage]:
-        return [Storage("sandbox", lambda url, config: self._sandbox._store)]
+        return [Storage("sandbox", self._create_store)]
+
+    def _create_store(self, url: str, config: Config) -> SQLiteStore:
+        """The worker's store is made first. Retention then asks for one of its own."""
+        sandbox = self._sandbox
+        if not sandbox._opened:
+            return sandbox._store
+        return SQLiteStore(sandbox._store.path, clock=lambda: time.time() + sandbox.skipped)
 
     @hookimpl
     def reach_adapters(self) -> list[type[Any]]:

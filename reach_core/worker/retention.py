@@ -1,63 +1,115 @@
-"""Deletes finished tasks that are past `retention`, or over `max_finished_tasks`."""
+"""Deletes finished tasks that are past `retention`, or over `max_finished_tasks`.
+
+This works on a full store, and in several workers at once. A task with a record that cannot be read is left whole.
+"""
 
 import asyncio
 import heapq
 from collections import defaultdict
 from itertools import islice
 
+from msgspec import DecodeError
+
+from reach_core.calls.connection import Connection
 from reach_core.calls.deletion import deletion
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored, load
+from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.states import ENDED, State
 
 _PAGE = 200
 _CALLS_AT_ONCE = 1000
+_UNREADABLE = (DecodeError, ValueError)
+
+_Task = tuple[str, State]
+"""A task's id, and the state that it is listed under."""
 
 
-async def forget_old_tasks(runtime: Runtime) -> None:
-    store, config = runtime.store, runtime.config
-    cutoff = runtime.connection.now() - config.retention
-    for state in ENDED:
-        after = ""
-        while ids := await store.scan(keys.tasks_in(state), after=after, before=first_id_at(cutoff), limit=_PAGE):
-            await _forget_all(runtime, [(id, state) for id in ids], cutoff)
-            after = ids[-1]
-    while config.max_finished_tasks:
-        [totals] = await store.read([keys.TOTALS], [state.value for state in ENDED])
-        if (excess := min(_PAGE, sum(map(int, totals.values())) - config.max_finished_tasks)) <= 0:
-            return
-        pages = [[(id, state) for id in await store.scan(keys.tasks_in(state), limit=excess)] for state in ENDED]
-        if not await _forget_all(runtime, list(islice(heapq.merge(*pages), excess)), float("inf")):
-            return
+class Retention:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._reported: set[str] = set()
+
+    async def forget_old_tasks(self) -> None:
+        await self._forget_expired()
+        if cap := self._runtime.config.max_finished_tasks:
+            await self._forget_excess(cap)
+
+    async def _forget_expired(self) -> None:
+        store = self._runtime.store
+        cutoff = self._runtime.connection.now() - self._runtime.config.retention
+        for state in ENDED:
+            after = ""
+            while ids := await store.scan(keys.tasks_in(state), after=after, before=first_id_at(cutoff), limit=_PAGE):
+                await self._forget_page([(id, state) for id in ids], cutoff)
+                after = ids[-1]
+
+    async def _forget_excess(self, cap: int) -> None:
+        """A task that cannot go yet stays on top of the cap, so that no newer one is deleted in its place."""
+        store, after, kept = self._runtime.store, "", 0
+        while True:
+            pages = [
+                [(id, state) for id in await store.scan(keys.tasks_in(state), after=after, limit=_PAGE)]
+                for state in ENDED
+            ]
+            # Counted after listing: if another worker deletes in between, this one deletes too few, never too many.
+            [totals] = await store.read([keys.TOTALS], [state.value for state in ENDED])
+            excess = max(0, sum(map(int, totals.values())) - cap - kept)
+            if not (oldest := list(islice(heapq.merge(*pages), min(excess, _PAGE)))):
+                return
+            kept += len(oldest) - await self._forget_page(oldest, float("inf"))
+            after, _ = oldest[-1]
+
+    async def _forget_page(self, tasks: list[_Task], cutoff: float) -> int:
+        """Return how many are gone."""
+        connection = await self._runtime.connection_for_deleting()
+        try:
+            firsts = {stored.call.message_id: stored for stored in await load(connection, [id for id, _ in tasks])}
+            groups = _in_groups(tasks, firsts)
+        except _UNREADABLE as error:
+            if len(tasks) > 1:  # the error does not say whose record it is
+                return sum([await self._forget_page([task], cutoff) for task in tasks])
+            [(id, _)] = tasks
+            self._report(id, error)
+            return 0
+        gone = []
+        for group in groups:
+            gone += await asyncio.gather(
+                *(self._forget(connection, id, state, firsts.get(id), cutoff) for id, state in group)
+            )
+        return sum(gone)
+
+    async def _forget(self, connection: Connection, id: str, state: State, first: Stored | None, cutoff: float) -> bool:
+        try:
+            outcome = first and first.outcome
+            if first and not (outcome and outcome.at < cutoff and outcome.state is state):
+                return False
+            alone = first and keys.CALLS not in first.record
+            others = [] if alone else await load(connection, await connection.members(keys.calls_of(id)))
+        except _UNREADABLE as error:
+            self._report(id, error)
+            return False
+        if any(stored.call.state not in ENDED for stored in others):
+            return False  # its cancellation is still under way
+
+        for change in deletion(id, state, first, others):
+            if await connection.send_now(change, urgent=False) is not None:
+                return False
+        return True
+
+    def _report(self, id: str, error: Exception) -> None:
+        if id not in self._reported:
+            self._reported.add(id)
+            get_logger().warning("retention passes over a task with an unreadable record", task_id=id, error=str(error))
 
 
-async def _forget_all(runtime: Runtime, tasks: list[tuple[str, State]], cutoff: float) -> bool:
+def _in_groups(tasks: list[_Task], firsts: dict[str, Stored]) -> list[list[_Task]]:
     """Tasks go in groups, so that neither memory nor the store's pauses grow with the number of large ones."""
-    firsts = {stored.call.message_id: stored for stored in await load(runtime.connection, [id for id, _ in tasks])}
-    groups: defaultdict[int, list[tuple[str, State]]] = defaultdict(list)
+    groups: defaultdict[int, list[_Task]] = defaultdict(list)
     calls = 0
     for id, state in tasks:
         groups[calls // _CALLS_AT_ONCE].append((id, state))
         calls += 1 + (int(firsts[id].record.get(keys.CALLS, 0)) if id in firsts else 0)
-    gone = []
-    for group in groups.values():
-        gone += await asyncio.gather(*(_forget(runtime, id, state, firsts.get(id), cutoff) for id, state in group))
-    return any(gone)
-
-
-async def _forget(runtime: Runtime, id: str, state: State, first: Stored | None, cutoff: float) -> bool:
-    connection = runtime.connection
-    outcome = first and first.outcome
-    if first and not (outcome and outcome.at < cutoff and outcome.state is state):
-        return False
-    alone = first and keys.CALLS not in first.record
-    others = [] if alone else await load(connection, await connection.members(keys.calls_of(id)))
-    if any(stored.call.state not in ENDED for stored in others):
-        return False  # its cancellation is still under way
-
-    for change in deletion(id, state, first, others):
-        if await connection.send_now(change, urgent=False) is not None:
-            return False
-    return True
+    return list(groups.values())

@@ -14,6 +14,7 @@ from reach_core.calls.connection import Verdict, resolve
 from reach_core.calls.counters import forget_old_periods
 from reach_core.calls.runtime import Runtime
 from reach_core.config import LANES, Lane
+from reach_core.errors import StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.codes import Code
@@ -29,7 +30,7 @@ from reach_core.worker.claiming import Claiming
 from reach_core.worker.jobs import QueuedJobs, every
 from reach_core.worker.lease import Lease
 from reach_core.worker.presence import Presence
-from reach_core.worker.retention import forget_old_tasks
+from reach_core.worker.retention import Retention
 from reach_core.worker.served import ServedAgent
 from reach_core.worker.takeover import ALONE_AFTER, take_over
 
@@ -86,8 +87,14 @@ class Worker:
     async def start(self) -> None:
         runtime, connection, config, presence = self._runtime, self._connection, self._runtime.config, self.presence
         _ = runtime.observers  # so that their settings are checked, and they are up, before the first call
+        retention = Retention(runtime)
         if presence:
-            await presence.report()
+            await runtime.directory.check_tables()
+            try:
+                await presence.report()
+            except StoreUnavailable:  # the store may be full, with no other worker left to make room
+                await retention.forget_old_tasks()
+                await presence.report()
         self._factory = TaskFactory.install(asyncio.get_running_loop())
         self._lease.start()
         connection.listen(self._hear)
@@ -99,7 +106,8 @@ class Worker:
             loops += [
                 presence.keep_reporting(),
                 every(1, self._unloading.reload, lambda: not self._is_draining),
-                every(tidy_every, partial(forget_old_tasks, runtime), lambda: presence.leads),
+                # A full store takes no reports, so nobody would replace a leader that has died.
+                every(tidy_every, retention.forget_old_tasks, lambda: presence.leads or connection.is_stalled),
                 every(tidy_every, partial(forget_old_periods, connection, config.retention), lambda: presence.leads),
             ]
         self._loops = [connection.spawn(loop) for loop in loops]

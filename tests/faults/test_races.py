@@ -37,8 +37,8 @@ async def test_the_old_successor_of_a_stage_that_has_since_failed_cannot_be_reop
 def before_batch(monkeypatch):
     """Runs `action` once, when this `Reach` is about to send a batch whose text holds every one of `words`."""
 
-    def install(reach, words, action):
-        store, happened = reach._runtime.store, asyncio.Event()
+    def install(reach, words, action, store=None):
+        store, happened = store or reach._runtime.store, asyncio.Event()
 
         async def exchange(batch, exchange=store.exchange):
             if not happened.is_set() and all(word in repr(batch.changes) for word in words):
@@ -50,6 +50,10 @@ def before_batch(monkeypatch):
         return happened
 
     return install
+
+
+async def retention_store(reach):
+    return (await reach._runtime.connection_for_deleting()).store
 
 
 async def crash():
@@ -83,7 +87,8 @@ async def test_a_task_that_is_rolled_back_just_as_retention_deletes_it_stays_who
         task = operator.task(task.id)
         child = (await task.trace()).calls[1]
         words = [f"Delete(key='call:{task.id}', fields=())"]
-        raced = before_batch(tidier, words, lambda: operator.review.rollback(child.message_id, payload=10))
+        store = await retention_store(tidier)
+        raced = before_batch(tidier, words, lambda: operator.review.rollback(child.message_id, payload=10), store)
         await tidier.serve([bystander])
         await until(raced.is_set)
         await tidier.stop_serving()
@@ -97,7 +102,7 @@ async def test_retention_that_is_cut_off_halfway_through_a_task_finishes_it_late
         await reach.run(fan, 450)
     project.configure(worker={"lease": 1})
     async with project.open(retention=0.01) as tidier:
-        cut_off = before_batch(tidier, ["Unindex(index='tasks:completed'"], crash)
+        cut_off = before_batch(tidier, ["Unindex(index='tasks:completed'"], crash, await retention_store(tidier))
         await tidier.serve([bystander])
         await until(cut_off.is_set)
         assert (await tidier.tasks(), len(await tidier.messages(limit=500))) == ([], 50)

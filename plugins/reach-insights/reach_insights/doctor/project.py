@@ -32,7 +32,7 @@ def check_configuration(reach: Reach) -> list[Finding]:
             message = f"agent {name} uses the model {model!r}, which is not configured{suggest(model, config.models)}"
             findings.append(Finding("configuration", "problem", message, f"Add [models.{model}] to reach.toml."))
     for name in config.agents:  # any other unknown name may be served elsewhere
-        if name not in reach.installed and (hint := suggest(name, reach.installed)):
+        if name not in (*reach.installed, *config.served_elsewhere) and (hint := suggest(name, reach.installed)):
             message = f"[agents.{name}] applies to no installed agent{hint}"
             findings.append(
                 Finding("configuration", "warning", message, "Correct it, unless a script serves that agent.")
