@@ -65,6 +65,7 @@ class Database:
         uri = "file:" + quote(bytes(self._path), safe="")  # APSW takes a plain path only if it is valid UTF-8
         connection = self._connection = apsw.Connection(uri, _FLAGS, statementcachesize=512)
         connection.transaction_mode = "IMMEDIATE"
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or `LIMIT ?` has its statement compiled at every use
         connection.set_busy_timeout(int(self._timeout * 1000))
         connection.execute("PRAGMA checkpoint_fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
         # A transaction stays in memory until it commits, so a child can drop its copy without touching shared pages.
