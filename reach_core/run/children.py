@@ -19,6 +19,7 @@ from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Call
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import CHILD, QUESTION
+from reach_core.run.redo import reset
 from reach_core.run.run import Run
 from reach_core.run.slots import Wait
 
@@ -71,10 +72,14 @@ async def ask(run: Run, question: str, output: Any, key: str | None, timeout: fl
         effect: Effect[None] = Effect(run, QUESTION, "the question", inputs, key=key, format_1_identity=former)
         effect.ticket.on_abandoned = partial(_withdraw, run, effect)
         async with effect:
-            if not effect.ticket.entry.child:
-                commit = _commit_for_child(run, effect)
-                _start(run, effect, commit, commit.ask(run.call, data, codec.schema()), deadline)
-            finished = await _await_child(run, effect, "an answer")
+            while True:
+                if not effect.ticket.entry.child:
+                    commit = _commit_for_child(run, effect)
+                    _start(run, effect, commit, commit.ask(run.call, data, codec.schema()), deadline)
+                finished = await _await_child(run, effect, "an answer")
+                if finished.outcome.code != Code.WITHDRAWN:
+                    break
+                reset(effect.ticket.entry)  # the attempt before this one was still withdrawing it, so ask anew
             failure = _failure(effect, finished) if finished.result is None else None
         effect.ticket.on_abandoned = None
         if failure:

@@ -121,7 +121,11 @@ async def test_a_backlog_and_a_pending_count_that_keep_rising_are_problems(sqlit
     async with sqlite_project.open(hold, worker={"drain": 0}) as reach:
         look = Overview.backlogs
 
+        checking = asyncio.current_task()
+
         async def look_after_more_work(overview):
+            if asyncio.current_task() is not checking:  # the worker's own look for stalled agents
+                return await look(overview)
             await reach.submit(echo, "a")
             before = len(started)
             await reach.submit(hold)
