@@ -81,14 +81,18 @@ class IllegalMove(Conflict):
 
 
 class ModelError(ReachError):
-    """A model request failed."""
+    """A model request failed. `error_type` groups failures in traces: an HTTP status, or a word like "connection"."""
+
+    def __init__(self, message: str = "", *, error_type: str | None = None) -> None:
+        super().__init__(message)
+        self.error_type = error_type
 
 
 class ModelUnavailable(ModelError):
     """A timeout, a lost connection, a 5xx or a garbled reply. The request is sent again after a backoff."""
 
-    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, retry_after: float | None = None, error_type: str | None = None) -> None:
+        super().__init__(message, error_type=error_type)
         self.retry_after = retry_after
 
 

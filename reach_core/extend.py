@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 from reach_core.calls import counters
 from reach_core.calls.connection import resolve
 from reach_core.calls.plugin_records import Records
+from reach_core.calls.spending import Spending
 from reach_core.client.host import Host
 from reach_core.config import check as check_table
 from reach_core.config import suggest
@@ -36,6 +37,7 @@ __all__ = [
     "PluginStatus",
     "Records",
     "Service",
+    "Spending",
     "backoff",
     "check_size",
     "check_table",

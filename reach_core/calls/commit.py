@@ -149,6 +149,8 @@ class Commit(Outgoing):
         self._operations.append(Dequeue(key))
         if waited:
             self._operations.append(Delete(key, (keys.WAITING, keys.WAKE_AFTER, keys.RELOAD)))
+        if call.in_flight:
+            self._count_cut_off_requests(call)
 
     def show_wait(self, call: Call, code: Code, reason: str) -> None:
         """Let readers see what a call that is still in its worker's memory waits for."""
@@ -318,9 +320,23 @@ class Commit(Outgoing):
         self.note(call, attempt)
         spent = {keys.TOKENS: charge.tokens, keys.COST: round((charge.cost or 0) * 1e9)}
         self._operations.append(Add(keys.call(call.task_id), spent))
+        if attempt.outcome == "recorded":
+            self.put(keys.call(call.task_id), keys.STEPS_SPEND, b"1")
+            if charge.cost is None:
+                self.put(keys.call(call.task_id), keys.UNPRICED, b"1")
         self._operations += counters.count(call, self.now, counters.of_model_attempt(attempt))
         if self._events is not None:
             self._events.append(ModelEvent(snapshot(call), attempt))
+
+    def _count_cut_off_requests(self, call: Call) -> None:
+        """Nobody will record the replies to these requests, but the provider may charge for them."""
+        in_flight, call.in_flight = call.in_flight or {}, None
+        for model, lost in in_flight.items():
+            attempt = ModelAttempt(model=model, started_at=self.now, outcome="error", usage=Usage.unknown())
+            attempt.error, attempt.error_type = "cut off before its reply was recorded", "cancelled"
+            self.spend(call, attempt, Usage(input_tokens=lost.tokens, cost=lost.cost))
+            for _ in range(lost.requests - 1):  # the first carries the charge for all
+                self.spend(call, attempt, Usage())
 
     def _store_result(self, call: Call, result: bytes, by: str | None) -> None:
         self.put(keys.results(call.task_id, call.agent), call.message_id, self._reply(call, "response", result))

@@ -74,7 +74,7 @@ def of_model_attempt(attempt: ModelAttempt) -> dict[str, int]:
         "cached_tokens": usage.cached_tokens or 0,
         "unmeasured": usage.unmeasured,
     }
-    if attempt.outcome not in ("error", "recorded"):
+    if attempt.outcome not in ("error", "recorded", "probe"):
         amounts[f"model:{bucket(attempt.duration)}"] = 1
     if usage.input_tokens:
         amounts[f"context:{bucket(usage.input_tokens / 1e6)}"] = 1

@@ -18,7 +18,7 @@ from reach_core.protocol.codec import storable
 from reach_core.protocol.events import Event
 from reach_core.protocol.notice import Notice, NoticeKind
 from reach_core.protocol.records import Call, Note, encode
-from reach_core.storage import LEASE, Change, Delete, Dequeue, Enqueue, Equals, Index, Operation, Put, When
+from reach_core.storage import LEASE, AtMost, Change, Delete, Dequeue, Enqueue, Equals, Index, Operation, Put, When
 
 LEASE_LOST = 0
 """The verdict on a fenced change whose claim is void. A fence is always the first guard."""
@@ -117,6 +117,16 @@ class Outgoing:
         )
         operations: list[Operation] = [Put(keys.notice(id), {"notice": encode(notice)}), Index(keys.NOTICES, id)]
         if alarm:
-            operations = [When([Equals(keys.ALARMS, alarm, None)], [*operations, Put(keys.ALARMS, {alarm: b"1"})])]
+            operations.append(Put(keys.ALARMS, {alarm: b"%d" % _milliseconds(self.now)}))
+            operations = [When([Equals(keys.ALARMS, alarm, None)], operations)]
         self._operations += operations
         self.change.topics.append(keys.NOTICES)
+
+    def clear_alarm(self, alarm: str, *, set_before: float) -> None:
+        """Delete an alarm that `notify` has set, unless that happened after this time."""
+        is_older = AtMost(keys.ALARMS, alarm, _milliseconds(set_before))
+        self._operations.append(When([is_older], [Delete(keys.ALARMS, [alarm])]))
+
+
+def _milliseconds(time: float) -> int:
+    return int(time * 1000)

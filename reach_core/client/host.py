@@ -28,6 +28,8 @@ class Host:
         self.now = connection.now
         """The store's clock, in seconds since the epoch."""
         self.patiently = connection.patiently
+        self.flush = connection.flush
+        """Waits until every change that this process has sent so far is answered."""
         self.members = connection.members
 
     # The worker.

@@ -18,6 +18,7 @@ from reach_core.calls.commit import Commit
 from reach_core.calls.connection import Connection
 from reach_core.calls.reopen import reopen_callers, run_again
 from reach_core.calls.runtime import Runtime
+from reach_core.calls.spending import Spending
 from reach_core.calls.stored import Stored, load, load_one, load_task
 from reach_core.config import Lane
 from reach_core.errors import Conflict, UnknownAgent, UsageError
@@ -82,6 +83,7 @@ class Review:
         """Run a call in review, or a failed one, again. What it has gone on from stays, and the rest is done again.
 
         `max_tokens` and `max_cost` replace the task's caps, and also resume its other calls that the caps stopped.
+        A cap that the task has already reached, or of a kind that it does not have, raises `UsageError`.
         `from_start` forgets all that the call has done. A call that cleaned up after it failed needs that, or `keep`.
         """
         if from_start and keep:
@@ -97,12 +99,15 @@ class Review:
                     f"call {message_id} cleaned up after it failed, so its earlier results may no longer hold: "
                     "retry it with --from-start (from_start=True), or with --keep (keep=True)"
                 )
+            if raised:
+                await self._check_caps(call.task_id, max_tokens, max_cost)
             call.is_undone, edited = False, await self._edit(commit, call, action, payload)
             await run_again(
                 self._connection, commit, stored, Code.RETRY, action.by, edited=edited, from_start=from_start
             )
             action.after |= {name: True for name, given in (("from_start", from_start), ("keep", keep)) if given}
             action.after |= {field: caps[field] for field in raised}
+            commit.delete(keys.call(call.task_id), [keys.UNPRICED])
             for field, cap in raised.items():
                 commit.put(keys.call(stored.call.task_id), field, cap)
 
@@ -196,6 +201,22 @@ class Review:
             commit.note(call, action)
             if await commit.apply():
                 return call.task_id
+
+    async def _check_caps(self, task_id: str, max_tokens: int | None, max_cost: float | None) -> None:
+        """Refuse a cap that would never apply, or would stop the call again at once."""
+        calls = [stored.call for stored in await load_task(self._connection, task_id)]
+        [record] = await self._runtime.store.read([keys.call(task_id)], Spending.FIELDS)
+        spent = Spending.from_record(record)
+        for kind, cap, used, is_capped in (
+            ("token", max_tokens, spent.tokens, any(call.max_tokens for call in calls)),
+            ("cost", max_cost, spent.cost, any(call.max_cost for call in calls)),
+        ):
+            if cap is None:
+                continue
+            if not is_capped:
+                raise UsageError(f"this task has no {kind} cap to replace")
+            if not cap > used:  # unlike `<=`, this also refuses NaN
+                raise UsageError(f"the new {kind} cap must be above the {used:,} that the task has already used")
 
     async def _edit(self, commit: Commit, call: Call, action: Action, payload: Any) -> bool:
         """Replace the call's payload if a different one is given, and say whether it was."""

@@ -30,6 +30,10 @@ class ModelAdapter(ABC):
     name: ClassVar[str]
     """What `adapter = "..."` in `[models.X]` selects."""
     Settings: ClassVar[type[ModelSettings]] = ModelSettings
+    probe_prompts: ClassVar[tuple[str, str]] = "Answer in one word.", "Say OK."
+    """A system and a user prompt that any working model answers. They tell a dead provider from bad requests."""
+    base_url: str = ""
+    """Where requests go, if the adapter knows that better than its settings do. Its host is shown in traces."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings

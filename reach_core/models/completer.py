@@ -30,4 +30,4 @@ class Completer(ABC):
 
     @abstractmethod
     def price(self, name: str, usage: Usage) -> Usage:
-        """Fill in the cost, if that model has prices and the tokens were measured."""
+        """Fill in the cost, if the tokens were measured. `name` is a `[models.X]` table's, or else the provider's."""

@@ -65,7 +65,7 @@ CODES: dict[str, Meaning] = {
     Code.CHILDREN: Meaning((_WAITS,), "It waits for children", is_chosen_wait=True),
     Code.PERSON: Meaning((_WAITS,), "It waits for the answer to a question", is_chosen_wait=True),
     Code.SLEEP: Meaning((_WAITS,), "It waits for a time", is_chosen_wait=True),
-    Code.MODEL: Meaning((_WAITS,), "It waits for a model's rate limit, or for the end of an outage"),
+    Code.MODEL: Meaning((_WAITS,), "It waits for a model's rate limit or outage, or for room under a spending cap"),
     Code.BACKOFF: Meaning((_WAITS,), "It waits to try a model again"),
     Code.PLUGIN: Meaning((_WAITS, _REVIEW), "A plugin's effect waits, or needs a person", is_chosen_wait=True),
     Code.ERROR: Meaning((_WAITS,), "It raised an exception, and will be retried", starts_attempt=True),

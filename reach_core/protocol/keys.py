@@ -24,6 +24,9 @@ TOKENS = "tokens"
 COST = "cost"  # in billionths
 MAX_TOKENS = "max_tokens"  # caps raised by an operator
 MAX_COST = "max_cost"
+RESERVED = "reserved"  # what each worker has set aside for its model requests
+UNPRICED = "unpriced"  # set while the cost misses usage that was recorded without a price
+STEPS_SPEND = "steps_spend"  # set once `ctx.record_usage` has been charged to the task
 
 # Records.
 AGENTS = "agents"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, json
 
@@ -25,6 +25,14 @@ class Move(Struct, omit_defaults=True, gc=False):
     code: str = ""
     reason: str = ""
     by: str | None = None
+
+
+class InFlight(Struct, frozen=True, gc=False):
+    """A call's unanswered requests to one model, and what the task is charged for them if they are cut off."""
+
+    requests: int = 0
+    tokens: int = 0
+    cost: float = 0
 
 
 class Call(Struct, omit_defaults=True, gc=False):
@@ -79,6 +87,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     wait_time: float = 0
     """Spent on children, people and `ctx.sleep`."""
     usage: Usage = NO_USAGE
+    in_flight: dict[str, InFlight] | None = None
+    """By the name of the model. It is stored before a request is sent, so that a death cannot hide the request."""
 
     # What operators did. Each action that runs the call again begins a new edition, and a journal entry keeps the
     # edition that made it. So an entry is from before the last retry if its edition is lower than `retried_in`.
@@ -97,6 +107,11 @@ class Call(Struct, omit_defaults=True, gc=False):
     def caller(self) -> str | None:
         """The agent that waits for this call, unless a client does."""
         return self.caller_queue and self.caller_queue.partition(":")[0]
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether it obeys a cap on its task's spending."""
+        return bool(self.max_tokens or self.max_cost)
 
     @property
     def new_retries(self) -> int:
@@ -141,6 +156,15 @@ class Call(Struct, omit_defaults=True, gc=False):
         elif last.code in CHOSEN_WAITS:
             self.wait_time += max(0, now - last.at)
 
+    def count_in_flight(self, model: str, change: Literal[1, -1], charge: Usage) -> None:
+        """A request begins or ends. The dictionary is replaced, since observers may hold the earlier one."""
+        in_flight = dict(self.in_flight or {})
+        before = in_flight.pop(model, InFlight())
+        if (requests := before.requests + change) > 0:
+            tokens, cost = before.tokens + change * charge.tokens, before.cost + change * (charge.cost or 0)
+            in_flight[model] = InFlight(requests, tokens, cost)
+        self.in_flight = in_flight or None
+
     def limit_spending(self, tokens: int | None, cost: float | None) -> None:
         """Lower the caps on the task's spending that this call and its descendants obey."""
         if tokens:
@@ -167,12 +191,17 @@ class Outcome(Struct, omit_defaults=True, gc=False):
 
 
 class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
-    """One request to a model. `outcome` is "clean", "repaired", "asked_again", "unusable", "error" or "recorded"."""
+    """One request to a model.
+
+    `outcome` is "clean", "repaired", "asked_again", "unusable", "error", "recorded" or, for an answered probe, "probe".
+    """
 
     model: str
     """The name of its `[models.X]` table."""
     adapter: str = ""
     provider_model: str = ""
+    server: str = ""
+    """The host that it went to, without a port or a path."""
     started_at: float
     duration: float = 0
     outcome: str
@@ -182,6 +211,8 @@ class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
     text: str | None = None
     finish_reason: str | None = None
     error: str | None = None
+    error_type: str | None = None
+    """One of a few values to group errors by: an HTTP status, or a word such as "timeout" or "unusable"."""
     sent: dict[str, Any] = {}
 
 

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from reach_core.calls.commit import Commit
-from reach_core.calls.spending import overspent
+from reach_core.calls.spending import read_spending
 from reach_core.config import AgentOptions
 from reach_core.errors import InvalidPayload, UsageError
 from reach_core.protocol import exceptions, keys
@@ -137,15 +137,28 @@ class Effect(Generic[_Value]):
             commit.note(self.call, Remark(at=commit.now, target=self.ticket.entry.target, text=storable(note)))
         if request:
             commit.spend(self.call, request, charge or request.usage)
-        if clear_alarm:
-            commit.delete(keys.ALARMS, [clear_alarm])
+        if clear_alarm:  # a request that was sent before the alarm does not show that its cause has gone
+            commit.clear_alarm(clear_alarm, set_before=request.started_at if request else commit.now)
         await self.store(commit)
 
     # For effects that ask models.
 
-    def save_later(self, request: ModelAttempt) -> None:
-        """Store a model request with the run's next commit, where there is no time to `save`."""
-        self._run.writer.usage_to_store.append(request)
+    async def begin_request(self, charge: Usage) -> None:
+        """Store that a request is about to be sent. If the run stops first, it counts as unmeasured, at this charge."""
+        commit = self.commit()
+        self.call.count_in_flight(self.options.model, 1, charge)
+        commit.save(self.call)
+        await self._run.writer.store(commit)
+
+    def end_request(self, charge: Usage) -> None:
+        """Undo `begin_request`. Save the request next, with no `await` in between."""
+        self.call.count_in_flight(self.options.model, -1, charge)
+
+    def save_later(self, request: ModelAttempt, *, charge: Usage | None = None) -> None:
+        """Store a model request without waiting, where there is no time to `save`."""
+        commit = self.commit()
+        commit.spend(self.call, request, charge or request.usage)
+        self._run.writer.send(commit)
 
     def count_model_time(self, seconds: float, *, excused: bool = False) -> None:
         """A request of this length has just ended. If `excused`, it does not count against the call's `timeout`."""
@@ -155,9 +168,16 @@ class Effect(Generic[_Value]):
         """The effect tries again by itself, which the call's `attempts` should show."""
         self.call.attempts += 1
 
-    async def overspent(self) -> str | None:
-        """The reason for review, if the task has reached one of its spending caps."""
-        return await overspent(self._run.runtime.connection, self.call)
+    async def stop_if_overspent(self) -> None:
+        """Send the call to review if its task has reached a cap. Steps stop only in a task that records usage."""
+        call, writer = self.call, self._run.writer
+        if not call.is_capped:
+            return
+        if writer.usage_to_store:
+            writer.send(writer.commit())
+        spending = await read_spending(self._run.runtime.connection, call.task_id)
+        if (reason := spending.overspent(call)) and (spending.steps_spend or self.ticket.kind is not STEP):
+            await self.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.task_id))
 
     # Working and waiting.
 

@@ -63,6 +63,7 @@ async def _carry_out(run: Run, effect: Effect[Any], bound: partial[Any], capture
     ticket, entry = effect.ticket, effect.ticket.entry
     raised: BaseException | None = None
     async with effect.working():
+        await effect.stop_if_overspent()
         token = running_step.set(entry)
         try:
             effect.set_value(await _call(run, ticket, bound))

@@ -72,6 +72,8 @@ class ScriptedModel:
                 response_format: dict[str, Any] | None = None,
                 temperature: float = 0.2,
             ) -> ModelResponse:
+                if (system_prompt, user_prompt) == self.probe_prompts:  # the engine's own, so no part of the script
+                    return ModelResponse(text="OK", finish_reason="stop", model="scripted", usage=Usage())
                 return await model.answer(Prompt(system_prompt, user_prompt, response_format, temperature))
 
         return ScriptedAdapter

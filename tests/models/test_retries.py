@@ -6,7 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from reach_core import CallFailed, Context, NeedsReview, Settings, agent, hookimpl
+from reach_core import CallFailed, Context, ModelResponse, ModelUnavailable, NeedsReview, Settings, agent, hookimpl
+from reach_core.builtin.models import limiter
+from reach_core.testing import Sandbox, ScriptedModel
 from tests.support.asking import ask, attempts, judge
 from tests.support.model_server import Reply
 from tests.support.project import until, until_state
@@ -16,6 +18,24 @@ DOWN = Reply("down", status=503)
 
 def gaps(requests):
     return [second.time - first.time for first, second in pairwise(requests)]
+
+
+def inbox(notices):
+    class Inbox:
+        name, Settings = "inbox", Settings
+
+        def __init__(self, settings):
+            pass
+
+        async def send(self, notice):
+            notices.append(notice)
+
+        @staticmethod
+        @hookimpl
+        def reach_escalators():
+            return [Inbox]
+
+    return Inbox
 
 
 async def test_the_deadline_covers_a_dripping_reply_and_frees_the_slot(project, server):
@@ -81,23 +101,8 @@ async def test_retries_are_counted_per_model_call_even_across_unloads(project, s
 )
 async def test_a_refused_key_or_an_empty_balance_goes_to_review_with_one_notice(project, server, refusal):
     notices = []
-
-    class Inbox:
-        name, Settings = "inbox", Settings
-
-        def __init__(self, settings):
-            pass
-
-        async def send(self, notice):
-            notices.append(notice)
-
-        @staticmethod
-        @hookimpl
-        def reach_escalators():
-            return [Inbox]
-
     server.queue(*[refusal] * 8)
-    async with project.open(ask, plugins=[Inbox], escalation={"inbox": {}}) as reach:
+    async with project.open(ask, plugins=[inbox(notices)], escalation={"inbox": {}}) as reach:
         tasks = [await reach.submit(ask, str(n)) for n in range(8)]
         for task in tasks:
             assert refusal.text in (await until_state(task, "manual_review")).reason
@@ -138,6 +143,103 @@ async def test_one_request_that_always_fails_is_no_outage(project, server):
         with pytest.raises(NeedsReview):
             await reach.run(ask, "poison")
         assert await reach.run(ask, "why?") == "ok"
+
+
+@pytest.mark.parametrize(
+    ("failure", "state"),
+    [
+        (DOWN, "manual_review"),
+        (Reply(status=503, headers={"Retry-After": "0.02"}), "manual_review"),
+        (Reply("larger than the limit for a minute", status=429), "manual_review"),
+        (Reply(hang_up=True), "manual_review"),
+        (Reply("too long", status=400), "failed"),
+    ],
+    ids=["503", "retry after", "429", "hang up", "400"],
+)
+async def test_many_requests_that_always_fail_are_no_outage(project, server, failure, state):
+    server.respond = lambda request: failure if "poison" in request.user else "ok"
+    project.configure(defaults={"backoff": 0.01, "retries": 2})
+    async with project.open(ask) as reach, project.open(ask):
+        tasks = [await reach.submit(ask, f"poison {n}") for n in range(12)]
+        for task in tasks:
+            await until_state(task, state)
+        assert await reach.run(ask, "why?") == "ok"
+
+
+async def test_a_rejection_of_every_request_does_not_fail_the_queue(project, server):
+    server.respond = lambda request: Reply("words that no adapter knows", status=400)
+    notices = []
+    async with project.open(ask, plugins=[inbox(notices)], escalation={"inbox": {}}) as reach:
+        tasks = [await reach.submit(ask, str(n)) for n in range(20)]
+
+        async def rest_in_review():
+            return len(await reach.review.list(reason="model_access")) == 16
+
+        await until(rest_in_review)
+        server.respond = lambda request: "ok"
+        retried = {item.task_id for item in await reach.review.retry_all()}
+        assert [await task.result() for task in tasks if task.id in retried] == ["ok"] * 16
+    assert [notice.kind for notice in notices].count("review") == 1
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_server_that_refuses_only_the_probe_is_not_shut_out(project, server, status):
+    server.queue(*[DOWN] * 6)
+    server.respond = lambda request: "ok" if request.user.isdigit() else Reply("no", status=status)
+    async with project.open(ask) as reach:
+        assert await asyncio.gather(*(reach.run(ask, str(n)) for n in range(6))) == ["ok"] * 6
+
+
+async def test_a_late_answer_does_not_bring_a_second_notice_of_an_empty_balance(project, server):
+    server.queue(Reply(until=(release := threading.Event())))
+    server.respond = lambda request: Reply("no money", status=402)
+    notices = []
+    async with project.open(ask, plugins=[inbox(notices)], escalation={"inbox": {}}) as reach:
+        slow = await reach.submit(ask, "sent while there was money")
+        await until(lambda: server.requests)
+        await asyncio.sleep(0.01)  # alarms are timed to the millisecond
+        await until_state(await reach.submit(ask, "first"), "manual_review")
+        release.set()
+        await slow.result()
+        await until_state(await reach.submit(ask, "second"), "manual_review")
+    assert len(notices) == 1
+
+
+async def test_an_outage_without_end_reaches_review(project, server, monkeypatch):
+    monkeypatch.setattr(limiter, "LONGEST_OUTAGE", 2)
+    monkeypatch.setattr(limiter, "_LONGEST_PROBE_PAUSE", 0.05)
+    server.respond = lambda request: DOWN
+    async with project.open(ask, defaults={"retries": 50}) as reach:
+        for task in [await reach.submit(ask, str(n)) for n in range(6)]:
+            assert "has answered nothing" in (await until_state(task, "manual_review")).reason
+
+
+async def test_a_probe_takes_nothing_from_a_scripted_model():
+    model = ScriptedModel(*[ModelUnavailable("down")] * 6, *["ok"] * 6)
+
+    @agent(backoff=0.01)
+    async def six(ctx: Context) -> list[str]:
+        return await ctx.gather(*(ctx.complete("Answer.", question) for question in "abcdef"))
+
+    async with Sandbox(six, model=model) as reach:
+        assert await reach.run(six) == ["ok"] * 6
+    assert len(model.prompts) == 12
+
+
+async def test_an_attempt_names_its_server_and_the_type_of_its_error(project, server):
+    server.queue(DOWN, Reply(hang_up=True), Reply(body=b"<html>"), Reply(finish="length"))
+    async with project.open(ask) as reach:
+        await (task := await reach.submit(ask, "why?")).result()
+        made = await attempts(reach, task)
+    assert [each.error_type for each in made] == ["503", "connection", "invalid_response", "length", None]
+    assert {each.server for each in made} == {"127.0.0.1"}
+
+
+async def test_an_unknown_finish_reason_is_shown():
+    reply = ModelResponse(text="so", finish_reason="other", provider_finish_reason="out_of_memory", model="m")
+    async with Sandbox(ask, model=ScriptedModel().when("why?", reply)) as reach:
+        with pytest.raises(NeedsReview, match="finish reason 'out_of_memory'"):
+            await reach.run(ask, "why?")
 
 
 async def test_killing_a_worker_during_the_fourth_of_five_model_calls_repeats_only_the_fourth(project, server):

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from reach_core import Context, NeedsReview, Usage, agent
+from reach_core import Context, NeedsReview, Usage, UsageError, agent
 from tests.support.asking import ask, attempts, judge
 from tests.support.model_server import Reply
 from tests.support.project import until, until_state
@@ -93,6 +93,153 @@ async def test_no_waiting_request_starts_past_the_cap_and_one_raise_frees_them_a
         await reach.review.retry((await reach.review.list())[0].message_id, max_tokens=1000)
         assert await task.result() == ["ok"] * 12
     assert len(server.requests) == 12
+
+
+@agent
+async def inline_fan(ctx: Context, width: int) -> list[str]:
+    return await ctx.gather(*(ctx.complete("Answer.", str(n)) for n in range(width)))
+
+
+@pytest.mark.parametrize("parent", [fan, inline_fan])
+@pytest.mark.parametrize(("cap", "amount"), [("max_tokens", 9500), ("max_cost", 0.057)])
+async def test_a_fan_out_over_two_workers_passes_its_cap_by_at_most_one_reply(project, server, parent, cap, amount):
+    server.respond = lambda request: Reply(usage=(500, 500), delay=0.02)  # which costs 0.006
+    project.configure(models={"default": server.settings(prices=PRICES, max_output_tokens=500)})
+    project.configure(defaults={f"{cap}_per_task": amount})
+    async with project.open(TWINS[0], parent) as reach, project.open(TWINS[1]):
+        task = await reach.submit(parent, 40)
+
+        async def all_stopped():
+            calls = (await task.trace()).calls
+            return sum(call.state in ("completed", "manual_review") for call in calls) == (40 if parent is fan else 1)
+
+        await until(all_stopped)
+        assert len(server.requests) == 10
+        await reach.review.retry((await reach.review.list())[0].message_id, **{cap: 10**6})
+        assert await task.result() == ["ok"] * 40
+    assert len(server.requests) == 40
+
+
+async def test_a_roomy_cap_leaves_requests_in_parallel(project, server):
+    release = threading.Event()
+    server.respond = lambda request: Reply(until=release)
+    project.configure(defaults={"max_tokens_per_task": 200_000})
+    async with project.open(TWINS[0], fan) as reach, project.open(TWINS[1]):
+        task = await reach.submit(fan, 20)
+        await until(lambda: server.active == 20)
+        release.set()
+        assert await task.result() == ["ok"] * 20
+
+
+async def test_a_dead_workers_request_is_unmeasured_and_its_reservation_is_freed(project, server):
+    project.configure(worker={"lease": 1}, defaults={"max_tokens_per_task": 12_000})
+    project.app("""
+        from reach_core import Context, agent
+
+        @agent
+        async def doomed(ctx: Context) -> list[str]:
+            return await ctx.gather(*(ctx.complete("Answer.", question) for question in "abc"))
+    """)
+    server.queue(Reply(delay=600), Reply(delay=600))  # two reservations leave no room for the third
+    worker = project.start("worker")
+    async with project.open() as reach:
+        task = await reach.submit("doomed")
+        await until(lambda: len(server.requests) == 2)
+        worker.kill()
+        await reach.serve(["doomed"])
+        assert await task.result() == ["ok"] * 3
+        assert (await task.trace()).usage == Usage(input_tokens=30, output_tokens=15, unmeasured=2)
+
+
+async def test_the_requests_of_a_cancelled_task_are_unmeasured(project, server):
+    server.queue("ok", Reply(delay=600), Reply(delay=600))
+    async with project.open(inline_fan) as reach:
+        task = await reach.submit(inline_fan, 3)
+        await until(lambda: len(server.requests) == 3)
+        await until(lambda: attempts(reach, task))
+        await task.cancel()
+        assert (await task.trace()).usage == Usage(input_tokens=10, output_tokens=5, unmeasured=2)
+        assert [each.error_type for each in await attempts(reach, task)] == [None, "cancelled", "cancelled"]
+
+
+async def test_requests_that_are_always_cut_off_still_reach_the_cap(project, server):
+    @agent(max_tokens_per_task=250)
+    async def impatient(ctx: Context) -> None:
+        for sent in range(1, 10):
+            request = asyncio.ensure_future(ctx.complete("Answer.", str(sent) * 300))
+            await until(lambda sent=sent: len(server.requests) == sent)
+            request.cancel()
+
+    server.respond = lambda request: Reply(delay=600)
+    async with project.open(impatient) as reach:
+        with pytest.raises(NeedsReview, match="used 306 tokens"):
+            await reach.run(impatient)
+
+
+def recording(turns, **usage):
+    @agent
+    async def converse(ctx: Context) -> None:
+        def speak(turn: int) -> None:
+            turns.append(turn)
+            ctx.record_usage(input_tokens=900, output_tokens=100, **usage)
+
+        for turn in range(4):
+            await ctx.step(speak, turn)
+
+    return converse
+
+
+@pytest.mark.parametrize(
+    ("cap", "raised"),
+    [({"max_tokens_per_task": 1500}, {"max_tokens": 9000}), ({"max_cost_per_task": 0.004}, {"max_cost": 1})],
+)
+async def test_recorded_usage_stops_steps_at_the_cap(project, server, cap, raised):
+    converse = recording(turns := [])
+    async with project.open(converse, models={"default": server.settings(prices=PRICES)}, defaults=cap) as reach:
+        with pytest.raises(NeedsReview, match=next(iter(cap))) as caught:
+            await reach.run(converse)
+        assert turns == [0, 1]
+        await reach.review.retry(caught.value.message_id, **raised)
+        await reach.task(caught.value.task_id).result()
+    assert turns == [0, 1, 2, 3]
+
+
+async def test_recorded_usage_without_a_price_does_not_slip_past_a_cost_cap(project):
+    converse = recording(turns := [])
+    async with project.open(converse, defaults={"max_cost_per_task": 1}) as reach:
+        with pytest.raises(NeedsReview, match="cannot be kept") as caught:
+            await reach.run(converse)
+        assert turns == [0]
+        await reach.review.retry(caught.value.message_id)
+        await until(lambda: turns == [0, 1])
+
+
+async def test_a_step_may_use_the_reply_that_reached_the_cap(project):
+    @agent(max_tokens_per_task=10)
+    async def shout(ctx: Context) -> str:
+        return await ctx.step(str.upper, await ctx.complete("Answer.", "why?"))
+
+    async with project.open(shout) as reach:
+        assert await reach.run(shout) == "OK"
+
+
+@pytest.mark.parametrize(("model", "cost"), [("", 0.0112), ("big", 0.4), ("giant-2", 0.4), ("unheard-of", None)])
+async def test_recorded_usage_has_the_prices_of_the_model_it_names(project, server, model, cost):
+    big = server.settings(model="giant-2", prices={"input": 100, "output": 100})
+    converse = recording([], model=model)
+    async with project.open(converse, models={"default": server.settings(prices=PRICES), "big": big}) as reach:
+        await (task := await reach.submit(converse)).result()
+        assert (await task.trace()).usage.cost == pytest.approx(cost)
+
+
+async def test_a_new_cap_that_cannot_work_is_refused(project):
+    async with project.open(ask, chain, defaults={"max_tokens_per_task": 10}) as reach:
+        with pytest.raises(NeedsReview) as caught:
+            await reach.run(chain, 2)
+        for cap, message in ({"max_tokens": 15}, "above the 15 that"), ({"max_cost": 5}, "no cost cap"):
+            with pytest.raises(UsageError, match=message):
+                await reach.review.retry(caught.value.message_id, **cap)
+        assert [item.edition for item in await reach.review.list()] == [0]
 
 
 async def test_a_cap_holds_when_the_provider_reports_no_usage(project, server):

@@ -9,7 +9,6 @@ from fastapi import APIRouter, FastAPI, Query, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from reach_console.caps import check_caps
 from reach_console.site import CurrentSite
 from reach_core import CallDetail, CallFailed, InvalidPayload, Lane, NeedsReview, ReviewItem, State, TaskStatus
 
@@ -212,7 +211,6 @@ async def discard_all(site: CurrentSite, body: Selection) -> Response:
 async def retry(site: CurrentSite, message_id: str, body: Retry | None = None) -> None:
     """Run a call in review, or a failed one, again. Its finished children stay."""
     body = body or Retry()
-    await check_caps(site.reach, message_id, body.max_tokens, body.max_cost)
     await site.reach.review.retry(
         message_id,
         payload=body.edit,

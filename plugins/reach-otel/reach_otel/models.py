@@ -1,7 +1,6 @@
 """The attributes of a request to a model, as the GenAI semantic conventions name them."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +14,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 def request_attributes(attempt: ModelAttempt, table: Mapping[str, Any]) -> Attributes:
     """`table` is the model's `[models.X]`. It is empty for usage that an agent recorded under a name of its own."""
     usage, was_answered = attempt.usage, attempt.outcome != "error"
-    server = urlsplit(table.get("base_url") or "")
+    url = urlsplit(table.get("base_url") or "")
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": attempt.adapter or "unknown",
@@ -26,28 +25,12 @@ def request_attributes(attempt: ModelAttempt, table: Mapping[str, Any]) -> Attri
         "gen_ai.usage.input_tokens": usage.input_tokens if was_answered else None,
         "gen_ai.usage.output_tokens": usage.output_tokens if was_answered else None,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-        "server.address": server.hostname,
-        "server.port": server.port or _DEFAULT_PORTS.get(server.scheme),
+        "server.address": attempt.server or None,
+        "server.port": url.port or _DEFAULT_PORTS.get(url.scheme),
         "reach.model": attempt.model,
         "reach.outcome": attempt.outcome,
         "reach.cost": usage.cost,
     }
-
-
-def error_type(attempt: ModelAttempt) -> str | None:
-    """One of a few values that a backend can group by: an HTTP status, or a word for the kind of failure."""
-    if attempt.outcome == "unusable":
-        return attempt.finish_reason if attempt.finish_reason in ("length", "refusal") else "unusable"
-    if attempt.outcome != "error":
-        return None
-    # An attempt records a failure only as the core's message.
-    message = attempt.error or ""
-    if status := re.match(r"\S+ answered (\d{3}):", message):
-        return "invalid_response" if status[1] == "200" else status[1]
-    for start, kind in (("no answer within", "timeout"), ("no reply from", "connection"), ("cancelled", "cancelled")):
-        if message.startswith(start):
-            return kind
-    return "_OTHER"
 
 
 def message_attributes(attempt: ModelAttempt) -> Attributes:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reach_core import PERSON, Call, Event, ModelAttempt, ModelEvent, Move, State
-from reach_otel.models import Attributes, error_type, message_attributes, request_attributes
+from reach_otel.models import Attributes, message_attributes, request_attributes
 
 _ENDED = (State.COMPLETED, State.FAILED, State.CANCELLED)
 
@@ -130,7 +130,7 @@ def _chat(call: Call, attempt: ModelAttempt, table: Mapping[str, Any], content: 
         end=attempt.started_at + attempt.duration,
         attributes=attributes,
         is_client=True,
-        error=error_type(attempt),
+        error=attempt.error_type,
         reason=attempt.error if content else None,
     )
 

@@ -2,14 +2,18 @@
 
 The count of failures, the time of the next try and the feedback on the last reply are the effect's state, so the
 retries of one model call go on where they were after an unload or a crash.
+
+A request that fails during a suspected outage leaves a *doubt* in that state, which the probes settle. If one of them
+fails, the provider was down, and the failure is excused. If the first is answered, the failure was the request's own.
+If it is rejected, so would any request be: the cause is the account or the settings, and a person must see to it.
 """
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import lru_cache
-from time import monotonic
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from reach_core import (
     AgentOptions,
@@ -18,14 +22,16 @@ from reach_core import (
     Failure,
     ModelAccessDenied,
     ModelAdapter,
-    ModelAttempt,
     ModelError,
     ModelRejected,
+    ModelResponse,
     ModelThrottled,
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models.limiter import Limiter, Permit, Report
+from reach_core.builtin.models.budget import Budgets
+from reach_core.builtin.models.limiter import LONGEST_OUTAGE, Limiter, Permit, Report
+from reach_core.builtin.models.request import Request
 from reach_core.builtin.models.structured import Mistaken, OutputFormat, Unusable
 from reach_core.extend import Effect, EffectKind, Host, backoff, check_size, digest, effect, keys
 
@@ -36,13 +42,20 @@ _format_for: Callable[[Any], OutputFormat[Any]] = lru_cache(maxsize=256)(OutputF
 _UNFINISHED = {
     "length": "the reply was cut off at max_output_tokens, so it must be shorter",
     "refusal": "the model refused",
-    "other": "the reply ended early",
 }
 _LONGEST_RETRY_AFTER = 3600
 
 
+class _Failure(NamedTuple):
+    sent_at: float
+    problem: str
+    retry_after: float
+    is_rejection: bool
+
+
 class _Models(Protocol):
     host: Host
+    budgets: Budgets
 
     def adapter(self, options: AgentOptions) -> ModelAdapter: ...
     def limiter(self, name: str) -> Limiter: ...
@@ -93,7 +106,7 @@ class _Completion:
                 await answer.mismatch(str(problem))
         state = answer.state
         if state.get("edition", 0) < answer.call.edition:  # an operator's action brings a fresh set of retries
-            state.update(edition=answer.call.edition, failures=0, next_try=0)
+            state.update(edition=answer.call.edition, failures=0, next_try=0, doubt=None)
         while True:
             if (failures := state.get("failures", 0)) > options.retries:
                 reason = f"model {self._name} gave no usable answer in {failures} tries: {state['problem']}"
@@ -113,99 +126,119 @@ class _Completion:
                 return value
 
     async def _try(self, adapter: ModelAdapter) -> Any:
-        """Send one request and record how it went. If that gave an answer, the effect has a value."""
+        """Send at most one request and record how it went. If that gave an answer, the effect has a value."""
         answer, limiter = self._effect, self._models.limiter(self._name)
-        while True:
-            report = Report(permit := limiter.enter(answer.id, answer.call.lane, self._options.model_timeout), None)
-            try:
-                await self._wait_for(permit)
-                if overspent := await self._overspent(adapter):
-                    limiter.leave(report)
-                    await answer.review(overspent, code=Code.BUDGET, alarm=keys.budget_alarm(answer.call.task_id))
-                async with answer.working():
-                    if limiter.is_stale(permit):  # the call's slot came late
-                        continue
-                    attempt, error = await self._send(adapter, report)
-                    limiter.leave(report)
-                    return await self._conclude(attempt, error, report)
-            finally:
-                limiter.leave(report)
+        user = self._user + answer.state.get("feedback", "")
+        request = Request(answer, adapter, self._models.price, self._system, user, self._form.schema)
+        async with self._reservation(request, adapter), self._permit(limiter) as permit:
+            if not permit.is_probe and self._settle_doubt(limiter):
+                await answer.save()
+                return None
+            await answer.stop_if_overspent()
+            async with answer.working():
+                if limiter.is_stale(permit):  # the call's slot came late
+                    return None
+                if permit.is_probe and not permit.probes_with_own:
+                    return await self._probe(adapter, request, limiter, permit)
+                await request.send(self._host.now)
+                return await self._conclude(request, limiter, permit)
 
-    async def _wait_for(self, permit: Permit) -> None:
-        if not permit.granted.done():
-            await self._effect.wait(permit.granted, f"model {self._name}")
-
-    async def _overspent(self, adapter: ModelAdapter) -> str | None:
-        call = self._effect.call
-        if not call.max_tokens and not call.max_cost:
-            return None
+    @asynccontextmanager
+    async def _reservation(self, request: Request, adapter: ModelAdapter) -> AsyncIterator[None]:
+        """Wait for room under the task's caps, and keep it until the request has been charged."""
+        answer, call = self._effect, self._effect.call
+        if not call.is_capped:
+            yield
+            return
+        reason: str | None
         if call.max_cost and not adapter.settings.prices:
-            return f"max_cost_per_task cannot be kept, since [models.{self._name}] has no prices"
-        return await self._effect.overspent()
-
-    async def _send(self, adapter: ModelAdapter, report: Report) -> tuple[ModelAttempt, ModelError | None]:
-        options = self._options
-        error: ModelError | None = None
-        attempt = ModelAttempt(
-            model=self._name,
-            adapter=adapter.name,
-            provider_model=adapter.settings.model,
-            started_at=self._host.now(),
-            outcome="error",
-            usage=Usage.unknown(),
-            system_prompt=self._system,
-            user_prompt=self._user + self._effect.state.get("feedback", ""),
-        )
-        started = monotonic()
-        try:
-            async with asyncio.timeout(options.model_timeout):
-                response = await adapter.complete(
-                    self._system, attempt.user_prompt, self._form.schema, options.temperature
-                )
-        except TimeoutError:
-            error = ModelUnavailable(f"no answer within model_timeout = {options.model_timeout:g}")
-        except asyncio.CancelledError:  # the agent gave up on it, but the provider may still charge
-            attempt.duration, attempt.error = monotonic() - started, "cancelled"
-            self._effect.count_model_time(attempt.duration)
-            self._effect.save_later(attempt)
-            raise
-        except ModelError as raised:
-            error = raised
-            if isinstance(error, ModelThrottled) or not isinstance(error, ModelUnavailable):
-                attempt.usage = Usage()  # the provider refused it, and so has charged nothing
+            reason = f"max_cost_per_task cannot be kept, since [models.{self._name}] has no prices"
         else:
-            attempt.text = response.text.encode(errors="replace").decode()
-            attempt.finish_reason, attempt.sent = response.finish_reason, response.sent
-            attempt.provider_model = response.model or attempt.provider_model
-            attempt.usage = self._models.price(self._name, response.usage)
-        attempt.duration, attempt.error = monotonic() - started, str(error) if error else None
-        report.reached = not isinstance(error, ModelUnavailable)
-        self._effect.count_model_time(attempt.duration, excused=not report.reached)
-        if isinstance(error, ModelUnavailable):
-            report.backoff, report.in_outage = options.backoff, asyncio.get_running_loop().create_future()
-            report.retry_after = min(error.retry_after or 0, _LONGEST_RETRY_AFTER)
-            report.throttled = isinstance(error, ModelThrottled)
-        return attempt, error
+            with self._models.budgets.reserve(call, request.most) as decided:
+                if not (reason := await answer.wait(decided, "room under the task's spending cap")):
+                    yield
+                    return
+        await answer.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.task_id))
 
-    async def _conclude(self, attempt: ModelAttempt, error: ModelError | None, report: Report) -> Any:
-        value = None
+    @asynccontextmanager
+    async def _permit(self, limiter: Limiter) -> AsyncIterator[Permit]:
+        answer = self._effect
+        permit = limiter.enter(answer.id, answer.call.lane, self._options.model_timeout)
         try:
-            if attempt.text is not None:
-                value = await self._judge(attempt, attempt.text)
-            elif report.in_outage and not await report.in_outage:
-                self._count_failure(str(error), report.retry_after)
+            if not permit.granted.done():
+                await answer.wait(permit.granted, f"model {self._name}")
+            yield permit
+        finally:
+            limiter.leave(Report(permit, None))  # does nothing if `_report` has been called
+
+    async def _probe(self, adapter: ModelAdapter, own: Request, limiter: Limiter, permit: Permit) -> Any:
+        probe = Request(self._effect, adapter, self._models.price, *adapter.probe_prompts, None)
+        await probe.send(self._host.now)
+        if probe.response:
+            probe.attempt.outcome = "probe"
+        await probe.save(clear_alarm=self._alarm if probe.response else None)
+        if not isinstance(probe.error, ModelRejected):
+            await self._report(probe, limiter, permit)
+            return None
+        await own.send(self._host.now)  # the table's settings may suit only the agent's kind of request
+        if not isinstance(own.error, ModelRejected):
+            return await self._conclude(own, limiter, permit)
+        await own.save(clear_alarm=None)
+        # Nothing is reported, so the model stays closed, and the next call probes at once.
+        raise ModelAccessDenied(f"it rejects even the plainest request: {probe.error}")
+
+    async def _conclude(self, request: Request, limiter: Limiter, permit: Permit) -> Any:
+        error = request.error
+        try:
+            in_outage = await self._report(request, limiter, permit)
+            if request.response:
+                return await self._judge(request, request.response)
+            is_rejection = isinstance(error, ModelRejected)
+            failure = _Failure(request.attempt.started_at, str(error), _retry_after(error), is_rejection)
+            if not in_outage:
+                self._blame_request(failure)
+            elif not isinstance(error, ModelThrottled):  # a small probe passes limits that hold sound requests back
+                self._effect.state["doubt"] = list(failure)
+            return None
         finally:  # the request was paid for, even if the user's check has a bug
-            cleared = self._alarm if attempt.text is not None else None
-            await self._effect.save(request=attempt, charge=self._charge(attempt), clear_alarm=cleared)
-        if error and not isinstance(error, ModelUnavailable):
-            raise error
-        return value
+            await request.save(clear_alarm=self._alarm if request.response else None)
 
-    async def _judge(self, attempt: ModelAttempt, text: str) -> Any:
-        answer, state = self._effect, self._effect.state
+    async def _report(self, request: Request, limiter: Limiter, permit: Permit) -> bool:
+        """Hand the permit back, and say whether the request failed in an outage. Raises what needs a person."""
+        error = request.error
+        if not isinstance(error, ModelUnavailable | ModelRejected):
+            limiter.leave(Report(permit, reached=True))
+            if error:
+                raise error
+            return False
+        in_outage: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        throttled = isinstance(error, ModelThrottled)
+        limiter.leave(Report(permit, False, self._options.backoff, _retry_after(error), throttled, in_outage))
+        if await in_outage and permit.is_probe and limiter.is_down_for_good:
+            raise ModelAccessDenied(f"it has answered nothing for {LONGEST_OUTAGE / 3600:g} hours: {error}")
+        return in_outage.result()
+
+    def _settle_doubt(self, limiter: Limiter) -> bool:
+        """The model is open again. Count the last failure if it was not the provider's, and say whether it counted."""
+        if not (doubt := self._effect.state.pop("doubt", None)):
+            return False
+        failure = _Failure(*doubt)
+        if limiter.was_down_after(failure.sent_at):
+            return False
+        self._blame_request(failure)
+        return True
+
+    def _blame_request(self, failure: _Failure) -> None:
+        if failure.is_rejection:
+            raise ModelRejected(failure.problem)
+        self._count_failure(failure.problem, failure.retry_after)
+
+    async def _judge(self, request: Request, response: ModelResponse) -> Any:
+        answer, state, attempt = self._effect, self._effect.state, request.attempt
+        text = attempt.text or ""
         try:
-            if attempt.finish_reason != "stop":
-                raise Unusable(_UNFINISHED.get(attempt.finish_reason or "", _UNFINISHED["other"]))
+            if response.finish_reason != "stop":
+                raise Unusable(_why_unfinished(response))
             value, repaired = self._form.parse(text)
             if state.pop("feedback", ""):
                 attempt.outcome = "asked_again"
@@ -216,6 +249,7 @@ class _Completion:
         except Unusable as problem:
             answer.clear_value()
             attempt.outcome, attempt.error = "unusable", str(problem)
+            attempt.error_type = response.finish_reason if response.finish_reason in _UNFINISHED else "unusable"
             state["feedback"] = self._feedback(text, problem)
             self._count_failure(str(problem), 0)
             return None
@@ -243,9 +277,14 @@ class _Completion:
             self._effect.count_attempt()
             state["next_try"] = self._host.now() + max(retry_after, backoff(self._options, state["failures"]))
 
-    def _charge(self, attempt: ModelAttempt) -> Usage:
-        """What counts against the task's caps. They must hold even if the provider reports nothing, so estimate."""
-        if not attempt.usage.unmeasured or attempt.text is None:
-            return attempt.usage
-        asked, answered = len((attempt.system_prompt + attempt.user_prompt).encode()), len(attempt.text.encode())
-        return self._models.price(self._name, Usage(input_tokens=asked // 3, output_tokens=answered // 3))
+
+def _retry_after(error: ModelError | None) -> float:
+    return min(error.retry_after or 0, _LONGEST_RETRY_AFTER) if isinstance(error, ModelUnavailable) else 0
+
+
+def _why_unfinished(response: ModelResponse) -> str:
+    if response.finish_reason in _UNFINISHED:
+        return _UNFINISHED[response.finish_reason]
+    if response.provider_finish_reason:
+        return f"the reply ended early, with the finish reason {response.provider_finish_reason[:100]!r}"
+    return "the reply ended early"

@@ -157,7 +157,9 @@ class HTTPAdapter(ModelAdapter):
             feature = self.blame(outcome, body) if kind is ModelRejected or outcome.status in (500, 501) else None
             if feature is None or feature in refused:
                 self._refused -= {feature for feature, status in tried.items() if status == outcome.status}  # no cure
-                raise self._error(kind, outcome)
+                error = self._error(kind, outcome)
+                error.error_type = "invalid_response" if outcome.status == 200 else str(outcome.status)
+                raise error
             tried[feature] = outcome.status
             if not feature.endswith("once"):
                 self._refused.add(feature)
@@ -214,7 +216,8 @@ class HTTPAdapter(ModelAdapter):
                 if not self._requests[client] and len(self._requests) > _CLIENTS_KEPT:
                     del self._requests[client]
                     await client.close()
-        raise ModelUnavailable(f"no reply from {self.host}: {problem}")  # out here, so that no cause holds the key
+        # Raised out here, so that no cause holds the key.
+        raise ModelUnavailable(f"no reply from {self.host}: {problem}", error_type="connection")
 
     def _interpret(self, reply: _Reply, body: dict[str, Any]) -> ModelResponse | ProviderError:
         data = None

@@ -3,6 +3,9 @@
 The model's `Traffic` is one record. In each worker one task reads it, applies what that worker has to report, grants
 the permits that it can, and writes it back under a guard. So workers contend with each other, but calls never do.
 While a model has no limits and nothing is wrong with it, a request passes without touching the store.
+
+When several calls fail in a row, either the provider is down or those requests are bad. So all requests are held, and
+one waiting call at a time gets a permit to *probe*: to send a request that is known to be good, in place of its own.
 """
 
 from __future__ import annotations
@@ -21,8 +24,11 @@ from reach_core.storage import EVERYTHING, Change, Equals, Put
 
 _FIELD = "traffic"
 _OUTAGE_AFTER = 5
-"""This many different model calls failing, with no success in between, are an outage."""
+"""This many different model calls failing, with no success in between, may be an outage."""
 _LONGEST_PROBE_PAUSE = 30
+LONGEST_OUTAGE = 6 * 3600
+"""After this long, a failed probe sends its call to review."""
+_OWN_PROBE_EVERY = 4  # or a server that failed only on the usual probe would be shut out for good
 _SPACING_MARGIN = 1.02  # leaves 1.2 s of each minute for the two delays below, and for the network's
 _CATCH_UP = 0.05  # or each round trip to the store would be lost from the rate
 _LATEST_START = 0.5
@@ -32,6 +38,9 @@ class Traffic(Struct, omit_defaults=True):
     failing: list[str] = []
     probes: int = 0
     probe_at: float = 0
+    down_since: float = 0
+    down_at: float = 0
+    """When a probe first failed in this outage, and when one last did in any."""
     next_at: float = 0
     """No request before this, because of `requests_per_minute` or a 429."""
     active: dict[str, int] = {}
@@ -51,11 +60,13 @@ class Permit(Struct, eq=False):
     granted: asyncio.Future[float]
     is_active: bool = False
     is_probe: bool = False
+    probes_with_own: bool = False
+    """Whether the call's own request is to be the probe."""
     is_returned: bool = False
 
 
 class Report(Struct):
-    """How a request went. `reached` is `None` if it was never sent or never finished."""
+    """How a request went. `reached` is `False` if the provider may be at fault, and `None` if nothing is learnt."""
 
     permit: Permit
     reached: bool | None
@@ -105,6 +116,16 @@ class Limiter:
     def is_stale(self, permit: Permit) -> bool:
         """Whether a request with a permit has been held up for so long that it would bunch up with later ones."""
         return bool(self._spacing) and self._host.now() - permit.granted.result() > _LATEST_START
+
+    def was_down_after(self, time: float) -> bool:
+        """Whether a probe has failed since then."""
+        return self._traffic is not None and self._traffic.down_at >= time
+
+    @property
+    def is_down_for_good(self) -> bool:
+        """Whether probes have been failing for longer than `LONGEST_OUTAGE`."""
+        traffic = self._traffic
+        return traffic is not None and traffic.is_out and 0 < traffic.down_since < traffic.down_at - LONGEST_OUTAGE
 
     def _is_open(self) -> bool:
         traffic = self._traffic
@@ -162,7 +183,7 @@ class Limiter:
     def _apply(self, traffic: Traffic, report: Report) -> bool:
         now, permit = self._host.now(), report.permit
         if report.reached:
-            traffic.failing, traffic.probes, traffic.probe_at = [], 0, 0
+            traffic.failing, traffic.probes, traffic.probe_at, traffic.down_since = [], 0, 0, 0
         elif report.reached is None:
             traffic.probe_at = 0 if permit.is_probe else traffic.probe_at
         else:
@@ -171,10 +192,16 @@ class Limiter:
                 traffic.next_at = max(traffic.next_at, now + (report.retry_after or report.backoff))
             if not was_out and permit.call not in traffic.failing:
                 traffic.failing.append(permit.call)
-            if traffic.is_out and (permit.is_probe or not was_out):
-                pause = min(max(report.backoff, 0.05) * 2**traffic.probes, _LONGEST_PROBE_PAUSE)
+            if traffic.is_out and not was_out:
+                traffic.probe_at = now + report.retry_after
+            elif traffic.is_out and permit.is_probe:
+                pause = min(max(report.backoff, 0.05) * 2 ** min(traffic.probes, 16), _LONGEST_PROBE_PAUSE)
                 traffic.probe_at = now + max(pause, report.retry_after)
-                traffic.probes = min(traffic.probes + 1, 16)
+                traffic.probes += 1
+                # After a long time without calls, nobody knows whether this is still the same outage.
+                if not traffic.down_since or now - traffic.down_at > LONGEST_OUTAGE:
+                    traffic.down_since = now
+                traffic.down_at = now
         return traffic.is_out
 
     def _choose(self, traffic: Traffic) -> list[tuple[int, int, Permit]]:
@@ -193,6 +220,7 @@ class Limiter:
                     traffic.next_at = max(traffic.next_at, now - _CATCH_UP) + self._spacing
                 if traffic.is_out:
                     chosen[-1][2].is_probe = True
+                    chosen[-1][2].probes_with_own = (traffic.probes + 1) % _OWN_PROBE_EVERY == 0
                     traffic.probe_at = now + chosen[-1][2].timeout
             else:
                 break

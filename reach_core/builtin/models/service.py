@@ -7,6 +7,7 @@ from typing import Any, Self
 from msgspec import structs
 
 from reach_core import AgentOptions, ConfigError, Context, ModelAccessDenied, ModelAdapter, ModelSettings, Reach, Usage
+from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.completion import complete
 from reach_core.builtin.models.limiter import Limiter
 from reach_core.extend import Completer, Host, check_table, suggest
@@ -15,6 +16,7 @@ from reach_core.extend import Completer, Host, check_table, suggest
 class Models(Completer):
     def __init__(self, reach: Reach) -> None:
         self.host = host = Host(reach)
+        self.budgets = Budgets(host)
         self._configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
         self._adapters: dict[tuple[str, int], ModelAdapter] = {}
         self._limiters: dict[str, Limiter] = {}
@@ -66,10 +68,21 @@ class Models(Completer):
         return self._limiters[name]
 
     def price(self, name: str, usage: Usage) -> Usage:
-        prices = self._configured[name][1].prices if name in self._configured else None
-        if not prices or usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
+        if usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
             return usage
-        cached = usage.cached_tokens or 0
-        cost = (usage.input_tokens - cached) * prices.input + usage.output_tokens * prices.output
-        cost += cached * (prices.input if prices.cached is None else prices.cached)
-        return structs.replace(usage, cost=cost / 1e6)
+        if name in self._configured:
+            tables = [self._configured[name][1]]
+        else:
+            tables = [settings for _, settings in self._configured.values() if settings.model == name]
+        # Where several tables name the model, a cap holds only at the highest of their prices.
+        costs = [cost for table in tables if (cost := _cost(table, usage)) is not None]
+        return structs.replace(usage, cost=max(costs)) if costs else usage
+
+
+def _cost(table: ModelSettings, usage: Usage) -> float | None:
+    if not (prices := table.prices):
+        return None
+    cached = usage.cached_tokens or 0
+    cost = ((usage.input_tokens or 0) - cached) * prices.input + (usage.output_tokens or 0) * prices.output
+    cost += cached * (prices.input if prices.cached is None else prices.cached)
+    return cost / 1e6

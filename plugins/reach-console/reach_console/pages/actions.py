@@ -9,7 +9,6 @@ from pydantic import Field
 
 from reach_console import words
 from reach_console.access import visitor_of
-from reach_console.caps import check_caps
 from reach_console.editor import Editor, EditorForm
 from reach_console.errors import status_of
 from reach_console.fields import Schema
@@ -95,5 +94,4 @@ async def _apply(site: Site, form: ActionForm, detail: CallDetail, editor: Edito
     if form.action == "rollback":
         return await review.rollback(id, payload=value, by=by, edition=edition)
     max_tokens, max_cost = form.max_tokens or None, form.max_cost or None
-    await check_caps(site.reach, id, max_tokens, max_cost)
     return await review.retry(id, payload=value, max_tokens=max_tokens, max_cost=max_cost, by=by, edition=edition)

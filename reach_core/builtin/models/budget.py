@@ -1,0 +1,155 @@
+"""Keeps the model requests of a task within its caps, for all workers together.
+
+Before it is sent, a request reserves the most that it could use. It gets its reservation only while what the task has
+spent, plus all that is reserved, is under the cap. So all requests but the last one fit, and the cap is passed by at
+most one reply. A reservation is given back only after its request has been charged.
+
+Each worker's total is kept beside the task's spending, so that one read gives both. In each worker one asyncio task
+updates that total under a guard, as in `limiter.py`. The total of a worker that is no longer alive is dropped.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from math import fsum
+
+from msgspec import Struct, json
+
+from reach_core import Call, Usage
+from reach_core.extend import Host, Spending, keys, resolve
+from reach_core.storage import Change, Delete, Equals, Put
+
+_RECHECK_EVERY = 1  # nothing announces a worker's death, and a hint can be lost
+
+_Totals = dict[str, tuple[int, float]]
+"""The tokens and the cost that each worker has reserved."""
+
+
+class _Reservation(Struct, eq=False):
+    call: Call
+    most: Usage
+    decided: asyncio.Future[str | None]
+
+
+class Budgets:
+    """The reservations of one worker."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._by_topic: dict[str, _Budget] = {}
+        self._is_listening = False
+
+    @contextmanager
+    def reserve(self, call: Call, most: Usage) -> Iterator[asyncio.Future[str | None]]:
+        """The future gives `None` once `most` is reserved, or the reason for review if the task is at its cap."""
+        budget = self._budget_of(call.task_id)
+        reservation = _Reservation(call, most, asyncio.get_running_loop().create_future())
+        budget.waiting.append(reservation)
+        budget.due.set()
+        try:
+            yield reservation.decided
+        finally:
+            reservation.decided.cancel()
+            budget.held.discard(reservation)
+            budget.due.set()
+
+    def _budget_of(self, task_id: str) -> "_Budget":
+        if not self._is_listening:
+            self._host.listen(self._hear)
+            self._is_listening = True
+        if (topic := _topic(task_id)) not in self._by_topic:
+            self._by_topic[topic] = _Budget(self._host, task_id)
+            self._host.spawn(self._serve(topic))
+        return self._by_topic[topic]
+
+    def _hear(self, topics: Sequence[str]) -> None:
+        for topic in topics:
+            if (budget := self._by_topic.get(topic)) and budget.waiting:
+                budget.due.set()
+
+    async def _serve(self, topic: str) -> None:
+        budget = self._by_topic[topic]
+        try:
+            while budget.due.is_set() or budget.waiting or budget.held:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RECHECK_EVERY if budget.waiting else None):
+                        await budget.due.wait()
+                budget.due.clear()
+                if not await self._host.patiently(budget.update):
+                    budget.due.set()
+        except Exception as error:  # the store has failed on a change, and nobody should wait for this task any more
+            for reservation in budget.waiting:
+                resolve(reservation.decided, error)
+            raise
+        finally:
+            del self._by_topic[topic]
+
+
+class _Budget:
+    """One task's reservations in this worker."""
+
+    def __init__(self, host: Host, task_id: str) -> None:
+        self.waiting: deque[_Reservation] = deque()
+        self.held: set[_Reservation] = set()
+        self.due = asyncio.Event()
+        self._host = host
+        self._task_id = task_id
+
+    async def update(self) -> bool:
+        """Store this worker's total, and grant what fits. Returns `False` if another worker wrote first."""
+        host, key = self._host, keys.call(self._task_id)
+        while self.waiting and self.waiting[0].decided.done():
+            self.waiting.popleft()
+        # In this order, a request that has just ended is in what is held, or in what is spent, and never in neither.
+        held = list(self.held)
+        await host.flush()
+        [record] = await host.store.read([key], [*Spending.FIELDS, keys.RESERVED])
+        before = record.get(keys.RESERVED)
+        totals = json.decode(before or b"{}", type=_Totals)
+        tokens_before, _ = totals.pop(host.worker_id, (0, 0))
+        if totals and self.waiting:
+            live = {worker.id for worker in await host.workers()}
+            totals = {id: total for id, total in totals.items() if id in live}
+
+        chosen = self._choose(Spending.from_record(record), [*totals.values(), _total(held)])
+        tokens, cost = _total(held + chosen)
+        if tokens:
+            totals[host.worker_id] = tokens, cost
+        after = json.encode(totals, order="sorted") if totals else None
+        if after != before:
+            write = Put(key, {keys.RESERVED: after}) if after else Delete(key, [keys.RESERVED])
+            topics = [_topic(self._task_id)] if tokens < tokens_before else []
+            if not await host.apply(Change([Equals(key, keys.RESERVED, before)], [write], topics), patient=True):
+                return False
+        for reservation in chosen:
+            if not reservation.decided.done():
+                self.held.add(reservation)
+                reservation.decided.set_result(None)
+        return True
+
+    def _choose(self, spent: Spending, reserved: list[tuple[int, float]]) -> list[_Reservation]:
+        """Return those at the front of the line that fit, and turn away those whose cap is reached."""
+        chosen, committed = [], spent
+        for tokens, cost in reserved:
+            committed = committed.plus(tokens, cost)
+        for each in self.waiting:
+            if each.decided.done():  # it has had its answer, or its call was cancelled or unloaded
+                continue
+            if reason := spent.overspent(each.call):
+                each.decided.set_result(reason)
+            elif committed.overspent(each.call):
+                break
+            else:
+                chosen.append(each)
+                committed = committed.plus(each.most.tokens, each.most.cost or 0)
+        return chosen
+
+
+def _total(reservations: list[_Reservation]) -> tuple[int, float]:
+    return sum(each.most.tokens for each in reservations), fsum(each.most.cost or 0 for each in reservations)
+
+
+def _topic(task_id: str) -> str:
+    """The hint that some of the task's reservations have been given back."""
+    return f"reserved:{task_id}"
