@@ -94,17 +94,24 @@ class Model:
         claims, drained = [], set()
         for want in batch.wants:
             room = want.count
+            if want.keys is not None:
+                named = [key for key in dict.fromkeys(want.keys) if self.ready.get(key) in want.queues]
+                claims += [self.hold(key, batch) for key in named[:room]]
+                continue
             for queue in want.queues:
                 for key in [key for key, place in self.ready.items() if place == queue][:room]:
-                    self.held[key] = self.ready.pop(key)
-                    self.records[key][LEASE] = f"{batch.owner}:{batch.number}".encode()
-                    self.expired.discard(batch.owner)
-                    claims.append(Claim(queue, key, dict(self.records[key])))
+                    claims.append(self.hold(key, batch))
                     room -= 1
                 if room:
                     drained.add(queue)
         refused = {position: guard for position, guard in enumerate(outcomes) if guard is not None}
         return refused, claims, drained, filled - drained
+
+    def hold(self, key, batch):
+        self.held[key] = self.ready.pop(key)
+        self.records[key][LEASE] = f"{batch.owner}:{batch.number}".encode()
+        self.expired.discard(batch.owner)
+        return Claim(self.held[key], key, dict(self.records[key]))
 
     def sizes(self):
         ready, held = Counter(self.ready.values()), Counter(self.held.values())
@@ -141,7 +148,8 @@ single = st.one_of(
 )
 operations = st.lists(single | st.builds(When, guards, st.lists(single, max_size=2)), min_size=1, max_size=6)
 changes = st.lists(st.builds(Change, st.just([]) | guards, operations, st.just([])), max_size=3)
-wants = st.lists(st.builds(Want, st.lists(queue, min_size=1, unique=True), st.integers(0, 3)), max_size=2)
+named = st.none() | st.lists(key, max_size=5)
+wants = st.lists(st.builds(Want, st.lists(queue, min_size=1, unique=True), st.integers(0, 3), named), max_size=2)
 steps = st.lists(st.tuples(owner, changes, wants, st.sampled_from(["", "repeat", "expire", "renew"])), min_size=4)
 
 

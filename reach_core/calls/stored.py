@@ -11,7 +11,7 @@ from reach_core.protocol.records import Call, Outcome, read_call, read_move, rea
 from reach_core.protocol.states import State
 from reach_core.storage import LEASE
 
-_FIELDS = (keys.CALL, LEASE, keys.WAITING, keys.OUTCOME, keys.IN_REVIEW, keys.CALLS)
+_FIELDS = (keys.CALL, LEASE, keys.WAITING, keys.OUTCOME, keys.IN_REVIEW, keys.CALLS, keys.SERVED_BY)
 _PAGE = 2000
 
 

@@ -1,11 +1,20 @@
 """What workers publish about themselves: that they are alive, and which agents they serve."""
 
+import asyncio
+from collections.abc import Iterable
+from time import monotonic
+
 from msgspec import Struct, json
 
 from reach_core.calls.connection import Connection
 from reach_core.config import Lane
 from reach_core.protocol import keys
 from reach_core.storage import Change, Delete, Equals, Operation, Put, When
+
+REPORT_EVERY = 2
+"""The longest pause between two reports of a worker."""
+_ANSWER_WITHIN = REPORT_EVERY + 0.5  # so a worker that misses the hint of a roll call is still in time
+_LOOK_EVERY = 0.025
 
 
 class WorkerStatus(Struct, kw_only=True):
@@ -29,6 +38,8 @@ class WorkerStatus(Struct, kw_only=True):
     escalators: list[str]
     resting: dict[str, int] = {}
     """By `AGENT:LANE`, the calls in its memory that wait for a child, a person or a time, and so are no backlog."""
+    for_own_tasks: list[tuple[str, Lane]] = []
+    """The agents and lanes of a worker that serves only its own tasks. Its `agents` and `lanes` are then empty."""
 
 
 read_status = json.Decoder(WorkerStatus).decode
@@ -37,6 +48,29 @@ read_status = json.Decoder(WorkerStatus).decode
 async def live_workers(connection: Connection) -> list[WorkerStatus]:
     [record] = await connection.store.read([keys.WORKERS])
     return [status for status in map(read_status, record.values()) if status.expires_at > connection.now()]
+
+
+async def roll_call(connection: Connection) -> list[WorkerStatus]:
+    """Ask the workers to report now, and return those that do. One that has just died still counts as live."""
+    before = {worker.id: worker.seen_at for worker in await live_workers(connection)}
+    await connection.send_now(Change([], [], [keys.WORKERS]))
+    deadline = monotonic() + _ANSWER_WITHIN
+    while True:
+        live = await live_workers(connection)
+        answered = [worker for worker in live if worker.seen_at != before.get(worker.id)]
+        if len(answered) == len(live) or monotonic() > deadline:
+            return answered
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+def served_by(workers: Iterable[WorkerStatus], own_worker: str = "") -> set[tuple[str, Lane]]:
+    """The agents and lanes that these workers serve for a task. `own_worker` has made the task one of its own."""
+    served: set[tuple[str, Lane]] = set()
+    for worker in workers:
+        served.update((agent, lane) for agent in worker.agents for lane in worker.lanes)
+        if worker.id == own_worker:
+            served.update(worker.for_own_tasks)
+    return served
 
 
 def registration(owner: str, status: bytes, profiles: dict[str, bytes], versions: dict[str, bytes]) -> Change:

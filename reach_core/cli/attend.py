@@ -34,9 +34,9 @@ _MENTION_AFTER = 2
 
 
 @asynccontextmanager
-async def serving(reach: Reach, new_tasks: Collection[str]) -> AsyncIterator[Stop]:
-    """Serve every installed agent, of which only `new_tasks` start queued tasks. On the way out, drain."""
-    await reach.serve(reach.installed.values(), new_tasks=new_tasks)
+async def serving(reach: Reach, task_ids: Collection[str] = ()) -> AsyncIterator[Stop]:
+    """Serve every installed agent, for these tasks and those submitted in the block. On the way out, drain."""
+    await reach.serve(reach.installed.values(), tasks=task_ids)
     started()
     stop = Stop()
     try:
@@ -51,11 +51,6 @@ async def wind_down(reach: Reach, stop: Stop) -> None:
     """What the first Ctrl-C leads to."""
     say(f"\nLetting running calls finish, for up to {reach.config.worker.drain:g} s. Ctrl-C again stops at once.")
     await unless(stop.hurry, reach.stop_serving())
-
-
-def starters(calls: Sequence[Call]) -> set[str]:
-    """The agents that must take new tasks for these calls to go on."""
-    return {call.agent for call in calls if call.message_id == call.task_id and call.state not in ENDED}
 
 
 async def outcome(reach: Reach, task: Task[Any]) -> Any:
@@ -154,4 +149,4 @@ def _sleeps(call: Call) -> bool:
 
 def _mention_drain() -> None:
     if sys.stderr.isatty():
-        say("Finishing the other calls and notices that this process has taken on. Ctrl-C hands them back.")
+        say("Finishing the calls and notices that this process has taken on. Ctrl-C hands them back.")

@@ -2,7 +2,7 @@
 
 import click
 
-from reach_core.cli.attend import attend, print_result, serving, starters
+from reach_core.cli.attend import attend, print_result, serving
 from reach_core.cli.commands import asynchronous, json_option, load_config, read_config
 from reach_core.cli.output import reserve_stdout
 from reach_core.cli.serving import serves
@@ -46,5 +46,6 @@ async def _read(task_id: str, wait: float, as_json: bool) -> None:
 async def _serve(task_id: str, as_json: bool) -> None:
     async with Reach(config=load_config(quiet=True)) as reach:
         task = reach.task(task_id)
-        async with serving(reach, starters((await task.trace()).calls)) as stop:
+        await task.status()  # an unknown id is refused before anything starts
+        async with serving(reach, [task_id]) as stop:
             await attend(reach, task, stop, as_json=as_json)

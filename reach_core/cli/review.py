@@ -8,8 +8,9 @@ from typing import Any
 import click
 from msgspec import UNSET
 
+from reach_core.calls.workers import served_by
 from reach_core.cli import exits
-from reach_core.cli.attend import attend, in_order, outcome, print_result, serving, starters, wind_down
+from reach_core.cli.attend import attend, in_order, outcome, print_result, serving, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import count, duration, print_json, say
@@ -149,9 +150,8 @@ async def _act_on_one(
         call = (await reach.call(id)).call
         task = reach.task(call.task_id)
         say(f"{verb} {call.agent} ({id}).")
-        unserved, new_tasks = await _unserved(reach, [] if no_serve else [task.id])
-        if unserved:
-            async with serving(reach, new_tasks) as stop:
+        if not no_serve and await _unserved(reach, [task.id]):
+            async with serving(reach, [task.id]) as stop:
                 await attend(reach, task, stop, as_json=as_json)
         elif (status := await task.status()).state is State.COMPLETED:
             await print_result(reach, task, await task.result(), as_json=as_json)
@@ -169,9 +169,8 @@ async def _act_on_many(
         say(f"{verb} {count(len(items), 'call')} in {count(len(task_ids), 'task')}.")
         if as_json:
             print_json(items)
-        unserved, new_tasks = await _unserved(reach, [] if no_serve else task_ids)
-        if unserved:
-            async with serving(reach, new_tasks) as stop:
+        if not no_serve and (unserved := await _unserved(reach, task_ids)):
+            async with serving(reach, unserved) as stop:
                 if (codes := await unless(stop.drain, _exit_codes(reach, unserved))) is None:
                     await wind_down(reach, stop)
                     say("The tasks are kept, and `reach worker` goes on with them.")
@@ -180,18 +179,16 @@ async def _act_on_many(
             raise click.exceptions.Exit(exits.worst(codes))
 
 
-async def _unserved(reach: Reach, task_ids: list[str]) -> tuple[list[str], set[str]]:
-    """The tasks with calls that no live worker serves and this process can, and the agents that must start them."""
-    workers, installed = await reach.overview.workers(), reach.installed
-    served = {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
-    found, new_tasks = [], set()
+async def _unserved(reach: Reach, task_ids: list[str]) -> list[str]:
+    """The tasks with calls that no live worker serves and this process can."""
+    served, installed = served_by(await reach.overview.workers(confirm=True)), reach.installed
+    found = []
     async for traces in in_order(reach.task(id).trace() for id in task_ids):
         for trace in traces:
             open_calls = [call for call in trace.calls if call.state not in (*ENDED, State.MANUAL_REVIEW)]
             if any(call.agent in installed and (call.agent, call.lane) not in served for call in open_calls):
                 found.append(trace.task_id)
-                new_tasks |= starters(open_calls)
-    return found, new_tasks
+    return found
 
 
 async def _exit_codes(reach: Reach, task_ids: list[str]) -> list[int]:

@@ -5,13 +5,11 @@ from typing import Any
 
 import click
 
-from reach_core.agents.agent import Agent
 from reach_core.cli import exits
 from reach_core.cli.attend import attend, in_order, outcome, readable, serving, wind_down
 from reach_core.cli.commands import load_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import say, to_json
-from reach_core.cli.payloads import stage
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.submit import Order, order_parameters
 from reach_core.client.reach import Reach
@@ -30,8 +28,7 @@ async def run(as_json: bool, **parameters: Any) -> None:
     order = Order(**parameters)
     async with Reach(config=load_config(quiet=True)) as reach:
         payloads = await order.read(reach)
-        first = stage(reach.installed, order.agent, 0)
-        async with serving(reach, [first.name] if isinstance(first, Agent) else []) as stop:
+        async with serving(reach) as stop:
             if not order.each:
                 [[id]] = [ids async for ids in order.submit(reach, payloads)]
                 return await attend(reach, reach.task(id), stop, as_json=as_json)

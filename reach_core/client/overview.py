@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from reach_core.agents.directory import Profile, read_profile
 from reach_core.calls.runtime import Runtime
-from reach_core.calls.workers import WorkerStatus, live_workers
+from reach_core.calls.workers import WorkerStatus, live_workers, roll_call, served_by
 from reach_core.config import Lane
 from reach_core.plugins import PluginStatus
 from reach_core.protocol import keys
@@ -47,9 +47,19 @@ class Overview:
         profiles |= {name: directory.profile(agent, schemas=True) for name, agent in at_hand.items()}
         return [profiles[name] for name in sorted(profiles)]
 
-    async def workers(self) -> list[WorkerStatus]:
+    async def workers(self, *, confirm: bool = False) -> list[WorkerStatus]:
+        """A worker that dies is listed until its lease ends. `confirm` lists only those that answer within 2.5 s."""
         await self._connection.set_clock()
+        if confirm:
+            return await roll_call(self._connection)
         return await live_workers(self._connection)
+
+    async def served(self, task_id: str | None = None) -> set[tuple[str, Lane]]:
+        """Each agent and lane that a live worker serves: for every task, or at least for this one."""
+        own_worker = None
+        if task_id:
+            [own_worker] = await self._runtime.store.pick([(keys.call(task_id), keys.SERVED_BY)])
+        return served_by(await self.workers(), (own_worker or b"").decode())
 
     async def backlogs(self) -> list[Backlog]:
         now = await self.now()

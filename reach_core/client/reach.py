@@ -98,12 +98,12 @@ class Reach:
         *,
         lanes: Collection[Lane] = LANES,
         concurrency: int | None = None,
-        new_tasks: Collection[str] | None = None,
+        tasks: Iterable[str] | None = None,
     ) -> None:
         """Start serving, as `Reach(agents)` does. A name also brings its inner agents, such as `inspect.title`.
 
-        `concurrency` overrides every agent's. With `new_tasks`, only those agents start queued tasks; the others
-        serve only children and calls that resume.
+        `concurrency` overrides every agent's. With `tasks`, it runs only the calls of the tasks with these ids, and
+        of those that it submits from now on.
         """
         from reach_core.worker.worker import Worker
 
@@ -117,7 +117,7 @@ class Reach:
         try:
             if served:
                 served += runtime.directory.add(await services.enter(self))
-            worker = Worker(runtime, served, lanes=lanes, concurrency=concurrency, new_tasks=new_tasks)
+            worker = Worker(runtime, served, lanes=lanes, concurrency=concurrency, tasks=tasks)
             await worker.start()
         except BaseException:
             await services.close()
@@ -275,6 +275,7 @@ class Reach:
         return commit, call, signature
 
     async def _send(self, commit: Commit, call: Call, signature: bytes) -> str:
+        self._adopt(call.task_id)  # first, so that the round trip which stores the task can also claim it
         try:
             while not await commit.apply():
                 [earlier] = await self._runtime.store.read([keys.submission(call.called, call.key or "")])
@@ -282,12 +283,17 @@ class Reach:
                     id = earlier["task"].decode()
                     raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload")
                 if earlier:
-                    return earlier["task"].decode()
+                    self._adopt(id := earlier["task"].decode())
+                    return id
         except StoreUnavailable as error:
             raise StoreUnavailable(
                 f"{error}; the task may not have been accepted (with a key, it is safe to submit again)"
             ) from error
         return call.task_id
+
+    def _adopt(self, task_id: str) -> None:
+        if self._worker and self._worker.own_tasks:
+            self._worker.own_tasks.add(task_id)
 
     def _stand_by(self) -> None:
         """A task must expire, and leave a dead worker, even if this waiting client is the only process left."""

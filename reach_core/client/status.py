@@ -11,7 +11,7 @@ from msgspec import Struct
 from reach_core.calls.connection import Connection
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored, follow_handoffs, load, load_one, load_task
-from reach_core.calls.workers import live_workers
+from reach_core.calls.workers import live_workers, served_by
 from reach_core.config import Lane
 from reach_core.errors import NotFound, StoreUnavailable
 from reach_core.logs import get_logger
@@ -60,13 +60,13 @@ async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[Ta
 
 async def read_status(connection: Connection, task_id: str) -> TaskStatus:
     """The status of one task, with a reason that looks at the whole tree."""
-    [status] = await summarise(connection, [await load_one(connection, task_id, "task")])
+    first = await load_one(connection, task_id, "task")
+    [status] = await summarise(connection, [first])
     if status.state in ENDED:
         return status
     await connection.set_clock()
     calls = [stored for stored in await load_task(connection, task_id) if stored.call.state not in ENDED]
-    workers = await live_workers(connection)
-    served = {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
+    served = served_by(await live_workers(connection), first.record.get(keys.SERVED_BY, b"").decode())
     if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
     elif unserved := {f"{s.call.agent} ({s.call.lane})" for s in calls if (s.call.agent, s.call.lane) not in served}:

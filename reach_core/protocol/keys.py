@@ -19,6 +19,7 @@ RELOAD = "reload"  # the queue of an unloaded call that goes on as soon as a wor
 CALLS = "calls"
 REDONE = "redone"
 """On a task's first call, once an edit or a rollback may have replaced some of its calls."""
+SERVED_BY = "served_by"  # the last worker that served only its own tasks, and this one among them
 IN_REVIEW = "in_review"
 TOKENS = "tokens"
 COST = "cost"  # in billionths

@@ -120,10 +120,15 @@ class Change(Struct, array_like=True, gc=False):
 
 
 class Want(Struct, array_like=True, gc=False):
-    """Claim up to `count` ready keys in all, emptying each queue before turning to the next."""
+    """Claim up to `count` ready keys in all, emptying each queue before turning to the next.
+
+    With `keys`, claim only those, in the order given, passing over any that is not ready in one of the queues. The
+    other keys in the queues keep their places, and such a want drains no queue.
+    """
 
     queues: Sequence[str]
     count: int
+    keys: Sequence[str] | None = None
 
 
 class Batch(Struct, array_like=True, gc=False):

@@ -46,6 +46,10 @@ class Claiming:
             self.ready.add(keys.JOBS)
         self.wake()
 
+    def may_reload(self, message_id: str) -> bool:
+        """Whether this worker would claim that unloaded call, if it were queued for an agent that it serves."""
+        return True
+
     def wake(self) -> None:
         """There may be more room now, so have a batch sent if there is anything to claim."""
         if self.ready:
@@ -56,8 +60,7 @@ class Claiming:
         # Children that were left in their queues by the last batch, or have not even been sent, are a backlog.
         left = [served[queue].queues[queue] for queue in ready if queue in served]
         backlog_rank = min([self._connection.unsent_rank, *(LANES.index(lane) for lane, is_new in left if not is_new)])
-        queued = {step.queue for change in changes for step in change.operations if type(step) is Enqueue}
-        ready.update(queue for queue in queued if queue in served or queue == keys.JOBS)
+        self._note_queued(changes)
 
         wants = []
         if keys.JOBS in ready and taker.room_for_jobs > 0:
@@ -81,6 +84,10 @@ class Claiming:
             self._reserve(reply.claims, 1)
             self._connection.after_next_send(partial(self._hand_over, reply.claims))
         self.wake()
+
+    def _note_queued(self, changes: Sequence[Change]) -> None:
+        queued = {step.queue for change in changes for step in change.operations if type(step) is Enqueue}
+        self.ready.update(queue for queue in queued if queue in self._served or queue == keys.JOBS)
 
     def _reserve(self, claims: list[Claim], amount: int) -> None:
         for claim in claims:

@@ -5,7 +5,8 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from reach_core.agents.agent import Agent
@@ -19,8 +20,6 @@ from reach_core.run.run import Run
 from reach_core.storage import Change
 from reach_core.worker.served import ServedAgent
 
-_LONGEST_PAUSE = 2
-
 
 class Presence:
     def __init__(
@@ -30,6 +29,8 @@ class Presence:
         served: dict[str, ServedAgent],
         runs: dict[str, Run],
         lanes: Collection[Lane],
+        *,
+        takes_any_task: bool,
     ) -> None:
         self._runtime = runtime
         self._connection = connection = runtime.connection
@@ -37,17 +38,27 @@ class Presence:
         self._served = served
         self._runs = runs
         self._lanes = lanes
+        self._takes_any_task = takes_any_task
+        self._is_called = asyncio.Event()
         self._started_at = connection.now()
         self._measured = time.monotonic(), time.process_time()
         self._last_report: bytes | None = None
-        self._pause = min(connection.lease / 3, _LONGEST_PAUSE)
+        self._pause = min(connection.lease / 3, workers.REPORT_EVERY)
         self.leads = False
         """Whether this worker does what one worker at a time should, such as retention."""
 
     async def keep_reporting(self) -> None:
+        self._connection.listen(self._hear_roll_call)
         while True:
-            await asyncio.sleep(self._pause)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pause):
+                    await self._is_called.wait()
+            self._is_called.clear()
             await self.report(patient=True)
+
+    def _hear_roll_call(self, topics: Sequence[str]) -> None:
+        if keys.WORKERS in topics:
+            self._is_called.set()
 
     async def report(self, *, patient: bool = False) -> None:
         connection, status, is_known = self._connection, encode(self._status()), False
@@ -89,7 +100,7 @@ class Presence:
         waiting = Counter(run.call.lane for run in self._runs.values() if run.slot.idle_since)
         running = Counter(run.call.lane for run in self._runs.values() if not run.slot.idle_since)
         resting = Counter(f"{run.call.agent}:{run.call.lane}" for run in self._runs.values() if run.slot.is_resting)
-        return WorkerStatus(
+        status = WorkerStatus(
             id=connection.owner,
             host=socket.gethostname(),
             pid=os.getpid(),
@@ -105,3 +116,7 @@ class Presence:
             escalators=list(self._runtime.config.escalation),
             resting=resting,
         )
+        if not self._takes_any_task:
+            status.for_own_tasks = [(agent, lane) for agent in status.agents for lane in status.lanes]
+            status.agents, status.lanes = {}, []
+        return status

@@ -22,7 +22,6 @@ class ServedAgent:
         config: Config,
         *,
         lanes: Collection[Lane],
-        new_tasks: bool,
         concurrency: int | None,
         on_free: Callable[[], None],
     ) -> None:
@@ -37,7 +36,7 @@ class ServedAgent:
             keys.queue(agent.name, lane, new=new): (lane, new)
             for lane in LANES
             for new in (False, True)
-            if lane in lanes and (new_tasks or not new)
+            if lane in lanes
         }
         """In the order of their priority, each with its lane and whether it holds new tasks."""
         self.descriptions = {lane: _describe(agent, config, self.options[lane]) for lane in LANES}

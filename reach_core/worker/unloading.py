@@ -5,7 +5,7 @@ Tasks and timers of the agent's own would stop, though. So calls that have those
 as there is room.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import IntEnum
 from time import monotonic
 
@@ -44,7 +44,10 @@ def unload(run: Run) -> None:
 
 
 class Unloading:
-    def __init__(self, runtime: Runtime, runs: dict[str, Run], queues: Collection[str]) -> None:
+    def __init__(
+        self, runtime: Runtime, runs: dict[str, Run], queues: Collection[str], may_reload: Callable[[str], bool]
+    ) -> None:
+        self._may_reload = may_reload
         self._runtime = runtime
         self._runs = runs
         self._queues = {queue.encode() for queue in queues}
@@ -84,7 +87,7 @@ class Unloading:
         for id, queue in zip(ids, await store.pick([(keys.call(id), keys.RELOAD) for id in ids]), strict=True):
             if queue is None:  # it has been woken, or has ended
                 commit.reload(id, None)
-            elif queue in self._queues and room > 0:
+            elif queue in self._queues and room > 0 and self._may_reload(id):
                 commit.reload(id, queue)
                 room -= 1
         await commit.apply()

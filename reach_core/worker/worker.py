@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -29,6 +29,7 @@ from reach_core.worker import unloading
 from reach_core.worker.claiming import Claiming
 from reach_core.worker.jobs import QueuedJobs, every
 from reach_core.worker.lease import Lease
+from reach_core.worker.own_tasks import OwnTasks
 from reach_core.worker.presence import Presence
 from reach_core.worker.retention import Retention
 from reach_core.worker.served import ServedAgent
@@ -48,7 +49,7 @@ class Worker:
         *,
         lanes: Collection[Lane] = LANES,
         concurrency: int | None = None,
-        new_tasks: Collection[str] | None = None,
+        tasks: Iterable[str] | None = None,
     ) -> None:
         self._runtime = runtime
         self._connection = connection = runtime.connection
@@ -59,23 +60,26 @@ class Worker:
                 agent,
                 runtime.config,
                 lanes=lanes,
-                new_tasks=new_tasks is None or agent.name in new_tasks,
                 concurrency=concurrency,
                 on_free=lambda: self._claiming.wake(),
             )
             for agent in agents
             if not agent.stages
         }
-        self.presence = Presence(runtime, agents, self.served, self.runs, lanes) if agents else None
+        self.own_tasks = None if tasks is None else OwnTasks(connection, self.served.values(), self, tasks)
+        """If this is set, the worker serves no other tasks."""
+        self.presence = (
+            Presence(runtime, agents, self.served, self.runs, lanes, takes_any_task=tasks is None) if agents else None
+        )
         self._threads = Threads()
         self._workplaces = {
             (name, lane): self._workplace(served, lane) for name, served in self.served.items() for lane in LANES
         }
         self._jobs = QueuedJobs(runtime)
         self._lease = Lease(connection)
-        self._claiming = Claiming(connection, self.served.values(), self)
+        self._claiming: Claiming = self.own_tasks or Claiming(connection, self.served.values(), self)
         queues = [queue for served in self.served.values() for queue in served.queues]
-        self._unloading = unloading.Unloading(runtime, self.runs, queues)
+        self._unloading = unloading.Unloading(runtime, self.runs, queues, self._claiming.may_reload)
         self._is_draining = False
         self._longest_timeout = 0.0
         # A call that has seen several deaths is a *suspect*. It runs alone, to show whether it is the cause.
@@ -110,6 +114,8 @@ class Worker:
                 every(tidy_every, retention.forget_old_tasks, lambda: presence.leads or connection.is_stalled),
                 every(tidy_every, partial(forget_old_periods, connection, config.retention), lambda: presence.leads),
             ]
+        if self.own_tasks:
+            loops.append(every(_TICK, self.own_tasks.survey))
         self._loops = [connection.spawn(loop) for loop in loops]
         connection.wake()
 

@@ -84,6 +84,22 @@ async def test_an_action_leaves_the_task_to_a_live_worker(app):
     await until(lambda: worker.log.read_text().count("call completed") == 2)
 
 
+async def test_an_action_does_not_trust_a_worker_that_has_just_died(stored_app):
+    item = parked(stored_app, "bad")
+    worker = stored_app.start("worker")
+    await until(lambda: "worker started" in worker.log.read_text())
+    worker.kill()
+    worker.wait()
+    assert stored_app.json("review", "retry", item["message_id"], "--payload", '"b"') == ["B"]
+
+
+async def test_an_action_does_not_leave_its_task_to_the_run_of_another(app, ran):
+    item = parked(app, "bad")
+    app.start("run", "held", "x")
+    await until(lambda: "held x" in ran())
+    assert app.json("review", "retry", item["message_id"], "--payload", '"b"') == ["B"]
+
+
 def test_rollback_runs_one_call_and_its_ancestors_again(app, ran):
     app.run("run", "all_picky", '["a", "b"]')
     id = app.json("messages")[-1]["message_id"]

@@ -51,11 +51,25 @@ def test_the_exit_code_says_how_the_task_ended(app):
     app.run("result", parked, check=3)
 
 
-def test_run_leaves_other_agents_queued_tasks_alone(stored_app):
-    id = stored_app.json("submit", "double", 1)["task_id"]
-    assert stored_app.json("run", "fan", 3) == 3
-    status = stored_app.json("status", id)
-    assert (status["task_id"], status["state"]) == (id, "dispatched")
+def test_commands_that_serve_run_no_task_but_their_own(stored_app, ran):
+    stored_app.run("submit", "picky", "--each", "-", input='"older"\n' * 20)
+    assert stored_app.json("run", "picky", "one") == "ONE"
+    stored_app.run("run", "picky", "--each", "-", input='"each"\n"bad"\n', check=3)
+    assert stored_app.json("result", stored_app.json("submit", "picky", "kept")["task_id"], "--serve") == "KEPT"
+    stored_app.run("review", "retry", "--all", check=3)
+    [item] = stored_app.json("review", "list")
+    assert stored_app.json("review", "retry", item["message_id"], "--payload", '"edit"') == "EDIT"
+    assert sorted(ran()) == [f"picky {text}" for text in ("bad", "bad", "each", "edit", "kept", "one")]
+
+
+async def test_result_serve_takes_over_from_a_run_that_was_killed(stored_app, ran):
+    stored_app.configure(worker={"lease": 1})
+    process = stored_app.start("run", "held_then_echo", "x")
+    await until(ran)
+    process.kill()
+    process.wait()
+    stored_app.write("go", "")
+    assert stored_app.json("result", stored_app.json("tasks")[0]["task_id"], "--serve") == "x"
 
 
 def test_a_call_in_review_does_not_stop_its_siblings(app, ran):

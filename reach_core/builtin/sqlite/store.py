@@ -239,9 +239,22 @@ class SQLiteStore(Store):
         first = """
             SELECT json_group_array(json_array(key, (SELECT total(length(value)) FROM records WHERE key = head.key)))
             FROM (SELECT key FROM items WHERE place = ? ORDER BY at, rowid LIMIT ?) head"""
-        size = 0
+        named = """
+            SELECT place, (SELECT total(length(value)) FROM records WHERE key = ?1) FROM items WHERE key = ?1"""
+        held_as, size = (f" {batch.owner}", _token(batch)), 0
         for want in batch.wants:
             room = min(want.count, _CLAIM_KEYS)
+            if want.keys is not None:
+                for key in want.keys:
+                    if room <= 0 or size > _CLAIM_BYTES:
+                        break
+                    place, length = database.execute(named, (key,)).fetchone() or (None, 0)
+                    if place in want.queues:
+                        database.execute("UPDATE items SET place = ?, token = ? WHERE key = ?", (*held_as, key))
+                        reply.claims.append(Claim(place, key, {}))
+                        room -= 1
+                        size += length
+                continue
             for queue in want.queues:
                 if room <= 0 or size > _CLAIM_BYTES:
                     break
@@ -252,7 +265,7 @@ class SQLiteStore(Store):
                         size += length
                 if keys:
                     hold = f"UPDATE items SET place = ?, token = ? WHERE key IN ({','.join('?' * len(keys))})"
-                    database.execute(hold, (f" {batch.owner}", _token(batch), *keys))
+                    database.execute(hold, (*held_as, *keys))
                     reply.claims += [Claim(queue, key, {}) for key in keys]
                 room -= len(keys)
                 if room and len(keys) == len(found):

@@ -32,6 +32,30 @@ class QueueTests:
         assert keys(reply) == ["b1", "b2", "a1", "d1", "d2"]
         assert (sorted(reply.drained), sorted(reply.filled)) == (["b", "none"], ["a", "c", "d", "e"])
 
+    async def test_named_keys_are_claimed_out_of_turn_and_the_others_stay(self, ann: Owner, bob: Owner) -> None:
+        await ann.apply(*(Enqueue("q", key) for key in "abcde"), Put("d", {"f": b"1"}))
+        reply = await ann.send(change(Enqueue("r", "f")), wants=[Want(["q", "r"], 3, ["d", "f", "d", "b", "a"])])
+        assert [(claim.queue, claim.key) for claim in reply.claims] == [("q", "d"), ("r", "f"), ("q", "b")]
+        assert reply.claims[0].record == await ann.record("d") == {"f": b"1", LEASE: b"ann:2"}
+        assert await ann.sizes() == {"q": (3, 2), "r": (0, 1)}
+        assert await bob.claim() == ["a", "c", "e"]
+        ann.expire()
+        assert await bob.store.abandoned(9) == dict.fromkeys("bdf", b"ann:2")
+
+    async def test_a_named_key_is_claimed_only_if_ready_in_a_wanted_queue(self, ann: Owner, bob: Owner) -> None:
+        now = (await bob.send(change(Enqueue("q", "held")), wants=[Want(["q"], 1)])).now
+        fill = change(Enqueue("q", "delayed", now + HOUR), Enqueue("r", "elsewhere"), Enqueue("q", "unnamed"))
+        wants = [Want(["q"], 9, ["held", "delayed", "elsewhere", "unknown"]), Want(["q"], 9, [])]
+        reply = await ann.send(fill, wants=wants)
+        assert (reply.claims, reply.drained, sorted(reply.filled)) == ([], [], ["q", "r"])
+
+    async def test_large_named_records_are_claimed_a_few_at_a_time(self, ann: Owner) -> None:
+        for key in "abcde":
+            await ann.apply(Put(key, {"payload": bytes(12 * 2**20)}), Enqueue("q", key))
+        claimed = keys(await ann.send(wants=[Want(["q"], 9, list("abcde"))]))
+        assert 0 < len(claimed) < 5
+        assert claimed + await ann.claim() + await ann.claim() == list("abcde")
+
     async def test_enqueue_moves_a_key_instead_of_repeating_it(self, ann: Owner) -> None:
         await ann.apply(*(Enqueue("q", key) for key in "abcda"))
         await ann.apply(Enqueue("q", "b"), Enqueue("other", "c"))

@@ -13,7 +13,7 @@ local function progress(stream)
   return 0, '0-0' -- someone deleted the stream or its group
 end
 
--- A queue has a second stream while it has restored entries, so streams are summed by queue.
+-- A queue may have a second stream, so streams are summed by queue.
 local totals, sizes = {}, call('HGETALL', SIZES)
 for position = 1, #sizes, 2 do
   local stream, size = STREAM .. sizes[position], sizes[position + 1]

@@ -14,7 +14,7 @@ local function is_lost(key, queue, id)
 end
 
 local function restore_held(key, queue, token)
-  local owner, second_stream = string.match(token, '^(.*):'), base_name(queue) .. RESTORED
+  local owner, second_stream = string.match(token, '^(.*):'), base_name(queue) .. SECOND
   resize(second_stream, 1)
   resize(queue, -1)
   call('HSET', PLACES, key, add_entry(second_stream, key))

@@ -5,7 +5,8 @@
 
 local PLACES, SIZES, DELAYED = PREFIX .. layout.places, PREFIX .. layout.sizes, PREFIX .. layout.delayed
 local STREAM, GROUP = PREFIX .. layout.queue, 'workers'
-local RESTORED = '\tcopy' -- ends the name of a queue's second stream, where repair.lua puts the entries of held keys
+-- Ends the name of a queue's second stream, which has only held keys: those claimed by name, or restored by repair.lua.
+local SECOND = '\tcopy'
 
 -- Returns the queue, and the id of the entry unless the key is delayed.
 local function parse_place(place)
@@ -67,5 +68,5 @@ end
 
 -- The name of a queue, given that of its first or second stream.
 local function base_name(queue)
-  return (string.gsub(queue, RESTORED .. '$', ''))
+  return (string.gsub(queue, SECOND .. '$', ''))
 end
