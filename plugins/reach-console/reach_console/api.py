@@ -47,6 +47,8 @@ class Rollback(OnOneCall):
 class Retry(Rollback):
     max_tokens: int | None = Field(default=None, gt=0, description="Replaces the task's cap.")
     max_cost: float | None = Field(default=None, gt=0, description="Replaces the task's cap.")
+    from_start: bool = Field(default=False, description="Forgets what the call has done, and does all of it again.")
+    keep: bool = Field(default=False, description="Keeps its results, though it cleaned up after it failed.")
 
 
 class Completion(OnOneCall):
@@ -209,13 +211,15 @@ async def discard_all(site: CurrentSite, body: Selection) -> Response:
 
 @router.post("/review/{message_id}/retry", status_code=204)
 async def retry(site: CurrentSite, message_id: str, body: Retry | None = None) -> None:
-    """Run a call in review, or a failed one, again. Its finished children stay."""
+    """Run a call in review, or a failed one, again. If it has cleaned up, give `from_start` or `keep`."""
     body = body or Retry()
     await site.reach.review.retry(
         message_id,
         payload=body.edit,
         max_tokens=body.max_tokens,
         max_cost=body.max_cost,
+        from_start=body.from_start,
+        keep=body.keep,
         by=body.by,
         edition=body.edition,
     )

@@ -216,6 +216,46 @@ async def test_a_failed_call_under_a_completed_parent_is_rolled_back(start_conso
     assert await task.result() == "fine"
 
 
+@pytest.mark.parametrize("through", ["page", "api"])
+@pytest.mark.parametrize(
+    ("label", "option", "bookings"), [("Retry from the start", "from_start", 2), ("Retry and keep results", "keep", 1)]
+)
+async def test_a_call_that_cleaned_up_is_retried_as_a_person_chooses(
+    start_console, page, through, label, option, bookings
+):
+    done = []
+
+    async def do(what: str) -> None:
+        if what == "charge" and "unbook" not in done:
+            raise ConnectionError("the bank is away")
+        done.append(what)
+
+    @agent
+    async def trip(ctx: Context, city: str) -> str:
+        await ctx.step(do, "book")
+        try:
+            await ctx.step(do, "charge")
+        except ConnectionError:
+            await ctx.step(do, "unbook")
+            raise
+        return city
+
+    console = await start_console(trip)
+    task = await console.parked("trip", "Oslo")
+    if through == "api":
+        assert (await console.http.post(f"/api/review/{task.id}/retry")).status_code == 409
+        assert (await console.http.post(f"/api/review/{task.id}/retry", json={option: True})).status_code == 204
+    else:
+        await console.visit(page, f"/tasks/{task.id}")
+        await expect(page.locator("form.retry .submit button:visible")).to_have_count(2)
+        await page.locator("form.retry [name=name]").press("Enter")
+        await box(page, "Input").press("Control+Enter")
+        await expect(page.get_by_text("choose whether to retry from the start")).to_be_visible()
+        await button(page, label).click()
+    assert await task.result(30, wait_for_review=True) == "Oslo"
+    assert (done.count("book"), done.count("charge")) == (bookings, 1)
+
+
 async def test_signing_out_ends_the_session_and_an_old_tab_can_sign_in_again(console, page):
     task = await console.parked("proofread", "bad")
     await console.visit(page, f"/tasks/{task.id}")

@@ -27,6 +27,8 @@ class ActionForm(Signed, EditorForm):
     """The call's, when the form was shown."""
     max_tokens: Annotated[int, Field(gt=0)] | Literal[""] = ""
     max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | Literal[""] = ""
+    earlier_results: Literal["", "forget", "keep"] = ""
+    """What a retry does with them, if the call cleaned up after it failed."""
     is_answer: bool = False
 
     @property
@@ -93,5 +95,16 @@ async def _apply(site: Site, form: ActionForm, detail: CallDetail, editor: Edito
         value = UNSET
     if form.action == "rollback":
         return await review.rollback(id, payload=value, by=by, edition=edition)
+    if detail.call.is_undone and not form.earlier_results:
+        raise UsageError("choose whether to retry from the start, or to keep the call's results")
     max_tokens, max_cost = form.max_tokens or None, form.max_cost or None
-    return await review.retry(id, payload=value, max_tokens=max_tokens, max_cost=max_cost, by=by, edition=edition)
+    return await review.retry(
+        id,
+        payload=value,
+        max_tokens=max_tokens,
+        max_cost=max_cost,
+        from_start=form.earlier_results == "forget",
+        keep=form.earlier_results == "keep",
+        by=by,
+        edition=edition,
+    )

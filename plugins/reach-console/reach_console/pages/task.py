@@ -108,7 +108,7 @@ async def _page(request: Request, view: View, unsent: Unsent | None = None) -> R
     reach = view.site.reach
     trace = await reach.task(view.task_id).trace()
     timeline = Timeline(trace.calls, await reach.overview.now())
-    findings = diagnose(timeline, trace.state, await view.site.served())
+    findings = diagnose(timeline, trace.state, await reach.overview.served(view.task_id))
     chosen = view.call or findings[0].call.message_id
     is_shown = panel.is_shown(request, chosen, timeline)
     asked = [each.call.message_id for each in findings if each.kind == "question"]
