@@ -275,7 +275,9 @@ class Reach:
         return commit, call, signature
 
     async def _send(self, commit: Commit, call: Call, signature: bytes) -> str:
-        self._adopt(call.task_id)  # first, so that the round trip which stores the task can also claim it
+        own_tasks = self._worker.own_tasks if self._worker else None
+        if own_tasks:
+            own_tasks.add_new(call.task_id, commit)
         try:
             while not await commit.apply():
                 [earlier] = await self._runtime.store.read([keys.submission(call.called, call.key or "")])
@@ -283,17 +285,15 @@ class Reach:
                     id = earlier["task"].decode()
                     raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload")
                 if earlier:
-                    self._adopt(id := earlier["task"].decode())
+                    id = earlier["task"].decode()
+                    if own_tasks:
+                        own_tasks.add(id)
                     return id
         except StoreUnavailable as error:
             raise StoreUnavailable(
                 f"{error}; the task may not have been accepted (with a key, it is safe to submit again)"
             ) from error
         return call.task_id
-
-    def _adopt(self, task_id: str) -> None:
-        if self._worker and self._worker.own_tasks:
-            self._worker.own_tasks.add(task_id)
 
     def _stand_by(self) -> None:
         """A task must expire, and leave a dead worker, even if this waiting client is the only process left."""

@@ -13,9 +13,11 @@ Neither tells for sure that a key is ready, since a guard may fail or another wo
 import asyncio
 import heapq
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
+from reach_core.calls.commit import Commit
 from reach_core.calls.connection import Connection
 from reach_core.calls.stored import Stored, load
 from reach_core.protocol import keys
@@ -27,7 +29,9 @@ from reach_core.worker.served import ServedAgent
 
 _SPARE_KEYS = 16
 """A want names so many more keys than it has room for, as some will not be ready."""
+_QUEUED_STATES = (State.DISPATCHED, State.SUSPENDED)
 _PAGE = 500
+_SCANS_AT_ONCE = 8
 _SURVEY_WITHOUT_HINT_AFTER = 1
 _REST_PER_CALL = 0.0004
 """A survey is followed by a rest in proportion to what it read, so surveys take a fixed share of the time."""
@@ -48,11 +52,17 @@ class OwnTasks(Claiming):
         self._named: list[list[tuple[str, str]]] = []
         """For each want of the batch in flight, its keys, each after the queue whose candidate it was."""
         self._unheld: set[str] = set()
+        """The ids of the unfinished calls that no worker had at the last survey."""
         self._survey_due = asyncio.Event()
 
     def add(self, task_id: str) -> None:
         self._task_ids[task_id] = None
         self._survey_due.set()
+
+    def add_new(self, task_id: str, commit: Commit) -> None:
+        """Add a task before the commit that creates it is sent, so that the same round trip can claim it."""
+        self._task_ids[task_id] = None
+        commit.put(keys.call(task_id), keys.SERVED_BY, self._connection.owner.encode())
 
     def may_reload(self, message_id: str) -> bool:
         return message_id in self._unheld
@@ -126,32 +136,42 @@ class OwnTasks(Claiming):
     async def survey(self) -> None:
         """Look once for calls that nobody holds, and return when it is time to look again."""
         self._survey_due.clear()
-        task_ids, unheld, read = list(self._task_ids), set(), 0
-        for start in range(0, len(task_ids), _PAGE):
-            firsts = await load(self._connection, task_ids[start : start + _PAGE])
+        task_ids = list(self._task_ids)
+        unheld: set[str] = set()
+        indexes: list[str] = []
+        async for firsts in self._read(task_ids):
             unfinished = [first for first in firsts if keys.OUTCOME not in first.record]
             self._sign(unfinished)
-            self._expect_unheld(unfinished, unheld)
-            later = await self._later_calls(unfinished)
-            self._expect_unheld(later, unheld)
-            read += len(firsts) + len(later)
+            unheld.update(self._expect_unheld(unfinished))
+            indexes += [keys.calls_of(first.call.task_id) for first in unfinished if keys.CALLS in first.record]
+        later_ids = await self._members(indexes)
+        async for calls in self._read(later_ids):
+            unheld.update(self._expect_unheld(calls))
         self._unheld = unheld
-        await asyncio.sleep(read * _REST_PER_CALL)
+
+        await asyncio.sleep((len(task_ids) + len(later_ids)) * _REST_PER_CALL)
         with suppress(TimeoutError):
             async with asyncio.timeout(_SURVEY_WITHOUT_HINT_AFTER):
                 await self._survey_due.wait()
 
-    async def _later_calls(self, firsts: list[Stored]) -> list[Stored]:
-        indexes = [keys.calls_of(first.call.task_id) for first in firsts if keys.CALLS in first.record]
-        return await load(self._connection, [id for index in indexes for id in await self._connection.members(index)])
+    async def _read(self, ids: list[str]) -> AsyncIterator[list[Stored]]:
+        for start in range(0, len(ids), _PAGE):
+            yield await load(self._connection, ids[start : start + _PAGE])
 
-    def _expect_unheld(self, calls: list[Stored], unheld: set[str]) -> None:
-        for stored in calls:
-            call = stored.call
-            if call.state in (State.DISPATCHED, State.SUSPENDED) and LEASE not in stored.record:
-                unheld.add(call.message_id)
-                self._expect(keys.queue(call.agent, call.lane, new=_is_new(call)), keys.call(call.message_id))
+    async def _members(self, indexes: list[str]) -> list[str]:
+        found: list[str] = []
+        for start in range(0, len(indexes), _SCANS_AT_ONCE):
+            scans = map(self._connection.members, indexes[start : start + _SCANS_AT_ONCE])
+            found += chain.from_iterable(await asyncio.gather(*scans))
+        return found
+
+    def _expect_unheld(self, calls: list[Stored]) -> list[str]:
+        """Make candidates of the calls that may be in a queue, and return their ids."""
+        unheld = [each.call for each in calls if LEASE not in each.record and each.call.state in _QUEUED_STATES]
+        for call in unheld:
+            self._expect(keys.queue(call.agent, call.lane, new=_is_new(call)), keys.call(call.message_id))
         self.wake()
+        return [call.message_id for call in unheld]
 
     def _sign(self, firsts: list[Stored]) -> None:
         """Name this worker on its tasks, so that their status does not say that nobody serves them."""

@@ -100,3 +100,23 @@ async def test_a_queued_call_expires_and_its_status_knows_who_serves_it(project)
         assert ("slow", "normal") in await client.overview.served(first.id)
         assert await client.overview.served() == set()
         go.set()
+
+
+async def test_it_reloads_only_its_own_unloaded_calls(project):
+    started = []
+
+    @agent
+    async def timed(ctx: Context, name: str) -> None:
+        started.append(name)
+        async with asyncio.timeout(3600):  # a timer of its own, so it is loaded again as soon as there is room
+            await ctx.sleep(1000)
+
+    async with project.open(timed) as reach:
+        tasks = [await reach.submit(timed, name) for name in ("other", "own")]
+        for task in tasks:
+            await until_state(task, "suspended")
+    async with project.open() as reach:
+        await reach.serve([timed], tasks=[tasks[1].id])
+        await until(lambda: len(started) > 2)
+        assert started[2:] == ["own"]
+        assert sum(backlog.ready for backlog in await reach.overview.backlogs()) == 0

@@ -248,7 +248,7 @@ class SQLiteStore(Store):
                 for key in want.keys:
                     if room <= 0 or size > _CLAIM_BYTES:
                         break
-                    place, length = database.execute(named, (key,)).fetchone() or (None, 0)
+                    place, length = database.execute(named, (key,)).fetchone() or ("", 0)
                     if place in want.queues:
                         database.execute("UPDATE items SET place = ?, token = ? WHERE key = ?", (*held_as, key))
                         reply.claims.append(Claim(place, key, {}))
