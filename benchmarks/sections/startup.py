@@ -30,7 +30,7 @@ async def status(system: str, scale: float) -> Figures:
     async def ask() -> None:
         expect(json.loads(await output(REACH, "status", task.id, "--json"))["state"], "completed")
 
-    bare = f"import pydantic, structlog, {'sqlite3' if system == 'sqlite' else 'redis.asyncio'}"
+    bare = f"import pydantic, structlog, {'apsw' if system == 'sqlite' else 'redis.asyncio'}"
     loaded = f"{bare}\nclass Model(pydantic.BaseModel): field: int"
     jobs = [ask, *(partial(output, sys.executable, "-c", code) for code in (bare, loaded))]
     with project(system):
