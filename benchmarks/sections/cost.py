@@ -2,11 +2,11 @@
 
 import asyncio
 import resource
-import sqlite3
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import apsw
 from redis import Redis
 
 from benchmarks import agents
@@ -56,7 +56,7 @@ async def backlog(system: str, scale: float) -> Figures:
 def stored_bytes(url: str) -> int:
     """The size of the live data, without free pages, logs, compression or an allocator's rounding."""
     if url.startswith("sqlite"):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as database:
+        with closing(apsw.Connection(url.removeprefix("sqlite:///"))) as database:
             names = "page_count", "freelist_count", "page_size"
             pages, free, size = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in names)
         return (pages - free) * size

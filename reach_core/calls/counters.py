@@ -23,8 +23,22 @@ TAKEN_BACK = "taken_back"
 
 def count(call: Call, at: float, amounts: dict[str, int]) -> tuple[Add, Index]:
     key, listing = _minute(int(at) // MINUTE)
-    series = f"{call.agent}|{call.version}|{call.lane}|{call.called}|"
-    return Add(key, {series + name: n for name, n in amounts.items()}), listing
+    fields = _fields(call.agent, call.version, call.lane, call.called)
+    return Add(key, {fields[metric]: n for metric, n in amounts.items()}), listing
+
+
+class _Fields(dict[str, str]):
+    """The field of each metric in one series. Every hop needs half a dozen, so each is put together only once."""
+
+    def __init__(self, *series: str) -> None:
+        self._prefix = "|".join(series)
+
+    def __missing__(self, metric: str) -> str:
+        field = self[metric] = f"{self._prefix}|{metric}"
+        return field
+
+
+_fields = lru_cache(maxsize=1024)(_Fields)
 
 
 def take_back(call: Call, at: float, metric: str) -> tuple[Add, Index]:

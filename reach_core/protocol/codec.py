@@ -230,7 +230,7 @@ def _survey(value: object, what: str, limits: Limits) -> int:
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
     Returns how many of its floats are NaN or infinite.
     """
-    level: list[Collection[Any]] = [(value,)]
+    level: list[Collection[Any]] = [value.values() if type(value) is dict else (value,)]
     weight = non_finite = 0
     for _ in range(limits.payload_depth):
         below: list[Collection[Any]] = []

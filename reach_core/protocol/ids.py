@@ -14,7 +14,8 @@ class Ids:
         self._last = 0
 
     def new(self, now: float) -> str:
-        self._last = max(self._last + 1, int(now * 1e6))
+        microseconds = int(now * 1e6)
+        self._last = microseconds if microseconds > self._last else self._last + 1
         return f"{self._last:013x}{self._sender}"
 
 

@@ -16,8 +16,8 @@ from reach_core.protocol.codes import Code
 from reach_core.protocol.envelope import PROTOCOL_VERSION, read_envelope
 from reach_core.protocol.records import Traceback
 from reach_core.protocol.states import State
-from reach_core.run.branches import current_branch
-from reach_core.run.context import Context, running_context
+from reach_core.run.branches import running_context
+from reach_core.run.context import Context
 from reach_core.run.handoff import pass_on
 from reach_core.run.retries import backoff, format_traceback, is_bug, summarise
 from reach_core.run.run import Run
@@ -31,7 +31,7 @@ _UNDONE = (
 
 def start(run: Run, request: bytes, *, record_start: bool = False) -> None:
     """Run the call in a task of its own. With `record_start`, the store hears of that before the agent begins."""
-    run.tree.main.task = asyncio.Task(_attempt(run, [request], record_start), context=Variables())
+    run.task = asyncio.Task(_attempt(run, [request], record_start), context=Variables())
 
 
 async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
@@ -54,7 +54,6 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
             commit = run.writer.commit()
             commit.save(call)
             await run.writer.store(commit)
-        current_branch.set(run.tree.main)
         value = await (function() if run.agent.is_async else _in_thread(run, function))
         del function  # and with it the payload
         await _succeed(run, value)

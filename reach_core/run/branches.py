@@ -14,8 +14,8 @@ import asyncio
 import sys
 import zlib
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
-from contextvars import Context, ContextVar
-from typing import Any, TypeVar
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -25,7 +25,16 @@ _T = TypeVar("_T")
 _CANCELS = 3
 _TIME_TO_CLEAN_UP = 5
 
+
+class HasTree(Protocol):
+    @property
+    def _tree(self) -> Tree: ...
+
+
+running_context: ContextVar[HasTree | None] = ContextVar("reach_context", default=None)
+"""The `ctx` of the call that this code runs in. Its tree is made on first use, since most calls never need one."""
 current_branch: ContextVar[Branch | None] = ContextVar("reach_branch", default=None)
+"""`None` in a call's main branch, as outside any call."""
 current_effect: ContextVar[EffectKind | None] = ContextVar("reach_effect", default=None)
 """Set inside an effect. Tasks made there belong to that effect and are no branches, since a replay skips them."""
 
@@ -81,12 +90,12 @@ class Branch(Struct, eq=False):
 class Tree:
     __slots__ = ("_no_variables", "blocked", "call_id", "is_closed", "main", "on_branch_end", "others", "ticks")
 
-    def __init__(self, call_id: str) -> None:
+    def __init__(self, call_id: str, main_task: asyncio.Task[Any] | None) -> None:
         self.call_id = call_id
         self._no_variables: Context | None = None
         self.ticks = 0
         """Counts what happens in the call: branches that begin and end, and effects that start and end."""
-        self.main = Branch(self, None, "", 0, uses_context=True)
+        self.main = Branch(self, None, "", 0, task=main_task, uses_context=True)
         self.others: dict[asyncio.Task[Any], Branch] = {}
         self.blocked = 0
         self.is_closed = False
@@ -158,7 +167,7 @@ class Tree:
             _cancel_until_done(tasks, _CANCELS)
         # These references are cycles, which would leave every call to the garbage collector.
         self.main.task = None
-        self.main.tree = _CLOSED
+        self.main.tree = CLOSED
 
 
 def _cancel_until_done(tasks: Iterable[asyncio.Task[Any]], times: int) -> None:
@@ -203,8 +212,8 @@ class _BranchTask(asyncio.Task[Any]):
             self._branch.is_unread, self._branch.read_at = False, self._branch.tree.ticks
 
 
-_CLOSED = Tree("")
-_CLOSED.is_closed = True
+CLOSED = Tree("", None)
+CLOSED.is_closed = True
 
 
 class TaskFactory:
@@ -228,12 +237,15 @@ class TaskFactory:
             loop.set_task_factory(self._previous)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> asyncio.Task[Any]:
-        context: Context | None = options.get("context")
-        parent = current_branch.get() if context is None else context.get(current_branch)
+        variables: Context | None = options.get("context")
+        if variables is None:
+            variables = copy_context()
+        parent, ctx = variables.get(current_branch), variables.get(running_context)
+        if parent is None and ctx is not None:
+            parent = ctx._tree.main
         if parent is None or not asyncio.iscoroutine(work) or getattr(work, "cr_code", None) is _contain.__code__:
             return self._create(loop, work, options)
-        in_effect = current_effect.get() if context is None else context.get(current_effect)
-        if in_effect or parent.tree.is_closed:
+        if variables.get(current_effect) or parent.tree.is_closed:
             task = self._create(loop, _contain(parent, work), options)
             task.add_done_callback(lambda _: work.close())
             return task

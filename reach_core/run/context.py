@@ -6,10 +6,10 @@ import asyncio
 import concurrent.futures
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
 from reach_core.agents.agent import Agent, Handoff, In, Out
 from reach_core.agents.directory import Profile
@@ -23,7 +23,7 @@ from reach_core.protocol.envelope import payload_of
 from reach_core.protocol.records import ModelAttempt
 from reach_core.protocol.usage import Usage
 from reach_core.run import children, readings, steps
-from reach_core.run.branches import current_branch
+from reach_core.run.branches import Tree, current_branch, running_context
 from reach_core.run.gather import Gathering
 from reach_core.run.run import Run
 
@@ -40,12 +40,10 @@ _P = ParamSpec("_P")
 _Ts = TypeVarTuple("_Ts")
 _OnTimeout = Literal["review", "raise"]
 
-running_context: ContextVar[Context | None] = ContextVar("reach_context", default=None)
-
 
 def current_context() -> Context | None:
     """The context of the call that this code runs in, also from its thread, or `None` outside any."""
-    return running_context.get()
+    return cast("Context | None", running_context.get())
 
 
 class Context:
@@ -56,6 +54,10 @@ class Context:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+
+    @property
+    def _tree(self) -> Tree:
+        return self._run.tree
 
     @property
     def task_id(self) -> str:
@@ -369,8 +371,7 @@ class Context:
                 run.count_waiting_thread(-1)
 
         variables = copy_context()
-        if current_branch.get() is None:  # a thread that the agent has started, which inherits no variables
-            variables.run(current_branch.set, run.tree.main)
+        variables.run(running_context.set, self)  # a thread that the agent has started inherits no variables
         try:
             return variables.run(asyncio.run_coroutine_threadsafe, on_the_loop(), run.loop).result()
         except concurrent.futures.CancelledError:

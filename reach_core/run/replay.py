@@ -19,6 +19,7 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
+from typing import Any
 
 from reach_core.calls.connection import resolve
 from reach_core.protocol import format_1
@@ -51,6 +52,10 @@ class Replay:
         """By entry: those that have started, and have been neither delivered nor abandoned."""
         self.deferred: dict[Ticket, None] = {}
         self.ready: dict[str, Ticket] = {}
+        self.working: set[Ticket] = set()
+        """Those whose work is under way, which the end of an attempt waits for."""
+        self.tasks: set[asyncio.Task[Any]] = set()
+        """The tasks in which steps are carried out."""
         self.abandoned: list[Ticket] = []
         """Those whose work is stopped as soon as the agent goes on without them."""
         self.choices = 0

@@ -23,7 +23,7 @@ from reach_core.protocol import keys
 from reach_core.protocol.codes import Code
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
-from reach_core.run.branches import Tree
+from reach_core.run.branches import CLOSED, Tree
 from reach_core.run.journal import Journal
 from reach_core.run.replay import Replay
 from reach_core.run.slots import SlotHolder, Slots, Wait
@@ -69,7 +69,8 @@ class Run:
         call.begin(self.runtime.connection.now())
 
         self.loop = asyncio.get_running_loop()
-        self.tree = Tree(call.message_id)
+        self.task: asyncio.Task[None] | None = None
+        """The task that runs the agent's function."""
         self.slot = SlotHolder(workplace.slots, call.lane)
         self.writer = Writer(self.runtime, call, claim.key, self.token)
         self.writer.on_lease_lost = self.drop
@@ -83,11 +84,16 @@ class Run:
         self._waiting_threads = 0
         self._replay: Replay | None = None
         self._standstill: Standstill | None = None
-        self._work: set[Ticket] = set()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tree: Tree | None = None
         self._conclusion: _Conclusion | None = None
 
     # For effects.
+
+    @property
+    def tree(self) -> Tree:
+        if self._tree is None:
+            self._tree = CLOSED if self.is_stopped else Tree(self.call.message_id, self.task)
+        return self._tree
 
     @property
     def replay(self) -> Replay:
@@ -110,16 +116,16 @@ class Run:
 
     def keep(self, task: asyncio.Task[Any]) -> None:
         """Hold on to an effect's own task, and cancel it when the run stops."""
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self.replay.tasks.add(task)
+        task.add_done_callback(self.replay.tasks.discard)
 
     def begin_work(self, ticket: Ticket) -> None:
-        self._work.add(ticket)
+        self.replay.working.add(ticket)
         self.slot.begin_work()
 
     def end_work(self, ticket: Ticket) -> None:
-        if ticket in self._work:
-            self._work.remove(ticket)
+        if ticket in self.replay.working:
+            self.replay.working.remove(ticket)
             self.slot.end_work()
             self._conclude_if_done()
 
@@ -143,7 +149,7 @@ class Run:
             return
         if self._replay:
             self._replay.close()
-        if not self._work:
+        if not self._replay or not self._replay.working:
             action()
             return
         self._conclusion = _Conclusion(action, awaits, succeeded)
@@ -242,12 +248,14 @@ class Run:
         self.is_stopped, self._conclusion, self.writer.on_lease_lost = True, None, None
         if self._replay:
             self._replay.close()
-        self._standstill = None
-        self.slot.close()
-        self.tree.close()
-        for task in self._tasks:
-            if task is not asyncio.current_task():
+            for task in self._replay.tasks - {asyncio.current_task()}:
                 task.cancel()
+        self.slot.close()
+        if self._tree:
+            self._tree.close()
+        elif self.task and self.task is not asyncio.current_task():
+            self.task.cancel()
+        self._standstill = self.task = None
         self._workplace.on_stop(self)
 
     def _make_replay(self, journal: Journal) -> Replay:
@@ -257,7 +265,7 @@ class Run:
         return self._replay
 
     def _conclude_if_done(self) -> None:
-        if self._conclusion and not any(map(self._conclusion.awaits, self._work)):
+        if self._conclusion and not any(map(self._conclusion.awaits, self.replay.working)):
             self._conclusion.action()
 
     def _review(self, code: Code, reason: str, alarm: str | None, cause: BaseException | None) -> None:

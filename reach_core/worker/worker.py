@@ -1,6 +1,7 @@
 """Serves agents: starts a run for each call that it claims, and watches over the runs until it stops."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -54,6 +55,7 @@ class Worker:
         self._runtime = runtime
         self._connection = connection = runtime.connection
         self._log = get_logger()
+        self._logs_completions = getattr(self._log, "is_enabled_for", lambda _: True)(logging.INFO)
         self.runs: dict[str, Run] = {}
         self.served = {
             agent.name: ServedAgent(
@@ -258,6 +260,8 @@ class Worker:
 
     def _log_move(self, call: Call, verdict: Verdict) -> None:
         move = call.history[-1]
+        if move.state is State.COMPLETED and not self._logs_completions:
+            return
         ids = {"task_id": call.task_id, "message_id": call.message_id, "agent_name": call.agent}
         if verdict is not None:
             self._log.info("call is no longer this worker's, so its outcome is dropped", **ids)
