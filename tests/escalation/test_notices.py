@@ -6,6 +6,8 @@ import logging
 import pytest
 
 from reach_core import CallFailed, ConfigError, Context, Failure, agent
+from reach_core.builtin.notices.sender import Sender
+from reach_core.extend import Host, keys
 from tests.support.project import until, until_state
 
 
@@ -150,3 +152,18 @@ async def test_a_wrong_table_is_refused_at_the_start(sqlite_project, escalation,
     with pytest.raises(ConfigError, match=complaint):
         async with sqlite_project.open(fragile, escalation=escalation):
             pass
+
+
+@pytest.mark.parametrize("turns_of_the_loop", range(3))
+async def test_the_sender_stops_when_it_is_cancelled_just_as_a_notice_arrives(serve, turns_of_the_loop):
+    async with serve(fragile) as reach:
+        host = Host(reach)
+        sender = Sender(host, [])
+        sending = host.spawn(sender.run())
+        await until(lambda: sender._due._waiters)
+        sender._hear([keys.NOTICES])
+        for _ in range(turns_of_the_loop):
+            await asyncio.sleep(0)
+        sending.cancel()
+        await asyncio.wait([sending], timeout=5)
+        assert sending.cancelled()

@@ -35,7 +35,9 @@ class Sender:
                 await self._look()
             await asyncio.sleep(0.05)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), 1)
+                # Not `wait_for`, which on Python 3.11 loses a cancel that comes just as the event is set.
+                async with asyncio.timeout(1):
+                    await self._due.wait()
 
     async def finish(self) -> None:
         """Give every waiting notice one try, unless another worker leads and will."""
