@@ -38,6 +38,11 @@ class ModelAdapter(ABC):
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
 
+    @property
+    def output_limit(self) -> int:
+        """The most tokens that a reply can have, which a request reserves under a spending cap."""
+        return self.settings.max_output_tokens
+
     @abstractmethod
     async def complete(
         self,

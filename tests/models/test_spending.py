@@ -250,6 +250,48 @@ async def test_a_cap_holds_when_the_provider_reports_no_usage(project, server):
     assert len(server.requests) == 1
 
 
+async def test_a_request_that_times_out_is_charged_its_prompt(project, server):
+    server.respond = lambda request: Reply(delay=600)
+    async with project.open(ask, defaults={"max_tokens_per_task": 100, "model_timeout": 0.05}) as reach:
+        task = await reach.submit(ask, "word " * 100)
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await task.result()
+        assert [attempt.error_type for attempt in await attempts(reach, task)] == ["timeout"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply("", finish="length", usage=None),
+        Reply("Could not finish the message because max_tokens or model output limit was reached.", 400),
+    ],
+)
+async def test_a_reply_that_ran_out_of_tokens_unmeasured_is_charged_the_whole_limit(project, server, reply):
+    server.respond = lambda request: reply
+    async with project.open(ask, defaults={"max_tokens_per_task": 8000}) as reach:
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await reach.run(ask, "why?")
+    assert len(server.requests) == 1
+
+
+async def test_a_measured_reply_is_charged_although_its_repeat_is_not_measured(project, server):
+    server.queue(Reply("", usage=(1000, 8000)), Reply("no idea", usage=None), Reply({"score": 1}))
+    async with project.open(judge, defaults={"max_tokens_per_task": 8000}) as reach:
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await reach.run(judge, "this")
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("field", ["max_tokens", "max_completion_tokens"])
+async def test_an_output_limit_in_extra_body_is_what_a_request_reserves(project, server, field):
+    server.respond = lambda request: Reply(usage=(10, 60_000))
+    models = {"default": server.settings("openai", extra_body={field: 60_000})}
+    async with project.open(fan, *TWINS, models=models, defaults={"max_tokens_per_task": 100_000}) as reach:
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await reach.run(fan, 10)
+    assert len(server.requests) == 2
+
+
 async def test_a_cost_cap_without_prices_spends_nothing(project, server):
     async with project.open(ask, defaults={"max_cost_per_task": 1}) as reach:
         with pytest.raises(NeedsReview, match="no prices"):

@@ -97,6 +97,12 @@ class HTTPAdapter(ModelAdapter):
         """The proxy that the environment names for this server. Give it to the client's transport in `connect`."""
         return proxy_for(self.base_url)
 
+    @property
+    def output_limit(self) -> int:
+        """`extra_body` can raise the limit, as its fields override the adapter's."""
+        extras = map(self.settings.extra_body.get, ("max_tokens", "max_completion_tokens"))
+        return max([super().output_limit, *(limit for limit in extras if isinstance(limit, int))])
+
     @abstractmethod
     def connect(self, key: str) -> Any:
         """Return a new SDK client that never retries or follows a redirect. The first call runs in a thread."""

@@ -45,13 +45,13 @@ class Request:
         self._price = price
         self._schema = schema
         self._prompt_bytes = len(system.encode()) + len(user.encode())
-        self._charge_if_cut_off = self._estimate(reply="")
+        self._charge_if_cut_off = self._estimate(output_tokens=0)
 
     @property
     def most(self) -> Usage:
         """The most that it can use. No token is shorter than a byte."""
         asked = self._prompt_bytes + len(json.dumps(self._schema)) + _ADDED_BY_SERVER
-        usage = Usage(input_tokens=asked, output_tokens=self._adapter.settings.max_output_tokens)
+        usage = Usage(input_tokens=asked, output_tokens=self._adapter.output_limit)
         return self._price(self.attempt.model, usage)
 
     async def send(self, now: Callable[[], float]) -> None:
@@ -72,11 +72,8 @@ class Request:
 
     async def save(self, *, clear_alarm: str | None) -> None:
         """Store the attempt with the effect, and charge the task."""
-        usage, text = self.attempt.usage, self.attempt.text
-        # The caps must hold even if the provider reports nothing.
-        charge = self._estimate(reply=text) if usage.unmeasured and text is not None else usage
         self._effect.end_request(self._charge_if_cut_off)
-        await self._effect.save(request=self.attempt, charge=charge, clear_alarm=clear_alarm)
+        await self._effect.save(request=self.attempt, charge=self._charge(), clear_alarm=clear_alarm)
 
     async def _ask(self) -> None:
         attempt, options = self.attempt, self._effect.options
@@ -101,6 +98,19 @@ class Request:
         if isinstance(error, ModelThrottled) or not isinstance(error, ModelUnavailable):
             self.attempt.usage = Usage()  # the provider refused it, and so has charged nothing
 
-    def _estimate(self, *, reply: str) -> Usage:
-        asked, answered = self._prompt_bytes // _BYTES_PER_TOKEN, len(reply.encode()) // _BYTES_PER_TOKEN
-        return self._price(self.attempt.model, Usage(input_tokens=asked, output_tokens=answered))
+    def _charge(self) -> Usage:
+        """What was measured, and an estimate of the rest: the caps must hold even if the provider reports nothing."""
+        attempt = self.attempt
+        if attempt.error_type == "timeout":
+            return self._charge_if_cut_off
+        if attempt.text is None or not attempt.usage.unmeasured:
+            return attempt.usage
+        if attempt.finish_reason == "length":  # the tokens may have gone on reasoning, which the text does not show
+            written = self._adapter.output_limit
+        else:
+            written = len(attempt.text.encode()) // _BYTES_PER_TOKEN
+        return attempt.usage + self._estimate(output_tokens=written)
+
+    def _estimate(self, *, output_tokens: int) -> Usage:
+        asked = self._prompt_bytes // _BYTES_PER_TOKEN
+        return self._price(self.attempt.model, Usage(input_tokens=asked, output_tokens=output_tokens))
