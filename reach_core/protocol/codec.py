@@ -144,7 +144,7 @@ class Codec:
     def _comes_back(self, value: object, data: bytes) -> bool:
         try:
             read = self._read_either_form(data)
-        except ValidationError:
+        except Exception:  # a validator that looks for a field under its alias may raise anything
             return False
         # Compared as JSON, since NaN is not equal to itself and an `Any` field comes back as plain JSON.
         dump = partial(self._explicit.serializer.to_json, by_alias=False, round_trip=True, warnings=False)

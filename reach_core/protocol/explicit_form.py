@@ -28,7 +28,11 @@ class ExplicitForm:
         self.has_doubtful_bytes = False
         """Whether a model writes its bytes in one encoding and reads them in another."""
         self._config = config
+        self._has_aliases = False
+        self._has_validator_of_raw_input = False
         self._schema = self._rewritten(schema, {})
+        # A "before" or "wrap" validator sees the keys as they were stored, and may know a field only by its alias.
+        self.has_doubtful_names |= self._has_aliases and self._has_validator_of_raw_input
 
     # A model's prebuilt validator and serialiser would take the place of the changed nodes inside it.
     @cached_property
@@ -54,6 +58,7 @@ class ExplicitForm:
             self._compare_encodings(self._config or owner.get("config", {}), owner.get("config", self._config))
         untouched = ("default", "metadata", "keys_schema")  # a JSON key cannot be an object
         node = {key: value if key in untouched else self._rewritten(value, owner) for key, value in node.items()}
+        self._has_validator_of_raw_input |= node["type"] in ("function-before", "function-wrap")
         if node["type"] == "bytes":
             return self._tagged_bytes(node, owner.get("config", {}))
         if node["type"] in ("model-fields", "typed-dict"):
@@ -80,6 +85,7 @@ class ExplicitForm:
             paths = _paths(field.get("validation_alias", name))
             field["serialization_alias"] = next((path[0] for path in paths if len(path) == 1), name)
             aliases = {path[0] for path in paths} - {name}
+            self._has_aliases |= bool(aliases)
             if aliases & fields.keys() or (aliases and any_alias_is_doubtful):
                 self.has_doubtful_names = True
 

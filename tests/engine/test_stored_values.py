@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
-from pydantic import AliasChoices, AliasPath, Base64Bytes, BaseModel, ConfigDict, Field, RootModel
+from pydantic import AliasChoices, AliasPath, Base64Bytes, BaseModel, ConfigDict, Field, RootModel, model_validator
 from typing_extensions import TypedDict
 
 from reach_core import InvalidPayload, agent
@@ -40,6 +40,24 @@ class OwnInit(BaseModel):
 
     def __init__(self, **fields):
         super().__init__(**fields)
+
+
+class FillsIn(BaseModel):
+    user_name: str = Field(alias="userName")
+
+    @model_validator(mode="before")
+    @classmethod
+    def fill_in(cls, fields):
+        return {"userName": "anonymous"} | fields
+
+
+class Trims(BaseModel):
+    user_name: str = Field(alias="userName")
+
+    @model_validator(mode="before")
+    @classmethod
+    def trim(cls, fields):
+        return {"userName": fields["userName"].strip()}
 
 
 class Upload(BaseModel):
@@ -86,6 +104,8 @@ class Row(TypedDict):
         (Pathed, Pathed(rest=[1], others=[2, 3])),
         (Open, Open(key="OPS-7", id="10045")),
         (OwnInit, OwnInit(key="OPS-7")),
+        (FillsIn, FillsIn(userName="ann")),
+        (list[Trims], [Trims(userName="ann")]),
         (Upload, Upload(data=BINARY)),
         (Upload | Issue, Upload(data=BINARY)),
         (tuple[bytes, Upload, Swapped], (BINARY, Upload(data=BINARY), Swapped(a=1, b=2))),
