@@ -267,3 +267,32 @@ def test_strict_is_not_used_where_no_reply_could_meet_it():
     with pytest.raises(ValueError, match="without end"):
         make_strict(OutputFormat(Endless).schema)
     jsonschema.validate({"next": {"next": None}}, make_strict(OutputFormat(Chain).schema))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "To do:\n[ ] buy milk\n[ ] call home",
+        "I cannot tell.\n[1] Smith, 2020",
+        "See below.\n\n[1]: https://example.org",
+    ],
+)
+def test_a_checkbox_or_a_footnote_is_no_answer(reply):
+    with pytest.raises(Unusable, match="no JSON"):
+        OutputFormat(list[int]).parse(reply)
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [("Found:\n[3, 4]\n\n[1] Smith, 2020", [3, 4]), ("Found:\n[1]\nThat is all.", [1]), ("Found: []", [])],
+)
+def test_a_short_list_beside_prose_is_an_answer(reply, answer):
+    assert OutputFormat(list[int]).parse(reply) == (answer, True)
+
+
+@pytest.mark.parametrize(
+    ("output", "reply"), [(Person, '{"name": "Ann"}, "email": "ann@example.org"'), (list[str], '["a", "b"],\n"c"')]
+)
+def test_what_follows_a_bracket_that_closed_too_early_is_not_dropped(output, reply):
+    with pytest.raises(Unusable, match="not valid JSON"):
+        OutputFormat(output).parse(reply)

@@ -18,7 +18,8 @@ _START = re.compile(
     r"""
       \{ (?= \s*+ (?: ["'}/] | \w++\s*+: | \Z ) )                          # an object
     | \[ (?= \s*+ ["{] )                                                   # an array of strings or objects
-    | (?:^|:) [ \t]*+ \[ (?= \s*+ (?: [-\d'\[\]] | true | false | \Z ) )   # any array that starts a line or a value
+    | (?! ^ [ \t]*+ \[ [ \d]*+ \] :? [ \t]++ \S )                          # (not a checkbox or a footnote's number)
+      (?:^|:) [ \t]*+ \[ (?= \s*+ (?: [-\d'\[\]] | true | false | \Z ) )   # any array that starts a line or a value
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -32,6 +33,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _END_OF_A_STRING = re.compile(r"""["']\s*+(?:[]}]|,\s*+["']\w++["']\s*+:)""")
+_NEXT_ITEM = re.compile(r"""\s*+,\s*+["']""")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _REQUOTED = {"\\'": "'", '"': '\\"'}
 _NOT_JSON = "the reply is not valid JSON; check its quotes, backslashes, commas and brackets"
@@ -155,7 +157,7 @@ def _gaps(spans: list[tuple[int, int]], length: int) -> Iterator[tuple[int, int]
 def _is_rest_of_json(prose: str) -> bool:
     """Whether the value before this text may have been closed too early."""
     closes_more = prose.count("}") > prose.count("{") or prose.count("]") > prose.count("[")
-    return closes_more or bool(_END_OF_A_STRING.search(prose))
+    return closes_more or bool(_NEXT_ITEM.match(prose) or _END_OF_A_STRING.search(prose))
 
 
 def _without_comments(candidate: str) -> list[re.Match[str]]:
