@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import PurePath
 
 
@@ -15,22 +16,24 @@ class Interpreter:
     code_option: str
     option_with_value: str
     advice: str = "pass it as an argument after the code"
+    code_option_repeats: bool = False
+    """Whether options go on after the code, as in `perl -e first -e second`."""
 
 
 _SHELL_ADVICE = """pass it as an argument, as in ["sh", "-c", 'echo "$1"', "sh", "{field}"]"""
 _INTERPRETERS = (
     Interpreter(
         "the shell",
-        r"(ba|da|z|k|fi)?sh",
-        r"-[a-zA-Z]*c[a-zA-Z]*",
+        r"(a|ba|da|z|k|mk|c|tc|fi)?sh",
+        r"-[a-zA-Z]*c[a-zA-Z]*|--command",
         r"[-+][a-z]*[oO]|--rcfile|--init-file",
         _SHELL_ADVICE,
     ),
-    Interpreter("Python", r"(python|pypy)[\d.]*", r"-[bBEiIOPqsSu]*c", r"-[WX]"),
-    Interpreter("Node.js", r"node(js)?", r"-e|-p|-pe|--eval|--print", r"-r|--require|--import"),
-    Interpreter("Perl", r"perl", r"-[alnpw]*[eE]", r"-I"),
-    Interpreter("Ruby", r"ruby", r"-[alnpw]*e", r"-[Ir]"),
-    Interpreter("PHP", r"php", r"-r", r"-[cd]"),
+    Interpreter("Python", r"(python|pypy)[\d.]*", r"-[bBdEiIOPqsSuv]*c", r"-[WX]"),
+    Interpreter("Node.js", r"node(js)?", r"-e|-p|-pe|--eval|--print", r"-r|--require|--import|--input-type"),
+    Interpreter("Perl", r"perl", r"-[alnpstTw\d]*[eE]", r"-I", code_option_repeats=True),
+    Interpreter("Ruby", r"ruby", r"-[alnpsw\d]*e", r"-[Ir]", code_option_repeats=True),
+    Interpreter("PHP", r"php", r"-[rBRE]", r"-[cd]", code_option_repeats=True),
 )
 _SSH = Interpreter("the remote shell", r"ssh", "", r"-\w*[BbcDEeFIiJLlmOoPpQRSWw]", "send the payload on stdin")
 
@@ -46,10 +49,19 @@ def words_run_as_code(words: Sequence[str]) -> Iterator[tuple[Interpreter, str]]
             yield from ((_SSH, remote) for remote in rest[host + 1 :])
         for interpreter in _INTERPRETERS:
             if re.fullmatch(interpreter.program, program):
-                # Options after the first operand belong to the script: `python tool.py -c {config}` is harmless.
-                operand = _first_operand(interpreter, rest)
-                if operand < len(rest) and any(re.fullmatch(interpreter.code_option, flag) for flag in rest[:operand]):
-                    yield interpreter, rest[operand]
+                yield from ((interpreter, code) for code in _code_in(interpreter, rest))
+
+
+def _code_in(interpreter: Interpreter, arguments: Sequence[str]) -> Iterator[str]:
+    # Options after the first operand belong to the script: `python tool.py -c {config}` is harmless.
+    operand = _first_operand(interpreter, arguments)
+    options = list(takewhile(lambda option: option != "--", arguments[:operand]))
+    # Code can be joined to its option, as in `--eval=code`.
+    yield from (option for option in options if re.match(interpreter.code_option, option))
+    if operand < len(arguments) and any(re.fullmatch(interpreter.code_option, option) for option in options):
+        yield arguments[operand]
+        if interpreter.code_option_repeats:
+            yield from _code_in(interpreter, arguments[operand + 1 :])
 
 
 def _first_operand(interpreter: Interpreter, arguments: Sequence[str]) -> int:
