@@ -45,7 +45,16 @@ def _coroutines(branch: Branch) -> Iterator[Any]:
         if not frame or frame.f_globals.get("__name__") == "reach_core.run.context":
             return
         yield awaited
-        awaited = awaited.ag_await if isinstance(awaited, AsyncGeneratorType) else awaited.cr_await
+        awaited = _awaited_by(awaited)
+
+
+def _awaited_by(coroutine: Any) -> Any:
+    awaited = coroutine.ag_await if isinstance(coroutine, AsyncGeneratorType) else coroutine.cr_await
+    if awaited is not None:
+        return awaited
+    # While a cancel is thrown through a coroutine, newer Pythons report nothing above. It is still on top of the stack.
+    on_stack = reversed(gc.get_referents(coroutine))
+    return next((each for each in on_stack if type(each).__name__ in ("coroutine", "async_generator_asend")), None)
 
 
 def _frame(coroutine: Any) -> Any:
