@@ -38,13 +38,13 @@ def test_a_healthy_project_passes_every_check_with_one_tiny_request(project):
 
 
 @pytest.mark.parametrize(
-    ("adapter", "refusal"),
+    ("adapter", "refusal", "advice"),
     [
-        ("openai", "Could not finish the message because max_tokens or model output limit was reached."),
-        ("anthropic", "`max_tokens` must be greater than `thinking.budget_tokens`."),
+        ("openai", "Could not finish the message because max_tokens was reached.", "used up max_output_tokens = 20"),
+        ("anthropic", "`max_tokens` must be greater than `thinking.budget_tokens`.", "must be greater than"),
     ],
 )
-async def test_a_reasoning_model_that_refuses_a_tiny_cap_passes(sqlite_project, adapter, refusal):
+async def test_a_reasoning_model_that_refuses_a_tiny_cap_passes(sqlite_project, adapter, refusal, advice):
     def respond(request):
         cap = request.body.get("max_tokens", request.body.get("max_completion_tokens"))
         return "OK" if cap == 4000 else Reply(refusal, status=400)
@@ -53,7 +53,7 @@ async def test_a_reasoning_model_that_refuses_a_tiny_cap_passes(sqlite_project, 
         sqlite_project.configure(models={"default": server.settings(adapter, max_output_tokens=4000)})
         assert "models" in await found("ok")
         sqlite_project.configure(models={"default": server.settings(adapter, max_output_tokens=20)})
-        assert refusal in (await found("problem"))["models"]
+        assert advice in (await found("problem"))["models"]
 
 
 def test_a_configuration_that_cannot_be_read_is_reported(sqlite_project):

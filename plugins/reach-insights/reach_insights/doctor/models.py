@@ -29,7 +29,7 @@ async def _ask(name: str, configured: ModelAdapter) -> Finding:
     try:
         try:
             await _request(configured, min(_OUTPUT_TOKENS, settings.max_output_tokens))
-        except ModelRejected:  # a reasoning model refuses a cap that leaves it no room to think
+        except ModelRejected:  # the small cap may have left a reasoning model no room to think
             await _request(configured, settings.max_output_tokens)
     except ModelAccessDenied as error:
         remedy = f"Check {key}, the account's balance and `model` under {table}. Then restart the workers."
@@ -51,6 +51,8 @@ async def _request(configured: ModelAdapter, max_output_tokens: int) -> None:
     adapter = type(configured)(configured.settings.model_copy(update={"max_output_tokens": max_output_tokens}))
     try:
         await adapter.open()
-        await asyncio.wait_for(adapter.complete("Reply with one word.", "Say OK."), _ANSWER_WITHIN)
+        reply = await asyncio.wait_for(adapter.complete("Reply with one word.", "Say OK."), _ANSWER_WITHIN)
     finally:
         await adapter.close()
+    if reply.finish_reason == "length" and not reply.text:
+        raise ModelRejected(f"it used up max_output_tokens = {max_output_tokens} before it wrote a word")
