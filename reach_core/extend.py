@@ -14,6 +14,7 @@ from reach_core.client.host import Host
 from reach_core.config import check as check_table
 from reach_core.config import suggest
 from reach_core.errors import InvalidPayload
+from reach_core.forked_child import end_forked_child
 from reach_core.hookspecs import Service
 from reach_core.logs import get_logger
 from reach_core.models.completer import Completer
@@ -44,6 +45,7 @@ __all__ = [
     "counters",
     "digest",
     "effect",
+    "end_forked_child",
     "every",
     "first_id_at",
     "follow_threads",

@@ -6,6 +6,7 @@ reasons not to use `ThreadPoolExecutor`.
 """
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
+
+from reach_core.forked_child import end_forked_child
 
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
@@ -52,12 +55,18 @@ class Threads:
                 return
 
     def _perform(self, function: Callable[[], Any], future: asyncio.Future[Any], inbox: SimpleQueue[Any]) -> None:
+        value, process_id = None, os.getpid()
+        failure: BaseException | None = None
         try:
-            self._finished.append((future, function(), None))
+            value = function()
         except StopIteration as error:  # a future cannot carry this one
-            self._finished.append((future, None, RuntimeError(repr(error))))
+            failure = RuntimeError(repr(error))
         except BaseException as error:
-            self._finished.append((future, None, error))
+            failure = error
+        if os.getpid() != process_id:  # the function has forked, and this is the child
+            end_forked_child(failure)
+        self._finished.append((future, value, failure))
+        del failure  # its traceback holds this frame, which would make a cycle
         self._idle.append(inbox)
         if not self._delivery_due:  # one wake-up of the loop serves all that finish meanwhile
             self._delivery_due = True

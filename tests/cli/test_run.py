@@ -128,3 +128,18 @@ async def test_run_says_when_no_worker_serves_the_agent(app):
     app.configure(apps=[])
     process = app.start("run", "echo", "x")
     await until(lambda: "no live worker serves echo" in process.log.read_text())
+
+
+def test_a_child_forked_by_a_plain_agent_ends_with_its_own_status(sqlite_project):
+    sqlite_project.app("""
+        import os, signal, sys
+        from reach_core import agent
+
+        @agent
+        def forks() -> int:
+            if child := os.fork():
+                return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            signal.alarm(20)  # a child that hangs must not outlive the test
+            sys.exit(7)
+    """)
+    assert sqlite_project.run("run", "forks").stdout.strip() == "7"

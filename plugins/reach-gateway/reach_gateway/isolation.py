@@ -2,14 +2,13 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from reach_core.extend import follow_threads
+from reach_core.extend import end_forked_child, follow_threads
 from reach_gateway.errors import OldCodeError
 from reach_gateway.folders import Folder
 from reach_gateway.import_hooks import inside
@@ -40,29 +39,14 @@ def running(program: str, folder: Folder | None) -> Iterator[None]:
             yield
     except BaseException as error:
         if scope.is_in_forked_child:
-            _end_forked_child(error)
+            end_forked_child(error)
         raise
     else:
         if scope.is_in_forked_child:
-            _end_forked_child(SystemExit())
+            end_forked_child(None)
     finally:
         scope.has_ended = True
         current_scope.reset(token)
-
-
-def _end_forked_child(error: BaseException) -> NoReturn:
-    """End a child of `os.fork` as Python would at the end of a script. It must not return into the worker's code."""
-    status = 1
-    try:
-        if not isinstance(error, SystemExit):
-            traceback.print_exception(error)
-        elif isinstance(error.code, int | None):
-            status = error.code or 0
-        else:
-            print(error.code, file=sys.stderr)
-        sys.stderr.flush()
-    finally:
-        os._exit(status)
 
 
 @cache
