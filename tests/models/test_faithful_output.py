@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -139,6 +139,18 @@ def test_the_key_that_the_schema_asks_for_is_accepted(kind):
 def test_a_decimal_keeps_its_digits(number):
     bill = read(Bill, f'{{"total": {number}, "rate": 0.5, "day": "2027-01-02"}}')
     assert (str(bill.total), bill.rate) == (number.strip('"'), 0.5)
+
+
+@pytest.mark.parametrize("kind", [date, datetime])
+@pytest.mark.parametrize("number", ['"20240115"', "20240115", "2024", '"2024.01"', "0"])
+def test_a_number_is_not_read_as_a_date_in_1970(kind, number):
+    with pytest.raises(Unusable, match="YYYY-MM-DD"):
+        read(list[kind], f"[{number}]")
+
+
+def test_a_date_keeps_its_type_in_a_union():
+    values = read(list[datetime | date | int], '["2024-01-15", "2024-01-15T00:00:00", 2024]')
+    assert values == [date(2024, 1, 15), datetime(2024, 1, 15), 2024]
 
 
 def test_decimals_that_one_float_stands_for_are_asked_for_as_strings():

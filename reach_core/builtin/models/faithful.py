@@ -1,11 +1,13 @@
 """Validation that keeps what the model wrote.
 
-pydantic loses data in two ways. It reads a JSON number as a float before it makes a `Decimal` of it. And it ignores a
-key that it does not know, so that a value under a wrong key gives way to its field's default. This module builds a
-validator from a copy of the type's core schema, in which those two kinds of node are replaced.
+pydantic loses data in three ways. It reads a JSON number as a float before it makes a `Decimal` of it. It reads a date
+such as 20240115 as seconds since 1970. And it ignores a key that it does not know, so that a value under a wrong key
+gives way to its field's default. This module builds a validator from a copy of the type's core schema, in which those
+kinds of node are replaced.
 """
 
 import json
+import re
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal, InvalidOperation
@@ -13,13 +15,14 @@ from functools import partial
 from math import isfinite
 from typing import Any
 
-from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator
+from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator, ValidationError
 from pydantic_core.core_schema import no_info_after_validator_function, no_info_before_validator_function
 
 from reach_core.builtin.models.reply_text import Unusable
 
 _Node = dict[str, Any]
 _Spellings = dict[float, set[str]]
+_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 
 # Not pydantic's `context`, which the type's own validators would see.
 _spellings: ContextVar[_Spellings] = ContextVar("spellings")
@@ -68,6 +71,9 @@ def _rewritten(node: Any, config: _Node) -> Any:
     match node["type"]:
         case "decimal":
             return no_info_before_validator_function(_as_written, node | {"strict": False}, ref=reference)
+        case "date" | "datetime":
+            read = partial(_as_calendar_date, SchemaValidator({"type": node["type"], "strict": True}))
+            return no_info_before_validator_function(read, node | {"strict": False}, ref=reference)
         case "model-fields":
             node["fields"] = {name: _also_by_name(name, field) for name, field in node["fields"].items()}
             if ignores_keys:
@@ -110,6 +116,15 @@ def _as_written(value: object) -> object:
     if others:
         raise PydanticCustomError("decimal_digits", "Write this number as a string, so that its digits are kept")
     return Decimal(spelling)
+
+
+def _as_calendar_date(exact: SchemaValidator, value: object) -> object:
+    if isinstance(value, int | float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        raise PydanticCustomError("date_as_number", "Write this date with hyphens, beginning YYYY-MM-DD")
+    if isinstance(value, str):
+        with suppress(ValidationError):  # so that in `datetime | date` it stays the exact match that it is in JSON
+            return exact.validate_json(json.dumps(value))
+    return value
 
 
 def _refuse_misplaced(fields: set[str], result: tuple[_Node, _Node, set[str]]) -> tuple[_Node, None, set[str]]:
