@@ -30,7 +30,7 @@ from reach_core.run.failed_attempt import RetryCandidates
 from reach_core.run.journal import Journal
 from reach_core.run.slots import SlotHolder, Wait
 from reach_core.run.ticket import Ticket
-from reach_core.run.timers import timers_around
+from reach_core.run.timers import has_timer, timers_around
 from reach_core.run.writer import Writer
 
 _QUIET_TURNS = 10
@@ -202,7 +202,10 @@ class Replay:
 
     def _hand_over(self, group: list[Ticket]) -> None:
         join = group[0].branch.join
-        if len(self.open) > (join.open if join else 1):
+        has_beaten_an_effect = len(self.open) > (join.open if join else 1)
+        # Any of the agent's own tasks may be a timer that this result has beaten, or has only just tied with.
+        may_have_beaten_a_timer = has_timer(self.tree) if join else bool(self.tree.others)
+        if has_beaten_an_effect or may_have_beaten_a_timer:
             self.choices += 1
         for ticket in group:
             del self.ready[ticket.entry.id]

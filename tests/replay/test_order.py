@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
-from reach_core import Context, agent
+from reach_core import Context, NeedsReview, agent
+from reach_core.protocol import keys
+from reach_core.testing import Sandbox
 from tests.support.project import until, until_state
 
 
@@ -95,6 +97,29 @@ async def test_the_loser_of_a_race_loses_it_again_though_it_has_ended_since(proj
         await answer(reach)
         assert await reach.task(task.id).result() == "rail"
     assert done == ["rail"]
+
+
+async def test_a_crash_in_the_step_after_beating_a_timer_does_not_lead_to_the_other_step(done):
+    @agent
+    async def trip(ctx: Context) -> None:
+        async def book(way: str) -> None:
+            done.append(way)
+            if len(done) == 1:
+                run = reach._worker.runs[keys.call(ctx.task_id)]
+                reach._store.kill(run.key, run.token)
+                run.drop()
+
+        quote = asyncio.create_task(ctx.now())
+        timer = asyncio.create_task(asyncio.sleep(0 if done else 3000))  # on the replay, the timer is quicker
+        first, _ = await asyncio.wait([quote, timer], return_when=asyncio.FIRST_COMPLETED)
+        timer.cancel()
+        quote.cancel()
+        await ctx.step(book, "air" if quote in first else "rail")
+
+    async with Sandbox(trip, skip_waits=False) as reach:
+        with pytest.raises(NeedsReview):
+            await reach.run(trip)
+    assert done == ["air"]
 
 
 async def test_a_question_that_the_agent_stops_waiting_for_is_withdrawn(project):

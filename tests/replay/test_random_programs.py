@@ -26,6 +26,7 @@ from tests.replay.programs import Blip, Declined, Interpreter, generate, has_tim
 
 FIRST_SEED = int(os.environ.get("FAULT_SEED", 1)) * 1_000_000
 AT_ONCE = 15
+PER_ROUND = 250
 WORLDS = {}
 STAMPS = count()
 
@@ -229,6 +230,16 @@ async def play(seeds, *, changes=False):
     return endings, problems
 
 
+async def play_in_rounds(seeds, **options):
+    """Each round gets a new sandbox, so that the polling above does not slow down as tasks pile up."""
+    endings, problems = Counter(), []
+    for first in range(0, len(seeds), PER_ROUND):
+        ended, found = await play(seeds[first : first + PER_ROUND], **options)
+        endings.update(ended)
+        problems += found
+    return endings, problems
+
+
 @pytest.fixture(autouse=True)
 def _no_suspects(monkeypatch):
     """These crashes are nobody's fault, so a call that has seen two need not start alone."""
@@ -241,7 +252,7 @@ def seeds(short, full):
 
 @pytest.mark.timeout(size(short=120, full=3600))
 async def test_a_program_that_is_cut_off_ends_as_an_uninterrupted_run_could():
-    endings, problems = await play(seeds(150, 10_000))
+    endings, problems = await play_in_rounds(seeds(150, 10_000))
     print(dict(endings))
     assert problems == []
     assert endings["cuts"] > endings["completed"] > 5 * (endings[Code.UNDONE] + endings[Code.REPLAY])
@@ -249,7 +260,7 @@ async def test_a_program_that_is_cut_off_ends_as_an_uninterrupted_run_could():
 
 @pytest.mark.timeout(size(short=120, full=3600))
 async def test_a_changed_program_runs_nothing_new_before_a_person_is_asked():
-    endings, problems = await play(seeds(40, 1000), changes=True)
+    endings, problems = await play_in_rounds(seeds(40, 1000), changes=True)
     print(dict(endings))
     assert problems == []
     assert endings["changed"] > 10
