@@ -34,6 +34,11 @@ names_in_folders: set[str] = set()
 
 @contextmanager
 def activated(folder: Folder | None) -> Iterator[None]:
+    # Every import comes through here, also one in a finalizer. Python 3.11 can crash if the garbage collector runs a
+    # finalizer that sets a context variable while another is being set. So set it only when it changes.
+    if active_folder.get() is folder:
+        yield
+        return
     token = active_folder.set(folder)
     try:
         yield
