@@ -79,6 +79,13 @@ class Branch(Struct, eq=False):
     tasks_made: int = 0
     gathers_made: int = 0
 
+    def note_use_of_context(self) -> None:
+        """This task is the agent's own and no library's. So are the tasks that it was made from."""
+        branch: Branch | None = self
+        while branch and not branch.uses_context:
+            branch.uses_context = True
+            branch = branch.parent
+
     def lineage(self) -> Iterator[Branch]:
         """This branch, then its ancestors."""
         branch: Branch | None = self

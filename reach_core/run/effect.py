@@ -62,7 +62,7 @@ class Effect(Generic[_Value]):
         branch = current_branch.get()
         if branch is None or branch.tree is not run.tree:  # a task that was made outside the call
             branch = run.tree.main
-        branch.uses_context = True
+        branch.note_use_of_context()
         id, edition = run.runtime.connection.new_id(), run.call.edition
         entry = Entry(id, target, branch.path, kind.name, inputs, key, edition, kind.if_unmatched)
         self.ticket = Ticket(

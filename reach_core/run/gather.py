@@ -27,7 +27,7 @@ class Gathering:
         self._work = work
         self._single_effects = single_effects
         self._parent = parent = current_branch.get() or run.tree.main
-        parent.uses_context = True
+        parent.note_use_of_context()
         parent.gathers_made += 1
         self._path = f"{parent.path}/{parent.gathers_made}."
         self._born_at = run.tree.tick()
