@@ -44,8 +44,13 @@ from .hookspecs import Command as Command
 from .hookspecs import Storage as Storage
 from .hookspecs import hookimpl as hookimpl
 from .hookspecs import hookspec as hookspec
+from .models.adapter import ChatRequest as ChatRequest
 from .models.adapter import ModelAdapter as ModelAdapter
 from .models.adapter import ModelResponse as ModelResponse
+from .models.adapter import Tool as Tool
+from .models.messages import File as File
+from .models.messages import Message as Message
+from .models.messages import ToolCall as ToolCall
 from .protocol.codes import Code as Code
 from .protocol.envelope import Envelope as Envelope
 from .protocol.events import CallEvent as CallEvent

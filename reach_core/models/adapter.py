@@ -1,13 +1,36 @@
 """The interface between the engine and one model provider."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from reach_core.config import ModelSettings
+from reach_core.errors import ModelRejected
+from reach_core.models.messages import Message, ToolCall
 from reach_core.protocol.usage import Usage
 
 FinishReason = Literal["stop", "length", "refusal", "other"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """A tool as a model is told of it. `parameters` is a JSON Schema with an object at its root."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest:
+    system_prompt: str
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    response_format: dict[str, Any] | None = None
+    temperature: float = 0.2
+    on_delta: Callable[[str], None] | None = None
+    """If given, the reply is streamed: this gets each piece of its text, and "" for any other sign of life."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +45,9 @@ class ModelResponse:
     """The request's settings as they were finally sent, for the trace. No prompts and no key."""
     provider_finish_reason: str = ""
     """The provider's own word for why the reply ended, to show when `finish_reason` is "other"."""
+    tool_calls: Sequence[ToolCall] = ()
+    native: dict[str, Any] = field(default_factory=dict)
+    """Comes back as `Message.native` when the conversation goes on."""
 
 
 class ModelAdapter(ABC):
@@ -56,6 +82,16 @@ class ModelAdapter(ABC):
         `response_format` is a JSON Schema with an object at its root, to ask for natively where the server can.
         The system prompt already states it, so an adapter may leave it out.
         """
+
+    async def chat(self, request: ChatRequest) -> ModelResponse:
+        """Return the model's next message, or raise a `ModelError`. This default serves only a lone prompt."""
+        first = request.messages[0]
+        if len(request.messages) > 1 or request.tools or first.files:
+            raise ModelRejected(f"the adapter {self.name!r} has no `chat`, which tools, history and files need")
+        response = await self.complete(request.system_prompt, first.text, request.response_format, request.temperature)
+        if request.on_delta:
+            request.on_delta(response.text)
+        return response
 
     async def open(self) -> None:  # noqa: B027
         """Do any slow setting up, once. Called before every request, outside its deadline and the rate limit."""

@@ -10,8 +10,7 @@ If it is rejected, so would any request be: the cause is the account or the sett
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -29,6 +28,7 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
+from reach_core.builtin.models.admission import reservation, turn
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.limiter import LONGEST_OUTAGE, Limiter, Permit, Report
 from reach_core.builtin.models.request import Request
@@ -130,7 +130,10 @@ class _Completion:
         answer, limiter = self._effect, self._models.limiter(self._name)
         user = self._user + answer.state.get("feedback", "")
         request = Request(answer, adapter, self._models.price, self._system, user, self._form.schema)
-        async with self._reservation(request, adapter), self._permit(limiter) as permit:
+        async with (
+            reservation(answer, self._models.budgets, self._name, lambda: request.most),
+            turn(answer, limiter, self._name) as permit,
+        ):
             if not permit.is_probe and self._settle_doubt(limiter):
                 await answer.save()
                 return None
@@ -142,34 +145,6 @@ class _Completion:
                     return await self._probe(adapter, request, limiter, permit)
                 await request.send(self._host.now)
                 return await self._conclude(request, limiter, permit)
-
-    @asynccontextmanager
-    async def _reservation(self, request: Request, adapter: ModelAdapter) -> AsyncIterator[None]:
-        """Wait for room under the task's caps, and keep it until the request has been charged."""
-        answer, call = self._effect, self._effect.call
-        if not call.is_capped:
-            yield
-            return
-        reason: str | None
-        if call.max_cost and not adapter.settings.prices:
-            reason = f"max_cost_per_task cannot be kept, since [models.{self._name}] has no prices"
-        else:
-            with self._models.budgets.reserve(call, request.most) as decided:
-                if not (reason := await answer.wait(decided, "room under the task's spending cap")):
-                    yield
-                    return
-        await answer.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.task_id))
-
-    @asynccontextmanager
-    async def _permit(self, limiter: Limiter) -> AsyncIterator[Permit]:
-        answer = self._effect
-        permit = limiter.enter(answer.id, answer.call.lane, self._options.model_timeout)
-        try:
-            if not permit.granted.done():
-                await answer.wait(permit.granted, f"model {self._name}")
-            yield permit
-        finally:
-            limiter.leave(Report(permit, None))  # does nothing if `_report` has been called
 
     async def _probe(self, adapter: ModelAdapter, own: Request, limiter: Limiter, permit: Permit) -> Any:
         probe = Request(self._effect, adapter, self._models.price, *adapter.probe_prompts, None)

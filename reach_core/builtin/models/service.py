@@ -17,7 +17,7 @@ class Models(Completer):
     def __init__(self, reach: Reach) -> None:
         self.host = host = Host(reach)
         self.budgets = Budgets(host)
-        self._configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
+        self.configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
         self._adapters: dict[tuple[str, int], ModelAdapter] = {}
         self._limiters: dict[str, Limiter] = {}
         tables = host.config.models
@@ -27,7 +27,7 @@ class Models(Completer):
                 hint = suggest(adapter, kinds) or f"; installed adapters: {', '.join(kinds) or 'none'}"
                 raise ConfigError(f"configuration: models.{name}.adapter: there is no adapter {adapter!r}{hint}")
             kind = kinds[adapter][1]
-            self._configured[name] = kind, check_table(kind.Settings, table, f"models.{name}")
+            self.configured[name] = kind, check_table(kind.Settings, table, f"models.{name}")
 
     async def __aenter__(self) -> Self:
         return self
@@ -49,14 +49,14 @@ class Models(Completer):
         return await complete(self, ctx, system_prompt, user_prompt, output, check, key)
 
     def adapter(self, options: AgentOptions) -> ModelAdapter:
-        if options.model not in self._configured:
+        if options.model not in self.configured:
             raise ModelAccessDenied(
-                f"no model {options.model!r} is configured{suggest(options.model, self._configured)}. "
+                f"no model {options.model!r} is configured{suggest(options.model, self.configured)}. "
                 "Add to reach.toml:"
                 f'\n[models.{options.model}]\nadapter = "openai"\nmodel = "THE MODEL\'S NAME"'
                 '\nbase_url = "THE PROVIDER\'S URL"\napi_key_env = "THE VARIABLE THAT HOLDS YOUR KEY"'
             )
-        kind, settings = self._configured[options.model]
+        kind, settings = self.configured[options.model]
         cap = (options if "max_output_tokens" in options.model_fields_set else settings).max_output_tokens
         if (options.model, cap) not in self._adapters:
             self._adapters[options.model, cap] = kind(settings.model_copy(update={"max_output_tokens": cap}))
@@ -64,16 +64,16 @@ class Models(Completer):
 
     def limiter(self, name: str) -> Limiter:
         if name not in self._limiters:
-            self._limiters[name] = Limiter(self.host, name, self._configured[name][1])
+            self._limiters[name] = Limiter(self.host, name, self.configured[name][1])
         return self._limiters[name]
 
     def price(self, name: str, usage: Usage) -> Usage:
         if usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
             return usage
-        if name in self._configured:
-            tables = [self._configured[name][1]]
+        if name in self.configured:
+            tables = [self.configured[name][1]]
         else:
-            tables = [settings for _, settings in self._configured.values() if settings.model == name]
+            tables = [settings for _, settings in self.configured.values() if settings.model == name]
         # Where several tables name the model, a cap holds only at the highest of their prices.
         costs = [cost for table in tables if (cost := _cost(table, usage)) is not None]
         return structs.replace(usage, cost=max(costs)) if costs else usage
