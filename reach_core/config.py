@@ -47,6 +47,9 @@ class AgentOptions(Settings):
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.2
     model_timeout: Positive = 90
     max_output_tokens: Count = 8192
+    max_turns: Count = 25
+    max_tool_result: Count = 50_000
+    max_history: Count = 200_000
     max_tokens_per_task: Count | None = None
     max_cost_per_task: Positive | None = None
 

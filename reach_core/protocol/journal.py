@@ -81,6 +81,10 @@ class Entry(Struct, omit_defaults=True, gc=False):
     problem: str = ""
     feedback: str = ""
 
+    @property
+    def has_ended(self) -> bool:
+        return self.value is not None or self.error is not None
+
 
 class OrderRecord(Struct, omit_defaults=True):
     events: list[Event] = []

@@ -15,6 +15,7 @@ import sys
 import zlib
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from contextvars import Context, ContextVar, copy_context
+from itertools import takewhile
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
@@ -81,10 +82,13 @@ class Branch(Struct, eq=False):
 
     def note_use_of_context(self) -> None:
         """This task is the agent's own and no library's. So are the tasks that it was made from."""
-        branch: Branch | None = self
-        while branch and not branch.uses_context:
+        if self.uses_context:
+            return
+        found = list(takewhile(lambda branch: not branch.uses_context, self.lineage()))
+        for branch in found:
             branch.uses_context = True
-            branch = branch.parent
+        if self.tree.is_closed:  # `close` left them alone, and they may wait for this task for ever
+            _cancel_until_done(filter(None, (branch.task for branch in found)), _CANCELS)
 
     def lineage(self) -> Iterator[Branch]:
         """This branch, then its ancestors."""

@@ -158,14 +158,17 @@ def _is_tried_again(ticket: Ticket, is_blamed: bool) -> bool:
 
 
 def _following(tickets: list[Ticket], failures: list[Ticket]) -> set[Ticket]:
-    """Those of the tickets that the agent asked for after one of the failures had reached it."""
+    """Those of the tickets that the agent asked for in answer to one of the failures, or to a cancel."""
     failed_at: dict[Branch, int] = {}
     for failure in failures:
         for branch in failure.branch.lineage():
             failed_at[branch] = min(failure.ended_at, failed_at.get(branch, failure.ended_at))
-    return {
-        ticket
-        for ticket in tickets
-        if not (ticket.entry.child and not ticket.child_failed and not ticket.timed_out)
-        and any(failed_at.get(branch, tick) < tick for branch, tick in _causes(ticket))
-    }
+
+    def follows(ticket: Ticket) -> bool:
+        if ticket.entry.child and not ticket.child_failed and not ticket.timed_out:
+            return False  # the child goes on, or has its result
+        if isinstance(ticket.handling, asyncio.CancelledError):
+            return True  # it is in a `finally`, which the next attempt reaches later, as it waits again
+        return any(failed_at.get(branch, tick) < tick for branch, tick in _causes(ticket))
+
+    return set(filter(follows, tickets))

@@ -113,8 +113,7 @@ def _changed_inputs(entries: Iterable[Entry]) -> dict[str, set[str]]:
     known: defaultdict[str, set[str]] = defaultdict(set)
     possible: defaultdict[str, set[str]] = defaultdict(set)
     for entry in entries:
-        has_ended = entry.value is not None or entry.error is not None
-        (known if has_ended else possible)[entry.target].update(entry.changed)
+        (known if entry.has_ended else possible)[entry.target].update(entry.changed)
     return dict(possible | known)
 
 
@@ -123,7 +122,7 @@ def _known_states(entries: Iterable[Entry], changed: dict[str, set[str]]) -> set
     first_found: dict[tuple[str, str], str] = {}
     left: set[str] = set()
     for entry in entries:
-        if entry.value is not None or entry.error:
+        if entry.has_ended:
             left.update(entry.changed.values())
         for name in changed[entry.target].intersection(entry.inputs):
             first_found.setdefault((entry.target, name), entry.inputs[name])

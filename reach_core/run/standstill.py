@@ -35,7 +35,7 @@ class Standstill:
             return True
         if not self._order.ahead:
             return self._release()
-        if self._try_again() or self._drop_what_can_be_redone():
+        if self._move_retrying_branch() or self._raise_caught_error() or self._drop_what_can_be_redone():
             return True
         if self.is_lenient and (self._asked or self._awaits_new_result() or not has_timer(self._replay.tree)):
             self._order.leave()
@@ -132,21 +132,29 @@ class Standstill:
         """If a timeout ended this wait before an operator acted, have it do so again."""
         return self._replay.expire(ticket, self._order.once_cancelled[ticket.entry.id])
 
-    def _try_again(self) -> bool:
-        """Deal with a failed effect that stands in the way, for instance because its branch holds a semaphore."""
+    def _move_retrying_branch(self) -> bool:
+        """Let a failed effect be tried again where it stands in the way, for instance by holding a semaphore."""
+        replay, retrying = self._replay, self._retrying_branches()
+        if not retrying:
+            return False
+
+        def is_retrying(ticket: Ticket) -> bool:
+            return any(branch.path in retrying for branch in ticket.branch.lineage())
+
+        for ticket in filter(is_retrying, replay.deferred):
+            replay.start(ticket)
+            return True
+        for ticket in filter(is_retrying, replay.ready.values()):
+            if not ticket.is_replayed:
+                replay.deliver([ticket])
+                return True
+        return False
+
+    def _raise_caught_error(self) -> bool:
+        """Give the agent a recorded exception that was to be tried again, since it went on from that after all."""
         replay = self._replay
-        if retrying := self._retrying_branches():
-            for ticket in replay.deferred:
-                if not retrying.isdisjoint(branch.path for branch in ticket.branch.lineage()):
-                    replay.start(ticket)
-                    return True
-            for ticket in replay.ready.values():
-                is_retrying = not retrying.isdisjoint(branch.path for branch in ticket.branch.lineage())
-                if is_retrying and not ticket.is_replayed:
-                    replay.deliver([ticket])
-                    return True
         for ticket in replay.deferred:
-            if ticket.entry.redo == "if_possible":  # the agent went on from this exception after all
+            if ticket.entry.redo == "if_possible":
                 ticket.entry.redo, ticket.is_stored, ticket.keeps_error = "", False, True
                 replay.start(ticket)
                 return True

@@ -486,3 +486,32 @@ async def test_a_cancelled_agent_that_swallows_errors_in_a_loop_comes_to_rest(pr
             tries[0].cancel()
         else:
             assert tries == ["left"]
+
+
+async def test_what_a_cancelled_sibling_only_read_in_its_finally_is_read_again(project, flaky):
+    failed, read = asyncio.Event(), asyncio.Event()
+
+    @agent
+    async def slow() -> str:
+        await failed.wait()
+        return "child"
+
+    @agent(timeout=5)
+    async def both(ctx: Context) -> str:
+        async def timed():
+            try:
+                return await ctx.call(slow)
+            finally:
+                await ctx.now()
+                read.set()
+
+        async with asyncio.TaskGroup() as group:
+            child, step = group.create_task(timed()), group.create_task(ctx.step(flaky, "step"))
+        return f"{child.result()} {step.result()}"
+
+    async with project.open(both, slow) as reach:
+        task = await reach.submit(both)
+        await read.wait()
+        await until(lambda: flaky.tries["step"] == 2)
+        failed.set()
+        assert await task.result() == "child step"

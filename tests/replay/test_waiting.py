@@ -146,3 +146,26 @@ async def test_threads_that_wait_stop_new_tasks_but_not_children(project):
         await asyncio.gather(*(task.result() for task in tasks))
     assert backlog["blocking"] >= 7
     assert len({thread for _, thread in threads}) <= 8
+
+
+async def test_a_task_that_first_uses_ctx_after_its_call_has_ended_is_cancelled_with_its_maker(sqlite_project):
+    ended, made = asyncio.Event(), []
+
+    @agent
+    async def hasty(ctx: Context) -> None:
+        async def work(queue):
+            await ended.wait()
+            await queue.put(await ctx.now())
+
+        async def pool():
+            queue = asyncio.Queue()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(work(queue))
+                await queue.get()
+
+        made.append(asyncio.create_task(pool()))
+
+    async with sqlite_project.open(hasty) as reach:
+        await reach.run(hasty)
+        ended.set()
+        await until(made[0].cancelled)
