@@ -1,18 +1,42 @@
 """What a model request waits for before it is sent: room under the task's caps, then its turn at the model."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import NoReturn, Protocol, TypeVar
 
-from reach_core import Code, Usage
+from reach_core import AgentOptions, Call, Code, Usage
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.limiter import Limiter, Permit, Report
-from reach_core.extend import Effect, keys
+from reach_core.extend import keys
+
+_T = TypeVar("_T")
+
+current_permit: ContextVar[Permit | None] = ContextVar("reach_permit", default=None)
+"""Set inside `turn`. What is sent there is counted already, so nobody who watches an SDK must count it again."""
+
+
+class Asker(Protocol):
+    """An `Effect`, or an `OutsideRequest`."""
+
+    @property
+    def call(self) -> Call: ...
+    @property
+    def options(self) -> AgentOptions: ...
+    @property
+    def id(self) -> str: ...
+    async def wait(self, future: asyncio.Future[_T], label: str) -> _T: ...
+    async def review(self, reason: str, *, code: Code, alarm: str | None = None) -> NoReturn: ...
+
+
+def lacks_prices(model: str) -> str:
+    return f"max_cost_per_task cannot be kept, since [models.{model}] has no prices"
 
 
 @asynccontextmanager
 async def reservation(
-    effect: Effect[Any], budgets: Budgets, model: str, find_most: Callable[[], Usage]
+    effect: Asker, budgets: Budgets, model: str, find_most: Callable[[], Usage]
 ) -> AsyncIterator[None]:
     """Wait for room under the task's caps, and keep it until the request has been charged."""
     call = effect.call
@@ -22,7 +46,7 @@ async def reservation(
     most = find_most()
     reason: str | None
     if call.max_cost and most.cost is None:
-        reason = f"max_cost_per_task cannot be kept, since [models.{model}] has no prices"
+        reason = lacks_prices(model)
     else:
         with budgets.reserve(call, most) as decided:
             if not (reason := await effect.wait(decided, "room under the task's spending cap")):
@@ -32,12 +56,15 @@ async def reservation(
 
 
 @asynccontextmanager
-async def turn(effect: Effect[Any], limiter: Limiter, model: str) -> AsyncIterator[Permit]:
+async def turn(effect: Asker, limiter: Limiter, model: str) -> AsyncIterator[Permit]:
     """Wait until the model's shared limits let a request through."""
     permit = limiter.enter(effect.id, effect.call.lane, effect.options.model_timeout)
+    outer = current_permit.get()
+    current_permit.set(permit)
     try:
         if not permit.granted.done():
             await effect.wait(permit.granted, f"model {model}")
         yield permit
     finally:
+        current_permit.set(outer)
         limiter.leave(Report(permit, None))  # does nothing if the outcome has been reported

@@ -28,6 +28,7 @@ _OUTAGE_AFTER = 5
 _LONGEST_PROBE_PAUSE = 30
 LONGEST_OUTAGE = 6 * 3600
 """After this long, a failed probe sends its call to review."""
+LONGEST_RETRY_AFTER = 3600
 _OWN_PROBE_EVERY = 4  # or a server that failed only on the usual probe would be shut out for good
 _SPACING_MARGIN = 1.02  # leaves 1.2 s of each minute for the two delays below, and for the network's
 _CATCH_UP = 0.05  # or each round trip to the store would be lost from the rate
