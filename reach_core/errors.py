@@ -105,4 +105,8 @@ class ModelAccessDenied(ModelError):
 
 
 class ModelRejected(ModelError):
-    """The provider will never accept this request, such as a prompt past its context. The call fails at once."""
+    """The provider will never accept this request. The call fails at once."""
+
+
+class ContextTooLong(ModelRejected):
+    """The prompt, with its history and files, does not fit in the model's context."""
