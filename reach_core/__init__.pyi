@@ -25,6 +25,7 @@ from .config import Settings as Settings
 from .errors import CallFailed as CallFailed
 from .errors import ConfigError as ConfigError
 from .errors import Conflict as Conflict
+from .errors import ContextTooLong as ContextTooLong
 from .errors import Failure as Failure
 from .errors import IllegalMove as IllegalMove
 from .errors import InvalidPayload as InvalidPayload
