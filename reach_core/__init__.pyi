@@ -7,6 +7,8 @@ from .builtin.models.http import HTTPAdapter as HTTPAdapter
 from .builtin.models.http import HTTPSettings as HTTPSettings
 from .builtin.models.http import ProviderError as ProviderError
 from .calls.workers import WorkerStatus as WorkerStatus
+from .client.exchanges import Exchange as Exchange
+from .client.exchanges import Turn as Turn
 from .client.overview import Backlog as Backlog
 from .client.overview import Overview as Overview
 from .client.reach import Reach as Reach
@@ -50,6 +52,7 @@ from .models.adapter import ModelAdapter as ModelAdapter
 from .models.adapter import ModelResponse as ModelResponse
 from .models.adapter import Tool as Tool
 from .models.messages import File as File
+from .models.messages import History as History
 from .models.messages import Message as Message
 from .models.messages import ToolCall as ToolCall
 from .protocol.codes import Code as Code
@@ -58,6 +61,8 @@ from .protocol.events import CallEvent as CallEvent
 from .protocol.events import Event as Event
 from .protocol.events import ModelEvent as ModelEvent
 from .protocol.events import Observer as Observer
+from .protocol.events import ToolEvent as ToolEvent
+from .protocol.events import ToolUse as ToolUse
 from .protocol.notice import Escalator as Escalator
 from .protocol.notice import Notice as Notice
 from .protocol.records import PERSON as PERSON

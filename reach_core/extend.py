@@ -6,6 +6,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
+from reach_core.agents.agent import annotation_of
 from reach_core.calls import counters
 from reach_core.calls.connection import resolve
 from reach_core.calls.plugin_records import Records
@@ -17,14 +18,15 @@ from reach_core.errors import InvalidPayload
 from reach_core.forked_child import end_forked_child
 from reach_core.hookspecs import Service
 from reach_core.logs import get_logger
-from reach_core.models.completer import Completer
+from reach_core.models import exchanges
+from reach_core.models.completer import Completer, ModelCall
 from reach_core.plugins import PluginStatus
 from reach_core.protocol import keys
 from reach_core.protocol.codec import UNTYPED, codec_for, digest
-from reach_core.protocol.ids import first_id_at
+from reach_core.protocol.ids import first_id_at, time_of
 from reach_core.protocol.inputs import digests
 from reach_core.run.context import Context, run_of
-from reach_core.run.effect import Effect
+from reach_core.run.effect import Effect, watch_effects
 from reach_core.run.kinds import EffectKind
 from reach_core.run.retries import backoff
 from reach_core.thread_context import follow_threads
@@ -35,10 +37,12 @@ __all__ = [
     "Effect",
     "EffectKind",
     "Host",
+    "ModelCall",
     "PluginStatus",
     "Records",
     "Service",
     "Spending",
+    "annotation_of",
     "backoff",
     "check_size",
     "check_table",
@@ -47,6 +51,7 @@ __all__ = [
     "effect",
     "end_forked_child",
     "every",
+    "exchanges",
     "first_id_at",
     "follow_threads",
     "get_logger",
@@ -54,6 +59,8 @@ __all__ = [
     "resolve",
     "service",
     "suggest",
+    "time_of",
+    "watch_effects",
 ]
 
 _T = TypeVar("_T")

@@ -317,7 +317,7 @@ class Commit(Outgoing):
         """Record a model request against its call, the statistics and the task's caps."""
         call.usage += attempt.usage
         self.save(call)
-        self.note(call, attempt)
+        self.note(call, attempt.as_stored())
         spent = {keys.TOKENS: charge.tokens, keys.COST: round((charge.cost or 0) * 1e9)}
         self._operations.append(Add(keys.call(call.task_id), spent))
         if attempt.outcome == "recorded":

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from msgspec import structs
 
-from reach_core.protocol.events import Event, Observer
+from reach_core.protocol.events import Event, Observer, ToolEvent
 from reach_core.protocol.records import Call
 
 _BACKLOG = 50_000
@@ -23,8 +23,9 @@ class Observers:
     def __init__(self, observers: Sequence[tuple[str, Observer]]) -> None:
         self._feeds = [_Feed(plugin, observer) for plugin, observer in observers]
         self.watching = bool(observers)
+        self.watching_tools = any(hasattr(observer, "observe_tool") for _, observer in observers)
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Event | ToolEvent) -> None:
         for feed in self._feeds:
             if feed.events.qsize() < _BACKLOG:
                 feed.events.put(event)
@@ -40,7 +41,7 @@ class Observers:
 class _Feed(threading.Thread):
     def __init__(self, plugin: str, observer: Observer) -> None:
         super().__init__(name=plugin, daemon=True)
-        self.events: SimpleQueue[Event | None] = SimpleQueue()
+        self.events: SimpleQueue[Event | ToolEvent | None] = SimpleQueue()
         self._observer = observer
         self._warnings: set[str] = set()
         self.start()
@@ -49,7 +50,10 @@ class _Feed(threading.Thread):
         while True:
             event = self.events.get()
             try:
-                if event:
+                if isinstance(event, ToolEvent):
+                    if observe_tool := getattr(self._observer, "observe_tool", None):
+                        observe_tool(event)
+                elif event:
                     self._observer.observe(event)
                 elif close := getattr(self._observer, "close", None):
                     close()

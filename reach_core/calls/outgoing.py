@@ -15,7 +15,7 @@ from reach_core.calls.stored import Stored
 from reach_core.config import Lane
 from reach_core.protocol import keys
 from reach_core.protocol.codec import storable
-from reach_core.protocol.events import Event
+from reach_core.protocol.events import Event, ToolEvent
 from reach_core.protocol.notice import Notice, NoticeKind
 from reach_core.protocol.records import Call, Note, encode
 from reach_core.storage import LEASE, AtMost, Change, Delete, Dequeue, Enqueue, Equals, Index, Operation, Put, When
@@ -36,7 +36,7 @@ class Outgoing:
         self.urgent = lane == "high"
         self.patient = patient
         self.now = runtime.connection.now()
-        self._events: list[Event] | None = [] if runtime.observers.watching else None
+        self._events: list[Event | ToolEvent] | None = [] if runtime.observers.watching else None
         self._on_verdict: Callable[[Verdict], None] | None = None
 
     # Guards.
@@ -100,6 +100,11 @@ class Outgoing:
     def note(self, call: Call, note: Note) -> None:
         """Add to what the trace shows when a call is opened."""
         self.put(keys.notes(call.message_id), self._runtime.connection.new_id(), encode(note))
+
+    def tell(self, event: ToolEvent) -> None:
+        """Have the observers told, once the change is stored."""
+        if self._events is not None:
+            self._events.append(event)
 
     def notify(
         self,

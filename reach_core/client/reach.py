@@ -13,6 +13,7 @@ from reach_core.agents.directory import AgentRef, Profile
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import load
+from reach_core.client.exchanges import Exchange, read_exchanges
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
 from reach_core.client.services import Services
@@ -237,6 +238,10 @@ class Reach:
     async def call(self, message_id: str) -> CallDetail:
         """Open one call: its messages, prompts, answers and exceptions, and what operators did to it."""
         return await read_detail(self._runtime.connection, message_id)
+
+    async def exchanges(self, message_id: str) -> list[Exchange]:
+        """What a call and its model said to each other, turn by turn, where it used tools, a history or files."""
+        return await read_exchanges(self._runtime.connection, message_id)
 
     async def describe(self, agent: AgentRef) -> Profile:
         """An agent's description, options and schemas, wherever it is served."""

@@ -1,27 +1,39 @@
 """What `ctx.complete` and `ctx.record_usage` hand their work to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from reach_core.agents.agent import Agent
 from reach_core.config import AgentOptions
 from reach_core.models.adapter import ModelAdapter
+from reach_core.models.messages import File, History
 from reach_core.protocol.usage import Usage
+
+ToolRef = Callable[..., Any] | Agent[Any, Any] | str
+"""What `tools=` takes: a function, an agent, or an agent's name."""
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """The arguments of one `ctx.complete`."""
+
+    system_prompt: str
+    user_prompt: str
+    output: Any
+    check: Callable[[Any], Any] | None
+    key: str | None
+    tools: Sequence[ToolRef]
+    history: History | None
+    files: Sequence[File]
 
 
 class Completer(ABC):
     """A service that yields one of these answers the model calls of its worker."""
 
     @abstractmethod
-    async def complete(
-        self,
-        ctx: Any,
-        system_prompt: str,
-        user_prompt: str,
-        output: Any,
-        check: Callable[[Any], Any] | None,
-        key: str | None,
-    ) -> Any:
+    async def complete(self, ctx: Any, asked: ModelCall) -> Any:
         """Do what `Context.complete` promises."""
 
     @abstractmethod

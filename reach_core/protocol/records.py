@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from reach_core.config import Lane
 from reach_core.errors import CallFailed, IllegalMove
@@ -214,6 +214,14 @@ class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
     error_type: str | None = None
     """One of a few values to group errors by: an HTTP status, or a word such as "timeout" or "unusable"."""
     sent: dict[str, Any] = {}
+    turn: str = ""
+    """If it is part of an exchange: the id of its turn, as `reach.exchanges` gives it."""
+
+    def as_stored(self) -> ModelAttempt:
+        """An exchange's messages are in the journal, so its requests keep only a reply that was of no use."""
+        if not self.turn:
+            return self
+        return structs.replace(self, system_prompt="", user_prompt="", text=self.text if self.error else None)
 
 
 class Action(Struct, kw_only=True, omit_defaults=True, tag="action"):

@@ -5,18 +5,31 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import copy_context
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    cast,
+    overload,
+)
 
 from reach_core.agents.agent import Agent, Handoff, In, Out
 from reach_core.agents.directory import Profile
 from reach_core.config import Config, Lane, check_lane
 from reach_core.errors import NotFound, UsageError
 from reach_core.logs import get_logger
-from reach_core.models.completer import Completer
+from reach_core.models.completer import Completer, ModelCall, ToolRef
+from reach_core.models.messages import File, History
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, UNTYPED
 from reach_core.protocol.envelope import payload_of
@@ -39,6 +52,15 @@ _E = TypeVar("_E")
 _P = ParamSpec("_P")
 _Ts = TypeVarTuple("_Ts")
 _OnTimeout = Literal["review", "raise"]
+
+
+class _Chat(TypedDict, total=False):
+    """The options of `ctx.complete` that have no bearing on the type of its result."""
+
+    key: str | None
+    tools: Sequence[ToolRef]
+    history: History | None
+    files: Sequence[File]
 
 
 def current_context() -> Context | None:
@@ -283,7 +305,7 @@ class Context:
 
     @overload
     async def complete(
-        self, system_prompt: str, user_prompt: str, *, check: Callable[[str], Any] | None = None, key: str | None = None
+        self, system_prompt: str, user_prompt: str, *, check: Callable[[str], Any] | None = None, **more: Unpack[_Chat]
     ) -> str: ...
     @overload
     async def complete(
@@ -293,7 +315,7 @@ class Context:
         *,
         output: type[_T],
         check: Callable[[_T], Any] | None = None,
-        key: str | None = None,
+        **more: Unpack[_Chat],
     ) -> _T: ...
     @overload
     async def complete(
@@ -303,7 +325,7 @@ class Context:
         *,
         output: Any,
         check: Callable[[Any], Any] | None = None,
-        key: str | None = None,
+        **more: Unpack[_Chat],
     ) -> Any: ...
     async def complete(
         self,
@@ -313,9 +335,17 @@ class Context:
         output: Any = str,
         check: Callable[[Any], Any] | None = None,
         key: str | None = None,
+        tools: Sequence[ToolRef] = (),
+        history: History | None = None,
+        files: Sequence[File] = (),
     ) -> Any:
-        """Ask the agent's model, until its answer is a valid `output` on which `check` raises no `ValueError`."""
-        return await self._run.runtime.service(Completer).complete(self, system_prompt, user_prompt, output, check, key)
+        """Ask the agent's model, until its answer is a valid `output` on which `check` raises no `ValueError`.
+
+        On the way it may call `tools`: functions run as steps, and agents as children. It sees `history` first, and
+        all that is said is appended there.
+        """
+        asked = ModelCall(system_prompt, user_prompt, output, check, key, tools, history, files)
+        return await self._run.runtime.service(Completer).complete(self, asked)
 
     @overload
     async def results(self, agent: Agent[Any, Out]) -> list[Out]: ...

@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable
-from contextvars import Token
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from reach_core.calls.commit import Commit
+from reach_core.calls.observers import snapshot
 from reach_core.calls.spending import read_spending
 from reach_core.config import AgentOptions
 from reach_core.errors import InvalidPayload, UsageError
 from reach_core.protocol import exceptions, keys
 from reach_core.protocol.codec import ANY, Codec, storable
 from reach_core.protocol.codes import Code
+from reach_core.protocol.events import ToolEvent, ToolUse
 from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Call, ModelAttempt, Remark
 from reach_core.protocol.usage import Usage
@@ -32,6 +35,17 @@ from reach_core.run.ticket import Ticket
 _USES_AFTER_STOP = 100
 _T = TypeVar("_T")
 _Value = TypeVar("_Value")
+_on_entered: ContextVar[Callable[[Effect[Any]], None] | None] = ContextVar("reach_on_entered", default=None)
+
+
+@contextmanager
+def watch_effects(on_entered: Callable[[Effect[Any]], None]) -> Iterator[None]:
+    """Be handed each effect that starts in this block, such as a step or a child, to keep `state` of your own in it."""
+    token = _on_entered.set(on_entered)
+    try:
+        yield
+    finally:
+        _on_entered.reset(token)
 
 
 class Effect(Generic[_Value]):
@@ -96,6 +110,16 @@ class Effect(Generic[_Value]):
         return self.ticket.entry.id
 
     @property
+    def is_new(self) -> bool:
+        """Whether no earlier run has recorded it."""
+        return self.ticket.is_new
+
+    @property
+    def child(self) -> str | None:
+        """The message id of its child, if it is a call that has made one."""
+        return self.ticket.entry.child
+
+    @property
     def has_value(self) -> bool:
         return self.ticket.entry.value is not None
 
@@ -141,7 +165,26 @@ class Effect(Generic[_Value]):
             commit.clear_alarm(clear_alarm, set_before=request.started_at if request else commit.now)
         await self.store(commit)
 
+    def save_soon(self) -> None:
+        """Store the value and the state without waiting. They are stored before anything that the call does later."""
+        self.send(self.commit())
+
+    def go_on(self) -> None:
+        """After the block: fix this result, and all that the agent has been given since, whatever fails next."""
+        self.ticket.started_at = self._run.tree.tick()
+        self._run.replay.retry_candidates.acted(self.ticket)
+
     # For effects that ask models.
+
+    @property
+    def are_tools_observed(self) -> bool:
+        return self._run.runtime.observers.watching_tools
+
+    def report_tool(self, use: ToolUse) -> None:
+        """As `save_soon`, and once that is stored, tell the observers that a tool has ended."""
+        commit = self.commit()
+        commit.tell(ToolEvent(snapshot(self.call), use))
+        self.send(commit)
 
     async def begin_request(self, charge: Usage) -> None:
         """Store that a request is about to be sent. If the run stops first, it counts as unmeasured, at this charge."""
@@ -245,6 +288,8 @@ class Effect(Generic[_Value]):
                 await replay.defer(ticket)
             if not ticket.is_new:
                 await self._take_up_entry()
+            if on_entered := _on_entered.get():
+                on_entered(self)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise

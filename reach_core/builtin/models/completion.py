@@ -1,4 +1,4 @@
-"""`ctx.complete`: ask until there is a usable answer, and record it so that it is paid for once.
+"""Asking a model until there is a usable reply, and recording it so that it is paid for once.
 
 The count of failures, the time of the next try and the feedback on the last reply are the effect's state, so the
 retries of one model call go on where they were after an unload or a crash.
@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, Protocol
 
 from reach_core import (
     AgentOptions,
+    ChatRequest,
     Code,
     Context,
+    ContextTooLong,
     Failure,
     ModelAccessDenied,
     ModelAdapter,
@@ -30,20 +32,23 @@ from reach_core import (
 )
 from reach_core.builtin.models.admission import reservation, turn
 from reach_core.builtin.models.budget import Budgets
-from reach_core.builtin.models.limiter import LONGEST_OUTAGE, Limiter, Permit, Report
+from reach_core.builtin.models.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
+from reach_core.builtin.models.question import Question
 from reach_core.builtin.models.request import Request
 from reach_core.builtin.models.structured import Mistaken, OutputFormat, Unusable
-from reach_core.extend import Effect, EffectKind, Host, backoff, check_size, digest, effect, keys
+from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, keys
 
 MODEL_ANSWER = EffectKind("model", if_unmatched="redo", on_retry="redo", wait=Code.MODEL)
 
-Check = Callable[[Any], Any] | None
-_format_for: Callable[[Any], OutputFormat[Any]] = lru_cache(maxsize=256)(OutputFormat)
+format_for: Callable[[Any], OutputFormat[Any]] = lru_cache(maxsize=256)(OutputFormat)
 _UNFINISHED = {
     "length": "the reply was cut off at max_output_tokens, so it must be shorter",
     "refusal": "the model refused",
 }
-_LONGEST_RETRY_AFTER = 3600
+
+
+class TooLong(Failure):
+    """A request does not fit in the model's context."""
 
 
 class _Failure(NamedTuple):
@@ -53,7 +58,7 @@ class _Failure(NamedTuple):
     is_rejection: bool
 
 
-class _Models(Protocol):
+class ModelService(Protocol):
     host: Host
     budgets: Budgets
 
@@ -62,46 +67,42 @@ class _Models(Protocol):
     def price(self, name: str, usage: Usage) -> Usage: ...
 
 
-async def complete(
-    models: _Models, ctx: Context, system_prompt: str, user_prompt: str, output: Any, check: Check, key: str | None
-) -> Any:
-    for prompt in (system_prompt, user_prompt):
-        check_size(ctx, prompt, str, "a prompt")
-    form = _format_for(output)
+async def complete(models: ModelService, ctx: Context, asked: ModelCall) -> Any:
+    """Answer a lone prompt."""
+    system, user, form = asked.system_prompt, asked.user_prompt, format_for(asked.output)
     # The type is no part of the input: an answer is kept for as long as it fits the type.
-    inputs = {"system prompt": system_prompt, "user prompt": user_prompt, "is text": form.schema is None}
+    inputs = {"system prompt": system, "user prompt": user, "is text": form.schema is None}
     async with effect(
         ctx,
         MODEL_ANSWER,
         "model answer",
         inputs,
-        key=key,
+        key=asked.key,
         output=str,
-        format_1_digest=lambda: digest([system_prompt, user_prompt, form.schema]),
+        format_1_digest=lambda: digest([system, user, form.schema]),
     ) as answer:
-        return await _Completion(models, answer, system_prompt + form.instruction, user_prompt, form, check).result()
+        return await Completion(models, answer, Question.lone(system, user, form, asked.check)).result()
 
 
-class _Completion:
-    def __init__(
-        self, models: _Models, answer: Effect[str], system: str, user: str, form: OutputFormat[Any], check: Check
-    ) -> None:
+class Completion:
+    """The requests for one reply. `result` gives the answer, or `None` if the reply calls tools."""
+
+    def __init__(self, models: ModelService, answer: Effect[Any], question: Question) -> None:
         self._models = models
         self._host = models.host
         self._effect = answer
         self._options = answer.options
-        self._system = system
-        self._user = user
-        self._form = form
-        self._check = check
+        self._question = question
+        self._form = question.form
         self._name = answer.options.model
         self._alarm = keys.MODEL_ALARM + self._name
 
     async def result(self) -> Any:
         answer, options = self._effect, self._options
         if answer.has_value:
+            reply = self._question.recall(answer.value)
             try:
-                return await self._checked(self._form.parse(answer.value)[0])
+                return None if reply.tool_calls else await self._checked(self._form.parse(reply.text)[0])
             except Unusable as problem:  # the type or the check has changed since
                 await answer.mismatch(str(problem))
         state = answer.state
@@ -120,6 +121,9 @@ class _Completion:
                 value = await self._try(adapter)
             except ModelAccessDenied as error:
                 await answer.review(f"model {self._name}: {error}", code=Code.MODEL_ACCESS, alarm=self._alarm)
+            except ContextTooLong as error:
+                remedy = self._question.how_to_shorten()
+                raise TooLong(f"model {self._name} rejects the request: {error}\n{remedy}") from error
             except ModelRejected as error:
                 raise Failure(f"model {self._name} rejects the request: {error}") from error
             if answer.has_value:
@@ -128,8 +132,7 @@ class _Completion:
     async def _try(self, adapter: ModelAdapter) -> Any:
         """Send at most one request and record how it went. If that gave an answer, the effect has a value."""
         answer, limiter = self._effect, self._models.limiter(self._name)
-        user = self._user + answer.state.get("feedback", "")
-        request = Request(answer, adapter, self._models.price, self._system, user, self._form.schema)
+        request = self._request(adapter, self._question.with_feedback(answer.state.get("feedback", "")))
         async with (
             reservation(answer, self._models.budgets, self._name, lambda: request.most),
             turn(answer, limiter, self._name) as permit,
@@ -146,8 +149,21 @@ class _Completion:
                 await request.send(self._host.now)
                 return await self._conclude(request, limiter, permit)
 
+    def _request(self, adapter: ModelAdapter, question: Question) -> Request:
+        chat = ChatRequest(
+            system_prompt=question.system_prompt + question.form.instruction,
+            messages=question.messages,
+            tools=question.tools,
+            response_format=question.form.schema,
+            temperature=self._options.temperature,
+        )
+        request = Request(self._effect, adapter, self._models.price, chat, question.size)
+        if question.is_in_exchange:
+            request.attempt.turn = self._effect.id
+        return request
+
     async def _probe(self, adapter: ModelAdapter, own: Request, limiter: Limiter, permit: Permit) -> Any:
-        probe = Request(self._effect, adapter, self._models.price, *adapter.probe_prompts, None)
+        probe = self._request(adapter, Question.lone(*adapter.probe_prompts, format_for(str)))
         await probe.send(self._host.now)
         if probe.response:
             probe.attempt.outcome = "probe"
@@ -156,7 +172,7 @@ class _Completion:
             await self._report(probe, limiter, permit)
             return None
         await own.send(self._host.now)  # the table's settings may suit only the agent's kind of request
-        if not isinstance(own.error, ModelRejected):
+        if isinstance(own.error, ContextTooLong) or not isinstance(own.error, ModelRejected):
             return await self._conclude(own, limiter, permit)
         await own.save(clear_alarm=None)
         # Nothing is reported, so the model stays closed, and the next call probes at once.
@@ -181,7 +197,7 @@ class _Completion:
     async def _report(self, request: Request, limiter: Limiter, permit: Permit) -> bool:
         """Hand the permit back, and say whether the request failed in an outage. Raises what needs a person."""
         error = request.error
-        if not isinstance(error, ModelUnavailable | ModelRejected):
+        if isinstance(error, ContextTooLong) or not isinstance(error, ModelUnavailable | ModelRejected):
             limiter.leave(Report(permit, reached=True))
             if error:
                 raise error
@@ -214,13 +230,15 @@ class _Completion:
         try:
             if response.finish_reason != "stop":
                 raise Unusable(_why_unfinished(response))
-            value, repaired = self._form.parse(text)
+            calls_tools = self._question.is_in_exchange and bool(response.tool_calls)
+            value, repaired = (None, False) if calls_tools else self._form.parse(text)
             if state.pop("feedback", ""):
                 attempt.outcome = "asked_again"
             else:
                 attempt.outcome = "repaired" if repaired else "clean"
-            answer.set_value(text)  # kept if the check itself breaks; a replay checks it again
-            return await self._checked(value)
+            # The value is kept if the check itself breaks, and a replay checks it again.
+            answer.set_value(self._question.record(text, response))
+            return None if calls_tools else await self._checked(value)
         except Unusable as problem:
             answer.clear_value()
             attempt.outcome, attempt.error = "unusable", str(problem)
@@ -239,7 +257,7 @@ class _Completion:
 
     async def _checked(self, value: Any) -> Any:
         try:
-            if self._check and inspect.isawaitable(checked := self._check(value)):
+            if self._question.check and inspect.isawaitable(checked := self._question.check(value)):
                 await checked
         except ValueError as error:
             raise Mistaken(str(error)[:2000]) from error
@@ -254,7 +272,7 @@ class _Completion:
 
 
 def _retry_after(error: ModelError | None) -> float:
-    return min(error.retry_after or 0, _LONGEST_RETRY_AFTER) if isinstance(error, ModelUnavailable) else 0
+    return min(error.retry_after or 0, LONGEST_RETRY_AFTER) if isinstance(error, ModelUnavailable) else 0
 
 
 def _why_unfinished(response: ModelResponse) -> str:

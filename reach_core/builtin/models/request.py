@@ -2,17 +2,46 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
-from reach_core import ModelAdapter, ModelAttempt, ModelError, ModelResponse, ModelThrottled, ModelUnavailable, Usage
+from msgspec import structs
+
+from reach_core import (
+    ChatRequest,
+    Message,
+    ModelAdapter,
+    ModelAttempt,
+    ModelError,
+    ModelResponse,
+    ModelUnavailable,
+    Usage,
+)
+from reach_core.builtin.models.charges import Charges, is_free
 from reach_core.extend import Effect
 
-_BYTES_PER_TOKEN = 3
-_ADDED_BY_SERVER = 1000
-"""Room, in tokens, for a chat template and for instructions of the provider's own."""
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """How much a request holds. A conversation adds to it message by message, so nothing is measured twice."""
+
+    text_bytes: int = 0
+    file_bytes: int = 0
+
+    def plus_text(self, *texts: str) -> "Size":
+        return Size(self.text_bytes + sum(len(text.encode()) for text in texts), self.file_bytes)
+
+    def plus(self, messages: Iterable[Message]) -> "Size":
+        texts, file_bytes = [], self.file_bytes
+        for message in messages:
+            texts += [message.text, *(call.name + call.arguments for call in message.tool_calls)]
+            texts += [json.dumps(message.native)] if message.native else []
+            file_bytes += sum(len(file.content) for file in message.files)
+        return Size(self.text_bytes, file_bytes).plus_text(*texts)
 
 
 class Request:
@@ -20,12 +49,11 @@ class Request:
 
     def __init__(
         self,
-        effect: Effect[str],
+        effect: Effect[Any],
         adapter: ModelAdapter,
         price: Callable[[str, Usage], Usage],
-        system: str,
-        user: str,
-        schema: dict[str, Any] | None,
+        chat: ChatRequest,
+        size: Size,
     ) -> None:
         self.response: ModelResponse | None = None
         self.error: ModelError | None = None
@@ -37,22 +65,24 @@ class Request:
             started_at=0,
             outcome="error",
             usage=Usage.unknown(),
-            system_prompt=system,
-            user_prompt=user,
+            system_prompt=chat.system_prompt,
+            user_prompt=chat.messages[-1].text if chat.messages[-1].role == "user" else "",
         )
         self._effect = effect
         self._adapter = adapter
         self._price = price
-        self._schema = schema
-        self._prompt_bytes = len(system.encode()) + len(user.encode())
-        self._charge_if_cut_off = self._estimate(output_tokens=0)
+        self._chat = chat
+        self._charges = Charges(
+            prompt_bytes=size.text_bytes,
+            other_bytes=size.file_bytes + len(json.dumps(chat.response_format)),
+            output_limit=adapter.output_limit,
+            price=partial(price, self.attempt.model),
+        )
+        self._charge_if_cut_off = self._charges.if_cut_off
 
     @property
     def most(self) -> Usage:
-        """The most that it can use. No token is shorter than a byte."""
-        asked = self._prompt_bytes + len(json.dumps(self._schema)) + _ADDED_BY_SERVER
-        usage = Usage(input_tokens=asked, output_tokens=self._adapter.output_limit)
-        return self._price(self.attempt.model, usage)
+        return self._charges.most
 
     async def send(self, now: Callable[[], float]) -> None:
         effect, attempt = self._effect, self.attempt
@@ -79,9 +109,7 @@ class Request:
         attempt, options = self.attempt, self._effect.options
         try:
             async with asyncio.timeout(options.model_timeout):
-                response = await self._adapter.complete(
-                    attempt.system_prompt, attempt.user_prompt, self._schema, options.temperature
-                )
+                response = await self._adapter.chat(self._chat)
         except TimeoutError:
             self._fail(ModelUnavailable(f"no answer within model_timeout = {options.model_timeout:g}"), "timeout")
         except ModelError as error:
@@ -95,22 +123,11 @@ class Request:
 
     def _fail(self, error: ModelError, error_type: str) -> None:
         self.error, self.attempt.error, self.attempt.error_type = error, str(error), error_type
-        if isinstance(error, ModelThrottled) or not isinstance(error, ModelUnavailable):
-            self.attempt.usage = Usage()  # the provider refused it, and so has charged nothing
+        if is_free(error):
+            self.attempt.usage = Usage()
 
     def _charge(self) -> Usage:
-        """What was measured, and an estimate of the rest: the caps must hold even if the provider reports nothing."""
-        attempt = self.attempt
-        if attempt.error_type == "timeout":
-            return self._charge_if_cut_off
-        if attempt.text is None or not attempt.usage.unmeasured:
-            return attempt.usage
-        if attempt.finish_reason == "length":  # the tokens may have gone on reasoning, which the text does not show
-            written = self._adapter.output_limit
-        else:
-            written = len(attempt.text.encode()) // _BYTES_PER_TOKEN
-        return attempt.usage + self._estimate(output_tokens=written)
-
-    def _estimate(self, *, output_tokens: int) -> Usage:
-        asked = self._prompt_bytes // _BYTES_PER_TOKEN
-        return self._price(self.attempt.model, Usage(input_tokens=asked, output_tokens=output_tokens))
+        if not self.response or not self.response.tool_calls:
+            return self._charges.of(self.attempt)
+        written = "".join([self.attempt.text or "", *(call.arguments for call in self.response.tool_calls)])
+        return self._charges.of(structs.replace(self.attempt, text=written))

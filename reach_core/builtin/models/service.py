@@ -1,16 +1,28 @@
 """The configured models of one worker: their settings, adapters, rate limiters and prices."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from msgspec import structs
 
-from reach_core import AgentOptions, ConfigError, Context, ModelAccessDenied, ModelAdapter, ModelSettings, Reach, Usage
+from reach_core import (
+    AgentOptions,
+    ConfigError,
+    Context,
+    History,
+    ModelAccessDenied,
+    ModelAdapter,
+    ModelSettings,
+    Reach,
+    Usage,
+    UsageError,
+)
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.completion import complete
 from reach_core.builtin.models.limiter import Limiter
-from reach_core.extend import Completer, Host, check_table, suggest
+from reach_core.builtin.models.tool_loop import ToolLoop
+from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, suggest
 
 
 class Models(Completer):
@@ -20,6 +32,7 @@ class Models(Completer):
         self.configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
         self._adapters: dict[tuple[str, int], ModelAdapter] = {}
         self._limiters: dict[str, Limiter] = {}
+        self._histories_in_use: set[int] = set()
         tables = host.config.models
         kinds = host.plugins.by_name("reach_adapters", config=host.config) if tables else {}
         for name, table in tables.items():
@@ -37,16 +50,23 @@ class Models(Completer):
             with suppress(Exception):
                 await adapter.close()
 
-    async def complete(
-        self,
-        ctx: Context,
-        system_prompt: str,
-        user_prompt: str,
-        output: Any,
-        check: Callable[[Any], Any] | None,
-        key: str | None,
-    ) -> Any:
-        return await complete(self, ctx, system_prompt, user_prompt, output, check, key)
+    async def complete(self, ctx: Context, asked: ModelCall) -> Any:
+        for prompt in (asked.system_prompt, asked.user_prompt):
+            check_size(ctx, prompt, str, "a prompt")
+        if not asked.tools and not asked.files and asked.history is None:
+            return await complete(self, ctx, asked)
+        with self._appending_to(asked.history):
+            return await ToolLoop(self, ctx, asked).run()
+
+    @contextmanager
+    def _appending_to(self, history: History | None) -> Iterator[None]:
+        if history is not None and id(history) in self._histories_in_use:
+            raise UsageError("two model calls append to one history at once: await one first, or give each its own")
+        self._histories_in_use.add(id(history))
+        try:
+            yield
+        finally:
+            self._histories_in_use.discard(id(history))
 
     def adapter(self, options: AgentOptions) -> ModelAdapter:
         if options.model not in self.configured:

@@ -16,7 +16,7 @@ from reach_core.builtin.models.faithful import Document, FaithfulValidator
 from reach_core.builtin.models.outline import ANY_STRING, as_json, outline
 from reach_core.builtin.models.reply_text import Unusable
 
-__all__ = ["Mistaken", "OutputFormat", "Unusable"]
+__all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles"]
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class _Unrelated(Unusable):
     """JSON that is no attempt at an answer, and so casts no doubt on an answer beside it."""
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
+class WithoutFieldTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # they repeat the keys, and every request would pay for them
 
@@ -52,7 +52,7 @@ class OutputFormat(Generic[T]):
             return
         try:
             adapter = TypeAdapter(output_type)
-            root = adapter.json_schema(schema_generator=_WithoutFieldTitles)
+            root = adapter.json_schema(schema_generator=WithoutFieldTitles)
         except PydanticUserError as error:
             raise InvalidPayload(f"output={output_type!r} has no JSON form: {error.message}") from error
         self._validator = FaithfulValidator(adapter.core_schema)

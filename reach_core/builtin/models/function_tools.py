@@ -1,0 +1,91 @@
+"""A function as a tool: its parameters as a schema, and a model's arguments as a call."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Annotated, Any, get_args
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+
+from reach_core import Context, UsageError
+from reach_core.builtin.models.structured import WithoutFieldTitles
+from reach_core.extend import annotation_of
+
+Function = Callable[..., Any]
+_UNTYPED = inspect.Parameter.empty
+_MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def name_of(function: Function) -> str:
+    name: str = getattr(function, "__name__", "") or getattr(_inner(function), "__name__", type(function).__name__)
+    if name == "<lambda>":
+        raise UsageError("a lambda cannot be a tool, since it has no name or types: use def, or functools.partial")
+    return name
+
+
+def description_of(function: Function) -> str:
+    return inspect.getdoc(_inner(function)) or ""
+
+
+class Signature:
+    """The parameters that a model fills: all but the context, and those that `functools.partial` has bound."""
+
+    def __init__(self, function: Function, bound_positions: int, bound_names: frozenset[str]) -> None:
+        self._signature = inspect.signature(partial(function, *[None] * bound_positions, **dict.fromkeys(bound_names)))
+        self._contexts: list[str] = []
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        for name, parameter in self._signature.parameters.items():
+            if name in bound_names or parameter.kind in _MANY:
+                continue
+            annotation = Context if name == "ctx" else annotation_of(function, name)
+            if Context in (annotation, *get_args(annotation)):
+                self._contexts.append(name)
+                continue
+            # A parameter may have a name that pydantic does not allow for a field, so it is an alias.
+            field = f"field_{len(fields)}"
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[field] = Annotated[Any if annotation is _UNTYPED else annotation, Field(alias=name)], default
+            self._names[field] = name
+        returned = annotation_of(function, "return")
+        try:
+            self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema = self._arguments.model_json_schema(schema_generator=WithoutFieldTitles)
+            self._result = TypeAdapter(Any if returned is _UNTYPED else returned)
+        except PydanticUserError as error:
+            raise UsageError(
+                f"the tool {name_of(function)} has a parameter or a result without a JSON form. "
+                f"Bind what the model cannot give with functools.partial: {error.message.partition('. ')[0]}"
+            ) from None
+        del self.schema["title"]
+
+    def bind(self, function: Function, ctx: Context, arguments: str) -> Callable[[], Any]:
+        """Raises pydantic's `ValidationError` if the arguments, which are JSON, do not fit."""
+        given = self._arguments.model_validate_json(arguments)
+        bound = self._signature.bind_partial()
+        bound.arguments.update({name: getattr(given, field) for field, name in self._names.items()})
+        bound.arguments.update(dict.fromkeys(self._contexts, ctx))
+        return partial(function, *bound.args, **bound.kwargs)
+
+    def as_json(self, result: Any) -> Any:
+        """As with a step, only what the return annotation says is kept."""
+        return self._result.dump_python(result, mode="json", warnings=False)
+
+
+_remembered_signature = lru_cache(maxsize=1024)(Signature)
+
+
+def signature_of(function: Function) -> Signature:
+    """Making one is slow, so it is remembered for the functions that a module defines once."""
+    bound = partial(function)
+    while isinstance(inner := bound.func, partial):  # one with attributes of its own is not flattened
+        bound = partial(inner.func, *inner.args, *bound.args, **inner.keywords | bound.keywords)
+    positions = len(bound.args)
+    if inspect.ismethod(inner):
+        inner, positions = inner.__func__, positions + 1
+    is_defined_once = inspect.isfunction(inner) and "<" not in inner.__qualname__
+    return (_remembered_signature if is_defined_once else Signature)(inner, positions, frozenset(bound.keywords))
+
+
+def _inner(function: Function) -> Function:
+    return _inner(function.func) if isinstance(function, partial) else function

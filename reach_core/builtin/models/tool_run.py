@@ -1,0 +1,182 @@
+"""Carrying out one call of a tool, as a step or a child.
+
+Whatever comes of it is recorded, a refusal too. A function's step checks the arguments, calls the function and words
+the result, so a replay needs nothing of today's function, which a deploy may have changed or taken away.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+
+from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
+from reach_core.builtin.models.function_tools import Function, signature_of
+from reach_core.builtin.models.toolbox import Toolbox
+from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
+
+_Recorded = dict[str, Any]
+_REPORTED = "reported"
+_MOST_PROBLEMS = 8
+
+
+class Setting(NamedTuple):
+    """What the tool calls of one exchange share."""
+
+    ctx: Context
+    toolbox: Toolbox
+    opening: exchanges.Opening
+    scope: str | None
+    """If given, a step or a child is known by this and its arguments, whatever else a deploy changes."""
+    now: Callable[[], float]
+
+
+class ToolRun:
+    def __init__(self, setting: Setting, call: ToolCall, place: str) -> None:
+        self.call = call
+        self.result: Message | None = None
+        self._ctx, self._toolbox, self._now = setting.ctx, setting.toolbox, setting.now
+        self._given, self._limit = setting.opening.tools, setting.opening.max_tool_result
+        self._place = place
+        self._key = setting.scope and digest([setting.scope, call.arguments])[:16]
+        self._effect: Effect[Any] | None = None
+        self._problem = ""
+
+    async def run(self) -> Message:
+        with watch_effects(self._mark):
+            self.result = await self._carry_out()
+        self._report(self.result)
+        return self.result
+
+    async def _carry_out(self) -> Message:
+        tool = next((tool for tool in self._given if tool.name == self.call.name), None)
+        if not tool:
+            names = ", ".join(tool.name for tool in self._given) or "none"
+            return await self._refuse(f"There is no tool {self.call.name[:100]!r}. The tools are: {names}.")
+        try:
+            arguments = from_json(self.call.arguments.strip() or "{}", allow_inf_nan=False)
+        except ValueError as error:
+            return await self._refuse(f"The arguments are not JSON: {error}")
+        if not isinstance(arguments, dict):
+            return await self._refuse("The arguments must be a JSON object.")
+        if tool.is_agent:
+            return await self._call_agent(tool, arguments)
+        return await self._call_function(tool.own_name, self._toolbox.function(tool.own_name), arguments)
+
+    async def _refuse(self, problem: str) -> Message:
+        async def refusal(name: str, arguments: object) -> _Recorded:
+            return self._record(self._problem, is_error=True)
+
+        self._problem = problem  # not captured by the step, whose input would then change with the wording
+        return await self._step("that refuses a tool call", refusal, self.call.name, self.call.arguments)
+
+    async def _step(self, name: str, function: Function, *inputs: object) -> Message:
+        function.__qualname__ = name
+        recorded = await self._ctx.step(function, *inputs, key=self._key, output=_Recorded)
+        return exchanges.recall_result(self.call, recorded)
+
+    # Agents.
+
+    async def _call_agent(self, tool: exchanges.GivenTool, arguments: dict[str, Any]) -> Message:
+        payload: Any = arguments
+        if tool.payload_argument:
+            if unknown := arguments.keys() - {tool.payload_argument}:
+                return await self._refuse(f"Invalid arguments: {min(unknown)}: there is only {tool.payload_argument}")
+            payload = arguments.get(tool.payload_argument)
+        try:
+            value = await self._ctx.call(self._toolbox.agent(tool.own_name), payload, key=self._key)
+        except (InvalidPayload, LimitExceeded) as error:
+            if self._effect:  # the payload was accepted, so this is about the result or the task
+                raise
+            problem = f"Invalid arguments: {error}"
+        except CallFailed as error:
+            if error.code == Code.BUG:  # which fails the call if a function has it, too
+                raise
+            return exchanges.failure(self.call, error.code, error.reason, self._limit)
+        else:
+            return exchanges.result(self.call, to_jsonable_python(value, by_alias=False), self._limit)
+        return await self._refuse(problem)
+
+    # Functions.
+
+    async def _call_function(self, name: str, function: Function | None, arguments: dict[str, Any]) -> Message:
+        # Both capture `function`, so what is bound to it counts as the step's input. Only a plain one gets a thread.
+        def in_thread(arguments: object) -> Any:
+            return self._invoke(function)
+
+        async def on_loop(arguments: object) -> Any:
+            outcome = self._invoke(function)
+            return await outcome if inspect.isawaitable(outcome) else outcome
+
+        return await self._step(name, on_loop if inspect.iscoroutinefunction(function) else in_thread, arguments)
+
+    def _invoke(self, function: Function | None) -> _Recorded | Awaitable[_Recorded]:
+        if function is None:
+            return self._record("This tool is no longer available.", is_error=True)
+        signature, started = signature_of(function), monotonic()
+        try:
+            bound = signature.bind(function, self._ctx, self.call.arguments.strip() or "{}")
+        except ValidationError as error:
+            return self._record(f"Invalid arguments: {_describe(error)}", is_error=True)
+
+        def ended(value: Any) -> _Recorded:
+            assert self._effect
+            self._effect.state[exchanges.SECONDS] = round(monotonic() - started, 4)
+            if isinstance(value, Failure):
+                return self._record(str(value), is_error=True)
+            try:
+                return self._record(signature.as_json(value))
+            except (PydanticSerializationError, UnicodeError) as error:
+                raise InvalidPayload(f"the result of the tool {self.call.name} has no JSON form: {error}") from None
+
+        async def awaited(work: Awaitable[Any]) -> _Recorded:
+            try:
+                return ended(await work)
+            except Failure as failure:
+                return ended(failure)
+
+        try:
+            value = bound()
+        except Failure as failure:
+            value = failure
+        return awaited(value) if inspect.isawaitable(value) else ended(value)
+
+    def _record(self, value: Any, *, is_error: bool = False) -> _Recorded:
+        return exchanges.record_message(exchanges.result(self.call, value, self._limit, is_error=is_error))
+
+    # Telling others.
+
+    def _mark(self, effect: Effect[Any]) -> None:
+        """Note in the step's or the child's entry which call it carries out."""
+        self._effect = effect
+        if effect.state.get(exchanges.PLACE) != self._place:
+            effect.state[exchanges.PLACE] = self._place
+            effect.state.pop(_REPORTED, None)
+            if not effect.is_new:  # after an operator's action, a new reply may ask for what an old one did
+                effect.save_soon()
+
+    def _report(self, result: Message) -> None:
+        effect = self._effect
+        if not effect or not effect.are_tools_observed or effect.state.get(_REPORTED):
+            return
+        effect.state[_REPORTED] = True
+        started_at = time_of(effect.child or effect.id)
+        use = ToolUse(
+            id=self.call.id,
+            name=self.call.name,
+            arguments=self.call.arguments,
+            result=result.text,
+            is_error=result.is_error,
+            files=[file.name for file in result.files],
+            started_at=started_at,
+            duration=self._now() - started_at if effect.child else effect.state.get(exchanges.SECONDS, 0),
+            message_id=effect.child,
+        )
+        effect.report_tool(use)
+
+
+def _describe(error: ValidationError) -> str:
+    details = error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
+    return "; ".join(f"{'.'.join(map(str, detail['loc']))[:100]}: {detail['msg'][:300]}" for detail in details)

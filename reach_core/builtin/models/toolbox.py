@@ -1,0 +1,88 @@
+"""What `tools=` holds today, and how a model is told of it."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reach_core import Agent, Context, Profile, UsageError
+from reach_core.builtin.models.function_tools import Function, description_of, name_of, signature_of
+from reach_core.extend import digest, exchanges
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME = 64
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[object]) -> None:
+        if not isinstance(tools, Sequence) or isinstance(tools, str):
+            raise UsageError("tools= takes a list")
+        self.by_name: dict[str, Function | Agent[Any, Any] | str] = {}
+        for tool in tools:
+            if isinstance(tool, str | Agent):
+                name = tool if isinstance(tool, str) else tool.name
+            elif callable(tool):
+                name = name_of(tool)
+            else:
+                raise UsageError(f"a tool is a function, an agent or an agent's name, not {type(tool).__name__}")
+            if name in self.by_name:
+                raise UsageError(f"two tools are named {name!r}: leave one out, or give it another `__name__`")
+            self.by_name[name] = tool
+
+    def function(self, name: str) -> Function | None:
+        """`None` if a deploy has taken it away since the model was told of it."""
+        tool = self.by_name.get(name)
+        return None if isinstance(tool, str | Agent) else tool
+
+    def agent(self, name: str) -> Agent[Any, Any] | str:
+        tool = self.by_name.get(name)
+        return tool if isinstance(tool, Agent) else name
+
+    async def describe(self, ctx: Context, served: Mapping[str, Agent[Any, Any]]) -> list[exchanges.GivenTool]:
+        """In the order given, since a provider caches a request's beginning."""
+        given: dict[str, exchanges.GivenTool] = {}
+        for name, tool in self.by_name.items():
+            if not isinstance(tool, str | Agent):
+                given[name] = exchanges.GivenTool(name, description_of(tool), signature_of(tool).schema, name)
+                continue
+            profile = await ctx.describe(tool)
+            if (members := getattr(profile, "inner", None)) is None:
+                given[name] = _agent_as_tool(profile, tool if isinstance(tool, Agent) else served.get(name))
+            else:  # a group, such as an MCP server
+                given |= {member: _agent_as_tool(await ctx.describe(member), None) for member in members}
+        _fit_names(list(given.values()))
+        return list(given.values())
+
+
+def _agent_as_tool(profile: Profile, agent: Agent[Any, Any] | None) -> exchanges.GivenTool:
+    """`agent` is `None` if its code is elsewhere, and so the name of its parameter is not known."""
+    while agent and agent.stages and isinstance(first := agent.stages[0], Agent):
+        agent = first
+    schema = dict(profile.input_schema)
+    definitions = schema.pop("$defs", {})
+    choices = schema.get("anyOf", [schema])
+    is_optional = {"type": "null"} in choices or not schema
+    payload, *others = [choice for choice in choices if choice != {"type": "null"}] or [{}]
+    payload = definitions.get(payload.get("$ref", "").rpartition("/")[2], payload)
+
+    argument = None
+    if payload.get("type") == "object" and not others:
+        parameters = {"properties": {}, **payload}
+    elif agent and agent.function and not agent.parameter:
+        parameters = {"type": "object", "properties": {}}
+    else:
+        argument = agent.parameter.name if agent and agent.parameter else "input"
+        parameters = {"type": "object", "properties": {argument: schema}, "required": [] if is_optional else [argument]}
+    if definitions:
+        parameters["$defs"] = definitions
+    return exchanges.GivenTool(profile.name, profile.description, parameters, profile.name, True, argument)
+
+
+def _fit_names(tools: list[exchanges.GivenTool]) -> None:
+    """Give each tool a name that providers accept, and that no other has."""
+    plain = {tool.own_name: _NOT_IN_A_NAME.sub("_", tool.own_name)[:_LONGEST_NAME] for tool in tools}
+    counts = Counter(plain.values())
+    for tool in tools:
+        tool.name = plain[tool.own_name]
+        if counts[tool.name] > 1 and tool.name != tool.own_name:
+            tool.name = f"{tool.name[: _LONGEST_NAME - 9]}_{digest(tool.own_name)[:8]}"

@@ -1,0 +1,118 @@
+"""How an exchange lies in a call's journal. The tool loop writes it so, and `reach.exchanges` reads it so.
+
+An *exchange* is one `ctx.complete` with tools, a history or files. A *turn* is one reply in it, with the tools that
+the reply calls. Each message is in one entry, and no entry holds what came before it:
+
+- The *opening* holds the prompts and the tools.
+- A reply's entry holds that message. Its key begins with the `link` to the entry before it, so a reply is never
+  matched after anything but what it answered.
+- A tool's entry is an ordinary step or child. Its state names its `place`: which call of which reply it carries out.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+from pydantic_core import to_json
+
+from reach_core.models.adapter import Tool
+from reach_core.models.messages import File, Message, ToolCall
+from reach_core.protocol.codec import digest, storable
+from reach_core.protocol.codes import Code
+
+OPENING = "exchange"
+"""The kind of an opening's entry."""
+PLACE, SECONDS = "tool", "seconds"
+"""In the state of a tool's entry: its place, and for how long its step ran."""
+
+_NO_RESULT = "The work was stopped before this tool gave a result. It may or may not have had its effect."
+
+
+class GivenTool(Struct, omit_defaults=True):
+    """A tool as the model was told of it, and what it stands for."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    own_name: str
+    """The name of the function or the agent, which a provider might not accept."""
+    is_agent: bool = False
+    payload_argument: str | None = None
+    """The one argument that is an agent's payload. `None` if the arguments are the payload's fields."""
+
+    def as_told(self) -> Tool:
+        return Tool(name=self.name, description=self.description, parameters=self.parameters)
+
+
+class Opening(Struct, omit_defaults=True):
+    system_prompt: str
+    user_prompt: str
+    files: list[str]
+    """Only their names."""
+    tools: list[GivenTool]
+    max_tool_result: int
+    earlier_messages: int
+
+
+def link(entry_id: str, value: Any) -> str:
+    """Names an opening or a reply. If it is made anew under the same entry, it gets another name."""
+    return digest([entry_id, value])[:12]
+
+
+def place(reply_link: str, position: int) -> str:
+    return f"{reply_link}.{position}"
+
+
+def record_message(message: Message) -> dict[str, Any]:
+    return message.model_dump(mode="json", exclude_defaults=True, exclude={"role", "tool_call_id"})
+
+
+def recall_reply(recorded: dict[str, Any]) -> Message:
+    return Message(role="assistant", **recorded)
+
+
+def recall_result(call: ToolCall, recorded: dict[str, Any]) -> Message:
+    return Message(role="tool", tool_call_id=call.id, **recorded)
+
+
+def result(call: ToolCall, value: Any, limit: int, *, is_error: bool = False) -> Message:
+    """What a model is told of a tool's value, which is plain JSON. The files in it are sent as files."""
+    items = value if isinstance(value, list) else [value]
+    files = tuple(File.model_validate(item) for item in items if _is_file(item))
+    if files:
+        text = "\n".join(f"[{item['name']}]" if _is_file(item) else _text(item) for item in items)
+    else:
+        text = _text(value)
+    return Message(role="tool", tool_call_id=call.id, text=cut(text, limit), files=files, is_error=is_error)
+
+
+def failure(call: ToolCall, code: str, reason: str, limit: int) -> Message:
+    """What a model is told of a child without a result. An exception's words may hold secrets, so it gets none."""
+    if code in (Code.FAILURE, Code.INVALID):
+        text = reason
+    elif code == Code.DISCARDED:
+        text = "A person has denied this call."
+    elif code in (Code.CANCELLED, Code.PARENT_ENDED):
+        text = _NO_RESULT
+    else:
+        text = "The tool failed."
+    return result(call, text, limit, is_error=True)
+
+
+def no_result(call: ToolCall) -> Message:
+    return Message(role="tool", tool_call_id=call.id, text=_NO_RESULT, is_error=True)
+
+
+def cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[The result is cut off here, after {limit:,} of its {len(text):,} characters.]"
+
+
+def _text(value: Any) -> str:
+    return storable(value) if isinstance(value, str) else to_json(value).decode()
+
+
+def _is_file(value: Any) -> bool:
+    if not isinstance(value, dict) or value.keys() != File.model_fields.keys():
+        return False
+    return str(value["type"]).startswith(("image/", "application/pdf"))

@@ -1,0 +1,359 @@
+"""What a model is told of its tools, and what comes of calling them."""
+
+import asyncio
+import threading
+from datetime import date
+from functools import partial
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field
+
+from reach_core import (
+    CallFailed,
+    Context,
+    Failure,
+    File,
+    ModelResponse,
+    ModelUnavailable,
+    NeedsReview,
+    ToolCall,
+    agent,
+    hookimpl,
+    pipeline,
+)
+from reach_core.testing import Sandbox, ScriptedModel, call_tool
+from tests.support.asking import Verdict
+
+
+class Order(BaseModel):
+    number: int
+    sent: date
+
+
+class OrderWithCost(Order):
+    cost: int
+
+
+class Refund(BaseModel):
+    number: int
+    note: str = ""
+
+
+def look_up(number: Annotated[int, Field(description="As on the receipt")], verbose: bool = False) -> Order:
+    """Find an order."""
+    if number == 404:
+        raise Failure("There is no order 404.")
+    return OrderWithCost(number=number, sent=date(2027, 1, 2), cost=5)
+
+
+@agent
+async def refund(request: Refund) -> str:
+    """Pay back."""
+    if request.number == 404:
+        raise Failure("Nothing to pay back.")
+    return f"refunded {request.number}"
+
+
+@agent(name="text.shout")
+def shout(words: str) -> str:
+    return words.upper()
+
+
+def desk(*tools, options=(), **arguments):
+    @agent(**dict(options))
+    async def desk(ctx: Context, text: str):
+        answer = await ctx.complete("Help.", text, tools=tools, **arguments)
+        return answer if isinstance(answer, str) else answer.model_dump()
+
+    return desk
+
+
+async def results_of(calls, *tools, agents=(refund, shout), **settings):
+    """What the model is told of one turn's calls, with a replay after every effect."""
+    model, helper = ScriptedModel(calls, "Done."), desk(*tools)
+    async with Sandbox(helper, *agents, model=model, replay=True, **settings) as reach:
+        assert await reach.run(helper, "Go.") == "Done."
+    return [(message.text, message.is_error) for message in model.prompts[-1].messages[2:]]
+
+
+async def told_of(*tools, agents=()):
+    model, helper = ScriptedModel("Done."), desk(*tools)
+    async with Sandbox(helper, *agents, model=model) as reach:
+        await reach.run(helper, "Go.")
+    return {tool.name: tool for tool in model.prompts[0].tools}
+
+
+async def test_functions_and_agents_answer_in_the_order_of_their_calls():
+    calls = [call_tool("refund", number=7), call_tool("look_up", number=7), call_tool("text_shout", words="hi")]
+    assert await results_of(calls, look_up, refund, "text.shout") == [
+        ("refunded 7", False),
+        ('{"number":7,"sent":"2027-01-02"}', False),
+        ("HI", False),
+    ]
+
+
+async def test_the_model_is_told_names_descriptions_and_parameters():
+    @agent
+    def status() -> str: ...
+
+    @agent
+    def latest(refunds: list[Refund] | None = None) -> str: ...
+
+    loud = pipeline("loud", shout, shout)
+    told = await told_of(look_up, refund, "text.shout", status, latest, loud, agents=[shout])
+    assert list(told) == ["look_up", "refund", "text_shout", "status", "latest", "loud"]
+    assert (told["look_up"].description, told["refund"].description) == ("Find an order.", "Pay back.")
+    assert told["look_up"].parameters == {
+        "type": "object",
+        "properties": {
+            "number": {"type": "integer", "description": "As on the receipt"},
+            "verbose": {"type": "boolean", "default": False},
+        },
+        "required": ["number"],
+        "additionalProperties": False,
+    }
+    assert list(told["refund"].parameters["properties"]) == ["number", "note"]
+    words = {"type": "object", "properties": {"words": {"type": "string"}}, "required": ["words"]}
+    assert told["text_shout"].parameters == told["loud"].parameters == words
+    assert told["status"].parameters == {"type": "object", "properties": {}}
+    assert (told["latest"].parameters["required"], list(told["latest"].parameters["$defs"])) == ([], ["Refund"])
+
+
+async def test_names_that_a_provider_would_refuse_stay_apart():
+    names = ["a.b", "a_b", "查询", "退款", "x" * 70, "x" * 71]
+    agents = [agent(name=name)(lambda _=None, name=name: name) for name in names]
+    told = list(await told_of(*agents))
+    assert all(name.isascii() and "." not in name and len(name) <= 64 for name in told)
+    assert [text for text, _ in await results_of(list(map(call_tool, told)), *agents, agents=agents)] == names
+
+
+async def test_the_context_and_bound_arguments_are_hidden_and_out_of_reach():
+    class Shop:
+        async def orders(self, pool: threading.Lock, /, context: Context, schema: int, *, user: str, **more) -> str:
+            return f"{user} {schema} {pool.locked()} {context.attempt} {more}"
+
+    tool = partial(Shop().orders, threading.Lock(), user="ann")
+    assert list((await told_of(tool))["orders"].parameters["properties"]) == ["schema"]
+    calls = [call_tool("orders", schema=1, **extra) for extra in ({}, {"user": "bob"}, {"context": 1}, {"more": 1})]
+    assert await results_of(calls, tool) == [
+        ("ann 1 False 1 {}", False),
+        *((f"Invalid arguments: {name}: Extra inputs are not permitted", True) for name in ("user", "context", "more")),
+    ]
+
+
+async def test_mistakes_and_failures_go_back_to_the_model():
+    expected = {
+        "There is no tool 'desk'. The tools are: look_up, refund, text_shout.": call_tool("desk", text="again"),
+        "The arguments are not JSON": ToolCall(id="", name="look_up", arguments='{"number": '),
+        "The arguments must be a JSON object.": ToolCall(id="", name="refund", arguments="[7]"),
+        "Invalid arguments: number: Field required": ToolCall(id="", name="look_up", arguments=""),
+        "Invalid arguments: number: Input should be a valid integer": call_tool("look_up", number="seven"),
+        "Invalid arguments: the input of refund is invalid: number: Field required": call_tool("refund"),
+        "Invalid arguments: word: there is only words": call_tool("text_shout", word="hi"),
+        "There is no order 404.": call_tool("look_up", number=404),
+        "Nothing to pay back.": call_tool("refund", number=404),
+    }
+    results = await results_of(list(expected.values()), look_up, refund, shout)
+    assert [(text[: len(start)], is_error) for start, (text, is_error) in zip(expected, results, strict=True)] == [
+        (start, True) for start in expected
+    ]
+
+
+async def test_a_child_that_runs_out_of_retries_tells_the_model_nothing_of_its_exception():
+    @agent(retries=0, on_exhausted="fail")
+    def connect() -> str:
+        raise ConnectionError("postgres://admin:secret@db")
+
+    assert await results_of(call_tool("connect"), connect, agents=[connect]) == [("The tool failed.", True)]
+
+
+async def test_a_long_result_is_cut_and_the_model_is_told():
+    def dump() -> str:
+        return "é" * 30
+
+    note = "\n[The result is cut off here, after 10 of its 30 characters.]"
+    calls = [call_tool("dump"), call_tool("text_shout", words="a" * 30)]
+    results = await results_of(calls, dump, shout, defaults={"max_tool_result": 10})
+    assert results == [("é" * 10 + note, False), ("A" * 10 + note, False)]
+
+
+async def test_a_tool_can_give_a_file():
+    picture = File(content=b"\x89PNG\xff\xfe", name="chart.png", type="image/png")
+
+    def chart() -> File:
+        return picture
+
+    @agent
+    def charts() -> list[File]:
+        return [picture, picture]
+
+    model, helper = ScriptedModel([call_tool("chart"), call_tool("charts")], "Done."), desk(chart, charts)
+    async with Sandbox(helper, charts, model=model, replay=True) as reach:
+        await reach.run(helper, "Go.")
+    assert [message.files for message in model.prompts[-1].messages[2:]] == [(picture,), (picture, picture)]
+
+
+async def test_the_calls_of_a_turn_run_at_once():
+    barrier = threading.Barrier(3, timeout=20)
+
+    def meet(n: int) -> int:
+        barrier.wait()
+        return n
+
+    assert await results_of([call_tool("meet", n=n) for n in range(3)], meet) == [(str(n), False) for n in range(3)]
+
+
+async def test_another_exception_is_retried_with_the_same_reply_and_idempotency_key():
+    keys = []
+
+    async def charge(ctx: Context) -> str:
+        keys.append(ctx.idempotency_key)
+        if len(keys) <= 2:
+            raise ConnectionError("down")
+        return "charged"
+
+    model = ScriptedModel([call_tool("charge"), call_tool("refund", number=404)], "Done.")
+    helper = desk(charge, refund, options={"retries": 1})
+    async with Sandbox(helper, refund, model=model) as reach:
+        task = await reach.submit(helper, "Go.")
+        with pytest.raises(NeedsReview, match="down"):
+            await task.result()
+        await reach.review.retry(task.id)
+        assert await task.result() == "Done."
+    assert (len(keys), len(set(keys)), len(model.prompts)) == (3, 1, 2)
+
+
+async def test_no_tool_runs_from_a_reply_that_is_cut_off():
+    ran = []
+
+    def pay(amount: int) -> None:
+        ran.append(amount)
+
+    cut_off = ModelResponse(text="", finish_reason="length", model="m", tool_calls=[call_tool("pay", amount=1)])
+    model, helper = ScriptedModel(cut_off, call_tool("pay", amount=100), "Paid."), desk(pay)
+    async with Sandbox(helper, model=model) as reach:
+        assert await reach.run(helper, "Go.") == "Paid."
+    assert ran == [100]
+    assert "cut off" in model.prompts[1].user
+    assert [message.text for message in model.prompts[2].messages] == ["Go.", "", "null"]
+
+
+async def test_each_request_has_its_own_retries_and_the_last_answer_is_checked():
+    def check(verdict):
+        if verdict.score > 5:
+            raise ValueError("at most 5")
+
+    down = ModelUnavailable("503")
+    model = ScriptedModel(down, down, ["Let me see.", call_tool("look_up", number=7)], down, {"score": 9}, {"score": 3})
+    helper = desk(look_up, options={"retries": 2}, output=Verdict, check=check)
+    async with Sandbox(helper, model=model, replay=True) as reach:
+        assert await reach.run(helper, "Go.") == {"score": 3}
+    assert [message.role for message in model.prompts[-1].messages] == ["user", "assistant", "tool", "user"]
+    assert "at most 5" in model.prompts[-1].user
+
+
+async def test_past_max_turns_the_call_goes_to_review_and_a_retry_allows_as_many_again():
+    model = ScriptedModel(*[call_tool("refund", number=404)] * 7, "Done.")
+    helper = desk(refund, options={"max_turns": 3})
+    async with Sandbox(helper, refund, model=model) as reach:
+        task = await reach.submit(helper, "Go.")
+        for asked in (3, 6):
+            with pytest.raises(NeedsReview, match="max_turns = 3"):
+                await task.result()
+            assert len(model.prompts) == asked
+            await reach.review.retry(task.id)
+        assert await task.result() == "Done."
+        assert len((await task.trace()).calls) == 1 + 7
+
+
+async def test_a_cap_stops_the_loop_and_raising_it_goes_on():
+    model = ScriptedModel(*[call_tool("look_up", number=7)] * 4, "Done.")
+    helper = desk(look_up, options={"max_tokens_per_task": 5})
+    async with Sandbox(helper, model=model) as reach:
+        task = await reach.submit(helper, "Go.")
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await task.result()
+        assert len(model.prompts) == 2
+        await reach.review.retry(task.id, max_tokens=1000)
+        assert await task.result() == "Done."
+    assert len(model.prompts) == 5
+
+
+async def test_a_failed_child_that_is_retried_gets_a_new_reply():
+    outcomes = [Failure("closed"), "open"]
+
+    @agent
+    def door() -> str:
+        if isinstance(outcome := outcomes.pop(0), Failure):
+            raise outcome
+        return outcome
+
+    @agent
+    async def visit(ctx: Context) -> str:
+        if (answer := await ctx.complete("Help.", "Go.", tools=[door])) == "It is closed.":
+            raise Failure(answer)
+        return answer
+
+    model = ScriptedModel(call_tool("door")).when("closed", "It is closed.").when("open", "It is open.")
+    async with Sandbox(visit, door, model=model) as reach:
+        task = await reach.submit(visit)
+        with pytest.raises(CallFailed):
+            await task.result()
+        await reach.review.retry((await task.trace()).calls[1].message_id)
+        assert await task.result() == "It is open."
+        [exchange] = await reach.exchanges(task.id)
+    assert [(turn.text, [use.result for use in turn.tools]) for turn in exchange.turns] == [
+        ("", ["open"]),
+        ("It is open.", []),
+    ]
+
+
+def needs_a_pool(pool: asyncio.Queue) -> None: ...
+
+
+@pytest.mark.parametrize(
+    ("tools", "problem"),
+    [
+        ([lambda: 1], "a lambda cannot be a tool"),
+        ([look_up, partial(look_up, 1)], "two tools are named 'look_up'"),
+        ([7], "a tool is a function"),
+        (["refnud"], "did you mean 'refund'"),
+        ([needs_a_pool], "Bind what the model cannot give"),
+    ],
+)
+async def test_a_tool_that_cannot_work_fails_the_call_before_any_request(tools, problem):
+    helper = desk(*tools)
+    async with Sandbox(helper, refund) as reach:
+        with pytest.raises(CallFailed, match=problem):
+            await reach.run(helper, "Go.")
+        assert reach.model.prompts == []
+
+
+async def test_an_observer_hears_of_each_tool_once():
+    heard = []
+
+    class Listener:
+        def observe(self, event):
+            assert not hasattr(event, "tool")
+
+        def observe_tool(self, event):
+            heard.append(event.tool)
+
+        @hookimpl
+        def reach_metrics(self):
+            return [self]
+
+    model = ScriptedModel([call_tool("look_up", number=404), call_tool("refund", number=7)], "Done.")
+    helper = desk(look_up, refund)
+    sandbox = Sandbox(helper, refund, model=model, replay=True)
+    sandbox._plugins.append(Listener())
+    async with sandbox as reach:
+        task = await reach.submit(helper, "Go.")
+        await task.result()
+        child = (await task.trace()).calls[1].message_id
+    assert sorted((use.name, use.result, use.is_error, use.message_id) for use in heard) == [
+        ("look_up", "There is no order 404.", True, None),
+        ("refund", "refunded 7", False, child),
+    ]
+    assert all(use.started_at and use.duration is not None for use in heard)
