@@ -3,6 +3,7 @@
 Every `reach run` and `reach worker` builds these, so each imports what it works with only when it runs.
 """
 
+import asyncio
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,7 +17,9 @@ from reach_agent_inspection.tickets import Finding, Neighbour, Shortlist, Ticket
 from reach_core import Agent, Config, Context, Failure, agent
 
 if TYPE_CHECKING:
+    from reach_agent_inspection.history import History
     from reach_agent_inspection.sensitive import Scanner
+    from reach_agent_inspection.wording import Wording
 
 REPORT_BYTES_PER_TICKET = 640
 
@@ -26,7 +29,7 @@ _BY_RULE: dict[str, Any] = {"concurrency": 2, "retries": 1, "on_exhausted": "fai
 
 def build_agents(config: Config) -> list[Agent[Any, Any]]:
     settings = config.section("inspection", InspectionSettings)
-    history = config.root / settings.history.expanduser() if settings.history else None
+    has_history = settings.history is not None
 
     @cache
     def scanner() -> "Scanner":
@@ -39,8 +42,8 @@ def build_agents(config: Config) -> list[Agent[Any, Any]]:
     checks = Checks(
         by_rule=_ticket_checks(settings, scanner),
         by_model=[_model_check(name, prompt, scanner) for name, prompt in prompts.items()],
-        similar=_similar_check(scanner, history),
-        shortlist=_shortlist_check(shortlist_prompt, scanner, history) if shortlist_prompt else None,
+        similar=_similar_check(scanner, has_history),
+        shortlist=_shortlist_check(shortlist_prompt, scanner, has_history) if shortlist_prompt else None,
     )
     return [_controller(config, settings, checks), *checks.agents]
 
@@ -99,18 +102,25 @@ def _ticket_checks(settings: InspectionSettings, scanner: Callable[[], "Scanner"
     return [title, body, sensitive]
 
 
-def _similar_check(scanner: Callable[[], "Scanner"], history: Path | None) -> Search:
-    @agent(name="inspect.similar", **_BY_RULE)
-    def similar(tickets: list[Ticket]) -> list[list[Neighbour]]:
-        """Find each ticket's nearest earlier ones, among these or in the history."""
-        from reach_agent_inspection.history import remember
+def _similar_check(scanner: Callable[[], "Scanner"], has_history: bool) -> Search:
+    def to_remember(tickets: list[Ticket]) -> list[Ticket]:
         from reach_agent_inspection.order import chronological
+
+        return scanner().redact([tickets[each] for each in chronological(tickets)])
+
+    def search(tickets: list[Ticket], known: "dict[str, Wording] | None") -> list[list[Neighbour]]:
         from reach_agent_inspection.similarity import find_nearest
 
-        known = []
-        if history:
-            known = remember(history, scanner().redact([tickets[each] for each in chronological(tickets)]))
         return find_nearest(tickets, known=known)
+
+    @agent(name="inspect.similar", **_BY_RULE)
+    async def similar(ctx: Context, tickets: list[Ticket]) -> list[list[Neighbour]]:
+        """Find each ticket's nearest earlier ones, among these or in the history."""
+        # None of this is a step: it is safe to repeat, and a record of `known` would be as large as the history.
+        known = None
+        if has_history:
+            known = await _history(ctx).remember(await asyncio.to_thread(to_remember, tickets), ctx.task_id)
+        return await asyncio.to_thread(search, tickets, known)
 
     return similar
 
@@ -125,16 +135,25 @@ def _model_check(name: str, prompt: str, scanner: Callable[[], "Scanner"]) -> Ch
     return by_model
 
 
-def _shortlist_check(prompt: str, scanner: Callable[[], "Scanner"], history: Path | None) -> ShortlistCheck:
+def _shortlist_check(prompt: str, scanner: Callable[[], "Scanner"], has_history: bool) -> ShortlistCheck:
     @agent(name="inspect.model.similar", description=prompt, tags=["inspection"], on_exhausted="fail")
     async def by_model(ctx: Context, shortlist: Shortlist) -> list[Finding]:
-        from reach_agent_inspection.history import recall
         from reach_agent_inspection.judging import judge_shortlist
 
+        async def recall(ids: list[str]) -> list[Ticket]:
+            return await _history(ctx).recall(ids)
+
         remembered: list[Ticket] = []
-        if history and shortlist.remembered:
-            remembered = await ctx.step(recall, history, shortlist.remembered, key="recall")
+        if has_history and shortlist.remembered:
+            remembered = await ctx.step(recall, shortlist.remembered, key="recall")
         ticket, *earlier = scanner().redact([shortlist.ticket, *shortlist.earlier, *remembered])
         return await judge_shortlist(ctx, prompt, ticket, earlier)
 
     return by_model
+
+
+def _history(ctx: Context) -> "History":
+    from reach_agent_inspection.history import History
+    from reach_core.extend import service
+
+    return service(ctx, History)

@@ -3,48 +3,43 @@
 The score is the cosine of TF-IDF vectors in which title and body weigh the same. Scoring every pair would take
 quadratic time, so a ticket is scored only against a shortlist: the earlier tickets that share most of its telling
 terms, and the first one with the same text. The constants below bound the work for each ticket.
+
+The earlier tickets may be a long history. Their terms are touched only by operations on whole arrays.
 """
 
-import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.feature_extraction.text import (  # type: ignore[import-untyped]
-    ENGLISH_STOP_WORDS,
-    CountVectorizer,
-    TfidfTransformer,
-)
+from scipy.sparse import csr_matrix  # type: ignore[import-untyped]
+from sklearn.feature_extraction.text import TfidfTransformer  # type: ignore[import-untyped]
 from sklearn.preprocessing import normalize  # type: ignore[import-untyped]
 
 from reach_agent_inspection.order import chronological
-from reach_agent_inspection.text import HAN
 from reach_agent_inspection.tickets import NEAREST, Neighbour, Ticket, labels
+from reach_agent_inspection.wording import TERM_COUNT, Wording
 
 Matrix: TypeAlias = Any  # a SciPy CSR matrix
 
-COMPARED_CHARACTERS = 2000  # what follows is mostly logs, which make unrelated tickets look alike
 FULL_BODY_TERMS = 20  # a body with fewer weighs less, or all tickets that say "see title" would be similar
 TERMS_PER_TICKET = 40
 TICKETS_PER_TERM = 200
 SHORTLIST = 20
 BLOCK = 500
 
-_WORD = re.compile(rf"[^\W_{HAN}]+(?:\.\d+)*")
-_HUMP = re.compile(r"[A-Z]+[a-z]*|[a-z]+")
-_HAN_RUN = re.compile(f"[{HAN}]+")
 
+def find_nearest(tickets: list[Ticket], *, known: Mapping[str, Wording] | None = None) -> list[list[Neighbour]]:
+    """For each ticket, its nearest earlier ones, best first.
 
-def find_nearest(tickets: list[Ticket], *, known: Sequence[Ticket] = ()) -> list[list[Neighbour]]:
-    """For each ticket, its nearest earlier ones, best first. `known`, if given, holds these too and sets the order."""
+    `known`, if given, holds these tickets and others, by id and from the earliest on.
+    """
     if known:
-        corpus, names = list(known), [ticket.id for ticket in known]
+        corpus, names = list(known.values()), list(known)
         place = {name: row for row, name in enumerate(names)}
         rows = [place[ticket.id] for ticket in tickets]
     else:
         order, label = chronological(tickets), labels(tickets)
-        corpus, names = [tickets[number] for number in order], [label[number] for number in order]
+        corpus, names = [Wording.of(tickets[number]) for number in order], [label[number] for number in order]
         rows = np.argsort(order).tolist()
     found: dict[int, list[Neighbour]] = {row: [] for row in rows}
     for row, earlier, score in _matches(corpus, rows):
@@ -53,24 +48,21 @@ def find_nearest(tickets: list[Ticket], *, known: Sequence[Ticket] = ()) -> list
     return list(found.values())
 
 
-def _matches(corpus: list[Ticket], rows: list[int]) -> Iterator[tuple[int, int, float]]:
+def _matches(corpus: list[Wording], rows: list[int]) -> Iterator[tuple[int, int, float]]:
     """Yield `(row, earlier row, score)`, each row's best first."""
-    texts = [(ticket.title[:COMPARED_CHARACTERS], ticket.body[:COMPARED_CHARACTERS]) for ticket in corpus]
-    if not any(_terms(part) for text in texts for part in text):
+    if not any(wording.title or wording.body for wording in corpus):
         return
-    first = {text: row for row, text in reversed(list(enumerate(texts)))}
-    vectors = _vectorize(texts)
-    shared = vectors[:, np.flatnonzero(np.bincount(vectors.indices) > 1)]
-    telling = _keep_largest(shared, TERMS_PER_TICKET)
-    postings = _keep_largest(telling.T.tocsr(), TICKETS_PER_TERM)
+    first = {wording.fingerprint: row for row, wording in reversed(list(enumerate(corpus)))}
+    vectors = _vectorize(corpus)
+    telling, postings = _index(vectors, rows)
     for start in range(0, len(rows), BLOCK):
         block = np.array(rows[start : start + BLOCK])
-        overlap = telling[block] @ postings
+        overlap = telling[start : start + BLOCK] @ postings
         overlap.data[overlap.indices >= np.repeat(block, np.diff(overlap.indptr))] = 0
         overlap.eliminate_zeros()
         within, others = _keep_largest(overlap, SHORTLIST).nonzero()
         pairs = set(zip(block[within].tolist(), others.tolist(), strict=True))
-        pairs |= {(row, first[texts[row]]) for row in block.tolist() if first[texts[row]] < row}
+        pairs |= {(row, same) for row in block.tolist() if (same := first[corpus[row].fingerprint]) < row}
         if pairs:
             later, earlier = np.array(list(pairs)).T
             scores = np.asarray(vectors[later].multiply(vectors[earlier]).sum(axis=1), float).ravel().round(3)
@@ -78,28 +70,34 @@ def _matches(corpus: list[Ticket], rows: list[int]) -> Iterator[tuple[int, int, 
             yield from zip(later[best].tolist(), earlier[best].tolist(), scores[best].tolist(), strict=True)
 
 
-def _vectorize(texts: list[tuple[str, str]]) -> Matrix:
-    counts = CountVectorizer(analyzer=_terms, dtype=np.float32).fit_transform(part for text in texts for part in text)
-    titles, bodies = counts[::2], counts[1::2]
+def _index(vectors: Matrix, rows: list[int]) -> tuple[Matrix, Matrix]:
+    """The telling terms of these rows, and for each of those terms the tickets in which it weighs most."""
+    is_shared = np.bincount(vectors.indices) > 1
+    own = vectors[rows]
+    own.data[~is_shared[own.indices]] = 0
+    own.eliminate_zeros()
+    telling = _keep_largest(own, TERMS_PER_TICKET)
+    terms = np.unique(telling.indices)
+    return telling[:, terms], _keep_largest(vectors[:, terms].T.tocsr(), TICKETS_PER_TERM)
+
+
+def _vectorize(corpus: list[Wording]) -> Matrix:
+    titles, bodies = _count_terms(corpus)
     weights = TfidfTransformer(sublinear_tf=True).fit(titles + bodies)
-    fullness = np.minimum(np.diff(bodies.indptr) / FULL_BODY_TERMS, 1, dtype=np.float32)
-    return normalize(weights.transform(titles) + weights.transform(bodies).multiply(fullness[:, None]).tocsr())
+    titles, bodies = weights.transform(titles, copy=False), weights.transform(bodies, copy=False)
+    lengths = np.diff(bodies.indptr)
+    bodies.data *= np.repeat(np.minimum(lengths / FULL_BODY_TERMS, 1, dtype=np.float32), lengths)
+    return normalize(titles + bodies, copy=False)
 
 
-def _terms(text: str) -> list[str]:
-    """Words, the parts of camelCase names, and each Chinese character alone and with the next."""
-    text = unicodedata.normalize("NFKC", text)
-    words = _WORD.findall(text)
-    words += [hump for word in words if not (word[1:].islower() or word.isupper()) for hump in _humps(word)]
-    terms = [term for term in map(str.lower, words) if term not in ENGLISH_STOP_WORDS]
-    for run in _HAN_RUN.findall(text):
-        terms += *run, *map(str.__add__, run, run[1:])
-    return terms
-
-
-def _humps(word: str) -> list[str]:
-    humps = _HUMP.findall(word)
-    return humps if len(humps) > 1 and word.isascii() else []
+def _count_terms(corpus: list[Wording]) -> tuple[Matrix, Matrix]:
+    """For titles and for bodies, a matrix with a row for each ticket and a column for each term."""
+    parts = [wording.title for wording in corpus] + [wording.body for wording in corpus]
+    cells = np.frombuffer(b"".join(parts), TERM_COUNT)
+    starts = np.cumsum([0, *map(len, parts)]) // TERM_COUNT.itemsize
+    _, columns = np.unique(cells["term"], return_inverse=True)
+    counts = csr_matrix((cells["count"].astype(np.float32), columns, starts))
+    return counts[: len(corpus)], counts[len(corpus) :]
 
 
 def _keep_largest(matrix: Matrix, count: int) -> Matrix:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import sqlite3
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from reach_agent_inspection.history import recall
+from reach_agent_inspection import history_file, history_pages
+from reach_agent_inspection.history import History
+from reach_agent_inspection.tickets import Ticket
+from reach_agent_inspection.wording import Wording
 
-from reach_core import CallFailed
+from reach_core import CallFailed, Config, Failure, Reach
+from reach_core.testing import Sandbox
 from tests.support.project import until
 
 SAMPLE = Path(__file__).parents[1] / "sample" / "tickets.csv"
@@ -21,6 +26,17 @@ THEME = {"title": "Add a dark theme to reports", "body": "Analysts who work at n
 async def inspect(project, tickets):
     async with project.open("inspect") as reach:
         return await reach.run(reach.installed["inspect"], tickets)
+
+
+async def remembered(project, *ids):
+    async with project.open() as reach:
+        return await History(Path("history.db"), reach).recall(list(ids))
+
+
+def write_history_file(path, tickets):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE tickets (place INTEGER PRIMARY KEY, id TEXT UNIQUE, title TEXT, body TEXT)")
+        database.executemany("INSERT INTO tickets (id, title, body) VALUES (:id, :title, :body)", tickets)
 
 
 def similar(report):
@@ -94,7 +110,10 @@ async def test_a_secret_is_hidden_wherever_it_recurs(sqlite_project):
     report = await inspect(sqlite_project, tickets)
     assert [ticket.title for ticket in report.tickets] == ["Login with [hidden] fails", "密码是[hidden]"]
     assert "Xy7" not in report.model_dump_json()
-    assert b"Xy7" not in (sqlite_project.folder / "history.db").read_bytes()
+    assert [(ticket.title, ticket.body) for ticket in await remembered(sqlite_project, "1", "2")] == [
+        ("Login with [hidden] fails", ""),
+        ("密码是[hidden]", "password: [hidden]"),
+    ]
 
 
 async def test_an_ordinary_word_is_hidden_only_in_the_ticket_whose_password_it_is(sqlite_project):
@@ -107,7 +126,7 @@ async def test_an_ordinary_word_is_hidden_only_in_the_ticket_whose_password_it_i
     ]
     titles = [tickets[0]["title"], tickets[1]["title"], "Login with password: [hidden] fails", "[hidden]"]
     assert [ticket.title for ticket in (await inspect(sqlite_project, tickets)).tickets] == titles
-    assert [ticket.body for ticket in recall(sqlite_project.folder / "history.db", ["1", "2"])] == [
+    assert [ticket.body for ticket in await remembered(sqlite_project, "1", "2")] == [
         "Try ftp://ann:[hidden]@host. I typed [hidden] twice.",
         "A user asked.",
     ]
@@ -166,6 +185,90 @@ async def test_an_edited_ticket_replaces_its_old_text_in_the_history(sqlite_proj
     assert similar(report) == {"B": [], "C": ["A"]}
 
 
+async def test_machines_with_only_the_store_in_common_agree(project):
+    project.configure(inspection={"history": "history.db"})
+    await inspect(project, [{"id": "A", **EXPORT}])
+    elsewhere = project.write("elsewhere/reach.toml", (project.folder / "reach.toml").read_text())
+    storage = project.settings["storage"].replace(".reach", str(project.folder / ".reach"))
+    async with Reach(["inspect"], config=Config.load(elsewhere, storage=storage)) as reach:
+        assert similar(await reach.run(reach.installed["inspect"], [{"id": "B", **EXPORT}])) == {"B": ["A"]}
+    assert not list(project.folder.rglob("history.db"))
+
+
+async def test_inspections_at_once_end_as_if_they_had_run_in_turn(project, monkeypatch):
+    monkeypatch.setattr(history_pages, "PAGE", 2)
+    async with project.open() as one, project.open() as two, project.open() as three:
+        histories = {name: History(Path("h"), reach) for name, reach in zip("ABC", (one, two, three), strict=True)}
+        seen = await asyncio.gather(
+            *(
+                history.remember([Ticket(id=f"{name}{number}", **EXPORT) for number in range(3)], name)
+                for name, history in histories.items()
+            )
+        )
+    first, second, third = sorted(map(list, seen), key=len)
+    assert (first, second, len(set(third))) == (third[:3], third[:6], 9)
+
+
+async def test_a_late_retry_sees_its_own_text_and_does_not_undo_an_edit(project):
+    old, new = Ticket(id="A", **EXPORT), Ticket(id="A", **THEME)
+    async with project.open() as reach:
+        history = History(Path("h"), reach)
+        first = await history.remember([old], "task 1")
+        edited = await history.remember([new], "task 2")
+        assert await history.remember([old], "task 1") == first != edited
+        assert await history.recall(["A"]) == [new]
+        assert (await history.remember([Ticket(id="B", **EXPORT)], "task 3"))["A"] == edited["A"]
+
+
+async def test_a_replay_after_a_crash_gives_the_same_report():
+    async with Sandbox("inspect", replay=True, inspection={"history": "tickets"}) as box:
+        await box.run("inspect", [{"id": "A", **EXPORT}])
+        box.crash("inspect.similar")
+        task = await box.submit(box.installed["inspect"], [{"id": "B", **EXPORT}, {"id": "C", **THEME}])
+        assert similar(await task.result()) == {"B": ["A"], "C": []}
+        [search] = [call for call in (await task.trace()).calls if call.agent == "inspect.similar"]
+    assert [move.state for move in search.history].count("processing") == 2
+
+
+async def test_a_history_file_is_taken_over_whole_and_counts_as_earlier(project, monkeypatch):
+    monkeypatch.setattr(history_file, "AT_ONCE", 2)
+    monkeypatch.setattr(history_pages, "PAGE", 2)
+    project.configure(inspection={"history": "history.db"})
+    await inspect(project, [{"id": "new", **EXPORT}, {"id": "edited", **THEME}])  # on a machine without the file
+    long = {"id": "lease", "title": "打印机无法连接", "body": "很长。" * 2000}
+    old = [{"id": "Z", **EXPORT}, {"id": "edited", "title": "Draft", "body": ""}, long, {"id": "Y", **EXPORT}]
+    path = project.folder / "history.db"
+    write_history_file(path, old)
+    before = path.read_bytes()
+
+    assert similar(await inspect(project, [old[0], old[3]])) == {"Z": [], "Y": ["Z"]}
+    assert path.read_bytes() == before
+    path.unlink()
+    report = await inspect(project, [{"id": "B", **EXPORT}, {"id": "C", **THEME}, long | {"id": "D"}])
+    assert similar(report) == {"B": ["Z", "Y", "new"], "C": ["edited"], "D": ["lease"]}
+    assert await remembered(project, "lease", "edited") == [Ticket(**long), Ticket(id="edited", **THEME)]
+
+
+async def test_remembered_tickets_are_not_split_into_terms_again(sqlite_project, monkeypatch):
+    sqlite_project.configure(inspection={"history": "history.db"})
+    write_history_file(sqlite_project.folder / "history.db", [{"id": "A", **EXPORT}])
+    await inspect(sqlite_project, [{"id": "B", **THEME}])
+    split, original = [], Wording.of
+    monkeypatch.setattr(Wording, "of", lambda ticket: split.append(ticket.id) or original(ticket))
+    assert similar(await inspect(sqlite_project, [{"id": "C", **EXPORT}])) == {"C": ["A"]}
+    assert split == ["C"]
+
+
+async def test_a_history_can_be_deleted_and_its_file_does_not_bring_it_back(project):
+    project.configure(inspection={"history": "history.db"})
+    write_history_file(project.folder / "history.db", [{"id": "A", **EXPORT}])
+    assert similar(await inspect(project, [{"id": "B", **EXPORT}])) == {"B": ["A"]}
+    project.run("forget-tickets", "--yes")
+    with pytest.raises(Failure, match="lacks a ticket"):
+        await remembered(project, "B")
+    assert similar(await inspect(project, [{"id": "C", **EXPORT}])) == {"C": []}
+
+
 @pytest.mark.parametrize(
     ("history", "ticket", "cause"),
     [("reach.toml", {"id": "A", **EXPORT}, "cannot use the history at"), ("history.db", EXPORT, "a different id")],
@@ -198,6 +301,7 @@ async def test_another_worker_finishes_the_same_report_after_a_kill(project):
         ] and {call.message_id: call.history for call in calls if call.state == "completed"}
 
     project.configure(inspection={"history": "history.db"}, worker={"lease": 2})
+    write_history_file(project.folder / "history.db", [])
     async with project.open() as reach:
         with closing(sqlite3.connect(project.folder / "history.db")) as lock:
             lock.execute("BEGIN EXCLUSIVE")  # holds the similarity check, and so the task, halfway
