@@ -1,25 +1,25 @@
 """Typed values to JSON and back, within the limits. What would come back as something else is refused."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from inspect import Parameter, iscoroutine
 from itertools import accumulate
-from math import isfinite
 from typing import Any, cast
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, JsonValue, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import CoreConfig, to_jsonable_python
+from pydantic import BaseModel, ConfigDict, JsonValue, PydanticUserError, Secret, TypeAdapter, ValidationError
+from pydantic_core import CoreConfig, ErrorDetails, to_jsonable_python
 
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
-from reach_core.protocol.explicit_form import BYTES_TAG, ExplicitForm
+from reach_core.protocol.explicit_form import ExplicitForm, form_of, is_tagged
+from reach_core.protocol.losses import ASTERISKS, NOT_FINITE, SECRET, losses, survey
 
 UNTYPED: Any = Parameter.empty
-"""The type of a value without an annotation. Only plain JSON can come back the same without one."""
+"""The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
 
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
@@ -36,6 +36,7 @@ class Codec:
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
         self._config: ConfigDict | None = _LOSSLESS
+        self._at_risk = lru_cache(maxsize=64)(self._find_at_risk)
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -60,6 +61,10 @@ class Codec:
         """Whether the usual form can be written without an error, and yet be read back as another value."""
         return self._explicit.has_doubtful_names or self._explicit.has_doubtful_bytes
 
+    @cached_property
+    def _reads_tags(self) -> bool:
+        return self._explicit.has_bytes or self._explicit.has_any
+
     def schema(self) -> dict[str, Any]:
         """The JSON Schema, or the one that allows anything if the type has none."""
         try:
@@ -73,24 +78,47 @@ class Codec:
                 return self._validate_doubtful(value)
             return self._adapter.validator.validate_python(value, by_name=True, by_alias=True)
         except ValidationError as error:
+            if self.annotation is UNTYPED and all(map(_is_about_bytes, error.errors())):
+                return value
             raise self._explain(error, what) from None
 
     def encode(self, value: object, what: str, limits: Limits) -> bytes:
-        non_finite = _survey(value, what, limits)
-        value = self.validate(value, what)
-        data = self._dump(value, what, limits)
+        """The usual form if the value comes back from it, or else the explicit one."""
+        kinds = survey(value, what, limits)
+        at_risk = kinds and self._at_risk(kinds)
+        if self.annotation is UNTYPED:
+            self.validate(value, what)  # only as a check, since it would make text of binary keys
+        elif self.annotation is not Any:
+            value = self.validate(value, what)
+        try:
+            data = self._dump(value, is_explicit=False)
+        except ValueError as error:
+            if "depth exceeded" in str(error):
+                raise _too_deep(what, limits.payload_depth) from None
+            problem: str | None = f"cannot be stored as JSON: {error}"
+        else:
+            check_limits(data, what, limits)
+            is_in_doubt = at_risk or self._is_doubtful or self._hazards
+            if not is_in_doubt or not (problem := self._problem(value, data, at_risk, is_explicit=False)):
+                return data
+            if not (at_risk or self._is_doubtful):
+                raise InvalidPayload(f"{what} {problem}")
+        try:
+            data = self._dump(value, is_explicit=True)
+        except ValueError:
+            raise InvalidPayload(f"{what} {problem}") from None
         check_limits(data, what, limits)
-        if non_finite and self.annotation is not Any and _survey(self.decode(data, what), what, limits) < non_finite:
-            raise InvalidPayload(f"{what} holds NaN or infinity, which would come back as something else; use None")
-        if self._hazards:
-            self._check_round_trip(value, data, what, limits)
+        if problem := self._problem(value, data, at_risk, is_explicit=True):
+            raise InvalidPayload(f"{what} {problem}")
         return data
 
     def decode(self, data: bytes | str, what: str) -> Any:
+        is_explicit = self._reads_tags and is_tagged(data if isinstance(data, bytes) else storable(data).encode())
+        validator = (self._explicit if is_explicit else self._adapter).validator
         try:
-            if self._is_doubtful or self._explicit.has_bytes:
-                return self._read_either_form(data)
-            return self._adapter.validator.validate_json(data, by_name=True, by_alias=True)
+            if self._is_doubtful:
+                return self._read(validator.validate_json, data)
+            return validator.validate_json(data, by_name=True, by_alias=True)
         except ValidationError as error:
             raise self._explain(error, what) from None
 
@@ -108,11 +136,6 @@ class Codec:
                 return by_name
         return self._read(validate, value)
 
-    def _read_either_form(self, data: bytes | str) -> Any:
-        tag = f'"{BYTES_TAG}"'
-        is_tagged = tag in data if isinstance(data, str) else tag.encode() in data
-        return self._read((self._explicit if is_tagged else self._adapter).validator.validate_json, data)
-
     def _read(self, validate: Callable[..., Any], source: object) -> Any:
         """Fields come by name or by alias. Where a key can be either, take the reading that leaves no key over."""
         if self._explicit.has_doubtful_names:
@@ -122,33 +145,23 @@ class Codec:
                     return validate(source, by_alias=by_alias, by_name=not by_alias)
         return validate(source, by_name=True, by_alias=True)
 
-    def _dump(self, value: object, what: str, limits: Limits) -> bytes:
-        """The usual form if the value comes back from it, or else the explicit one."""
-        try:
-            data = self._adapter.serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
-        except ValueError as error:
-            if "depth exceeded" in str(error):
-                raise _too_deep(what, limits.payload_depth) from None
-            problem = f"cannot be stored as JSON: {error}"
-        else:
-            if not self._is_doubtful or self._comes_back(value, data):
-                return data
-            problem = "would come back changed: check the aliases and the bytes of its type"
-        by_alias = self._explicit.has_doubtful_names
-        with suppress(ValueError):
-            data = self._explicit.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
-            if self._comes_back(value, data):
-                return data
-        raise InvalidPayload(f"{what} {problem}")
+    def _dump(self, value: object, *, is_explicit: bool) -> bytes:
+        form = self._explicit if is_explicit else self._adapter
+        by_alias = is_explicit and self._explicit.has_doubtful_names
+        return form.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
 
-    def _comes_back(self, value: object, data: bytes) -> bool:
-        try:
-            read = self._read_either_form(data)
-        except Exception:  # a validator that looks for a field under its alias may raise anything
-            return False
-        # Compared as JSON, since NaN is not equal to itself and an `Any` field comes back as plain JSON.
-        dump = partial(self._explicit.serializer.to_json, by_alias=False, round_trip=True, warnings=False)
-        return bool(read == value) or dump(read) == dump(value)
+    def _find_at_risk(self, kinds: frozenset[type]) -> frozenset[type]:
+        """Which of the kinds of thing that `survey` has noted this type can lose."""
+        named = set(self._explicit.classes)
+        for kind in kinds - named:  # where the type is `Any`, a model is written as its own fields' types say
+            if getattr(kind, "__pydantic_complete__", False):
+                named |= form_of(kind).classes
+        at_risk = {kind for kind in kinds if not named.isdisjoint(kind.__mro__[1:])}
+        if self._explicit.has_any:
+            at_risk |= {bytes, dict, Secret}
+        if self.annotation is not Any:  # a call by name may go to an agent that reads "NaN" as a float
+            at_risk.add(float)
+        return kinds & at_risk
 
     @cached_property
     def _hazards(self) -> set[str]:
@@ -156,24 +169,42 @@ class Codec:
         found = set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
         return found - {_UNION, _ANYTHING} if _ANYTHING in found else found  # `Any` is plain JSON by consent
 
-    def _check_round_trip(self, value: object, data: bytes, what: str, limits: Limits) -> None:
-        if (read := self.decode(data, what)) == value:
-            return
-        if b'"**********"' in data:
-            raise InvalidPayload(f"{what} holds a secret, which would be stored as asterisks; pass its name instead")
+    def _problem(self, value: object, data: bytes, at_risk: frozenset[type], *, is_explicit: bool) -> str | None:
+        """Why the value does not come back from `data`, in words that follow its name."""
+        try:
+            read = self.decode(data, "it")
+            is_equal = read == value
+            if at_risk or not is_equal:  # a class's own `__eq__` may overlook a loss
+                for loss in losses(value, read):
+                    if loss != NOT_FINITE or float in at_risk:
+                        return loss
+            if is_equal:
+                return None
+            if bytes in at_risk and not is_explicit:
+                return "holds bytes that would come back as text: annotate them as `bytes`"
+            return self._change(value, read, data, is_explicit=is_explicit)
+        except InvalidPayload as error:
+            return NOT_FINITE if float in at_risk else f"could not be read back: {error}"
+        except Exception as error:  # a validator that looks for a field under its alias may raise anything
+            return f"could not be read back, for a {type(error).__name__}"
+
+    def _change(self, value: object, read: object, data: bytes, *, is_explicit: bool) -> str | None:
+        """How the type has changed the value. Being unequal is no proof: NaN is, and so is a tuple under `Any`."""
+        as_json = partial(self._explicit.serializer.to_json, by_alias=False, round_trip=True, warnings=False)
+        if self._is_doubtful and as_json(read) != as_json(value):
+            return "would come back changed: check the aliases and the bytes of its type"
+        if not self._hazards:
+            return None
+        if f'"{ASTERISKS}"'.encode() in data:
+            return SECRET
         if _EXCLUDED in self._hazards:
-            raise InvalidPayload(f"{what} has a field with exclude=True, which would come back as its default")
-        if (again := self._dump(read, what, limits)) != data and self.decode(again, what) != read:
-            raise InvalidPayload(
-                f"{what} would change each time it is read: a validator must leave its own result as is"
-            )
-        dump = self._adapter.serializer.to_python
-        if (
-            _UNION in self._hazards
-            and b'"NaN"' not in data
-            and dump(read, warnings=False) != dump(value, warnings=False)
-        ):
-            raise InvalidPayload(f"{what} would come back as another member of its union: annotate one type")
+            return "has a field with exclude=True, which would come back as its default"
+        if (again := self._dump(read, is_explicit=is_explicit)) != data and self.decode(again, "it") != read:
+            return "would change each time it is read: a validator must leave its own result as is"
+        as_python = partial(self._adapter.serializer.to_python, warnings=False)
+        if _UNION in self._hazards and b'"NaN"' not in data and as_python(read) != as_python(value):
+            return "would come back as another member of its union: annotate one type"
+        return None
 
     def _explain(self, error: ValidationError, what: str) -> UsageError:
         details = error.errors(include_url=False)
@@ -182,8 +213,9 @@ class Codec:
         if iscoroutine(details[0]["input"]):
             return InvalidPayload(f"{what} holds a coroutine: an `await` is missing")
         if self.annotation is UNTYPED and details[0]["type"] != "json_invalid":
-            kind = type(details[0]["input"]).__name__
-            whole = kind if not details[0]["loc"] else f"<a type that holds {kind}>"
+            detail = min(details, key=_is_about_bytes)
+            kind = type(detail["input"]).__name__
+            whole = kind if not detail["loc"] else f"<a type that holds {kind}>"
             return InvalidPayload(f"{what} is not plain JSON, so it needs its type: annotate it, as in `-> {whole}`")
         problems = [": ".join(filter(None, (".".join(map(str, d["loc"]))[:80], d["msg"]))) for d in details[:3]]
         more = f" (and {len(details) - 3} more)" if len(details) > 3 else ""
@@ -205,7 +237,7 @@ class SchemaCheck:
     def __call__(self, value: Any, what: str) -> None:
         from jsonschema.exceptions import best_match
 
-        if error := best_match(self._validator.iter_errors(value)):
+        if error := best_match(self._validator.iter_errors(to_jsonable_python(value, bytes_mode="base64"))):
             raise InvalidPayload(f"{what} is invalid at {error.json_path}: {error.message[:200]}")
 
 
@@ -217,6 +249,8 @@ def storable(text: str) -> str:
 def check_limits(data: bytes, what: str, limits: Limits) -> None:
     if len(data) > limits.payload_bytes:
         raise LimitExceeded(f"{what} has {len(data):,} bytes, over limits.payload_bytes = {limits.payload_bytes:,}")
+    if len(data) <= limits.payload_depth:
+        return
     nests = data[0] in b"[{" and (data.find(b"[", 1) > 0 or data.find(b"{", 1) > 0)
     if nests and data.count(b"[") + data.count(b"{") > limits.payload_depth:
         outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
@@ -224,38 +258,9 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
             raise _too_deep(what, limits.payload_depth)
 
 
-def _survey(value: object, what: str, limits: Limits) -> int:
-    """Weigh a value level by level, before it is copied: pydantic aborts the process when memory runs out.
-
-    The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
-    Returns how many of its floats are NaN or infinite.
-    """
-    level: list[Collection[Any]] = [value.values() if type(value) is dict else (value,)]
-    weight = non_finite = 0
-    for _ in range(limits.payload_depth):
-        below: list[Collection[Any]] = []
-        for container in level:
-            weight += 2 * len(container)
-            if weight > 2 * limits.payload_bytes:
-                break
-            for item in container:
-                if (kind := type(item)) is str or kind is bytes:
-                    weight += len(item)
-                elif kind is int:
-                    pass
-                elif isinstance(item, dict):
-                    below.append(item.values())
-                elif isinstance(item, float):
-                    non_finite += not isfinite(item)
-                elif isinstance(item, (list, tuple, set, frozenset)):
-                    below.append(item)
-                elif hasattr(item, "__pydantic_fields_set__") or hasattr(item, "__dataclass_fields__"):
-                    below.append(getattr(item, "__dict__", {}).values())
-        if weight > 2 * limits.payload_bytes:
-            raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
-        if not (level := below):
-            break
-    return non_finite
+def _is_about_bytes(detail: ErrorDetails) -> bool:
+    """Whether `JsonValue` has only met bytes, which need no annotation."""
+    return detail["type"] == "invalid-json-value" and isinstance(detail["input"], bytes)
 
 
 def _too_deep(what: str, limit: int) -> LimitExceeded:

@@ -1,19 +1,28 @@
 """A second JSON form, for the values that the usual one cannot carry.
 
 Values are usually stored with each field under its name, and bytes as the type's own configuration has them, which
-in a model is UTF-8 text. That fails for binary data, and for a field whose name is another field's alias. The explicit
-form puts each field under the alias that it is read by, and writes bytes as `{"$base64": "..."}`. Any string may be
-stored text, so only something other than a string can mark binary data.
+in a model is UTF-8 text. That fails for binary data, for bytes where the type is `Any`, and for a field whose name is
+another field's alias. The explicit form puts each field under the alias that it is read by, and writes bytes as
+`{"~reach:base64": "..."}`. Any string may be stored text, so only something other than a string can mark bytes.
 """
 
+import dataclasses
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, SchemaValidator, core_schema
 
-BYTES_TAG = "$base64"
+BYTES_TAG = "~reach:base64"
+"""No key of anyone's data. Its first character is rare, so that a search for it is quick."""
+BINARY = (bytes, bytearray)
+COLLECTIONS = (list, tuple, set, frozenset, deque)
+
+_TAG = BYTES_TAG.encode()
+_TILDE = _TAG[0]
 
 _Node = dict[str, Any]
 
@@ -23,6 +32,10 @@ class ExplicitForm:
 
     def __init__(self, schema: CoreSchema, config: CoreConfig) -> None:
         self.has_bytes = False
+        self.has_any = False
+        """Whether the type leaves a part open, as `Any`, a bare `dict` and a model that allows extra fields do."""
+        self.classes: set[type] = set()
+        """The models and dataclasses that the type names."""
         self.has_doubtful_names = False
         """Whether a field that is stored under its name could be read into another field, or not at all."""
         self.has_doubtful_bytes = False
@@ -56,15 +69,29 @@ class ExplicitForm:
         if "serialization" in node and node.get("schema", node).get("type") == "bytes":
             # What a custom serialiser returns is written as the outermost type says, and read as its owner says.
             self._compare_encodings(self._config or owner.get("config", {}), owner.get("config", self._config))
+        if node["type"] in ("model-fields", "typed-dict") and _allows_extras(node, owner):
+            node = {"extras_schema": core_schema.any_schema()} | node
+        is_written_as_any = node.get("serialization") == {"type": "any"}
         untouched = ("default", "metadata", "keys_schema")  # a JSON key cannot be an object
         node = {key: value if key in untouched else self._rewritten(value, owner) for key, value in node.items()}
-        self._has_validator_of_raw_input |= node["type"] in ("function-before", "function-wrap")
-        if node["type"] == "bytes":
-            return self._tagged_bytes(node, owner.get("config", {}))
-        if node["type"] in ("model-fields", "typed-dict"):
-            self._write_as_read(node["fields"], owner)
-        elif node["type"] == "dataclass-args":
-            self._write_as_read({field["name"]: field for field in node["fields"]}, owner)
+        if is_written_as_any:
+            node |= _TAGGING
+        match node["type"]:
+            case "bytes":
+                return self._tagged_bytes(node, owner.get("config", {}))
+            case "any":
+                self.has_any = True
+                return core_schema.no_info_after_validator_function(with_bytes, _TAGGING | node, ref=node.get("ref"))
+            case "generator":
+                return node | _TAGGING
+            case "function-before" | "function-wrap":
+                self._has_validator_of_raw_input = True
+            case "model" | "dataclass":
+                self.classes.add(node["cls"])
+            case "model-fields" | "typed-dict":
+                self._write_as_read(node["fields"], owner)
+            case "dataclass-args":
+                self._write_as_read({field["name"]: field for field in node["fields"]}, owner)
         return node
 
     def _tagged_bytes(self, node: _Node, config: _Node) -> CoreSchema:
@@ -90,6 +117,35 @@ class ExplicitForm:
                 self.has_doubtful_names = True
 
 
+def is_tagged(data: bytes) -> bool:
+    """Whether this JSON may hold bytes in the explicit form."""
+    return _TILDE in data and _TAG in data  # a search for one byte is many times quicker
+
+
+def with_bytes(value: Any) -> Any:
+    """Plain JSON, with bytes in the place of each tag."""
+    if isinstance(value := _untag(value), dict):
+        return {key: with_bytes(item) for key, item in value.items()}
+    return [with_bytes(item) for item in value] if isinstance(value, list) else value
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a model or a dataclass."""
+    return hasattr(type(value), "__pydantic_fields_set__") or hasattr(type(value), "__dataclass_fields__")
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    fields = getattr(record, "__dict__", None) or {
+        name: getattr(record, name, None) for name in getattr(record, "__dataclass_fields__", ())
+    }
+    return fields | extras if (extras := getattr(record, "__pydantic_extra__", None)) else fields
+
+
+def _allows_extras(node: _Node, owner: _Node) -> bool:
+    behaviour: str | None = node.get("extra_behavior") or owner.get("config", {}).get("extra_fields_behavior")
+    return behaviour == "allow"
+
+
 def _paths(alias: str | list[Any]) -> list[list[Any]]:
     """An alias is a key, a path of keys, or a list of such paths."""
     if isinstance(alias, str):
@@ -98,10 +154,37 @@ def _paths(alias: str | list[Any]) -> list[list[Any]]:
 
 
 def _tag(value: object, otherwise: Callable[[object], object]) -> object:
-    return {BYTES_TAG: b64encode(value).decode()} if isinstance(value, bytes) else otherwise(value)
+    return {BYTES_TAG: b64encode(value).decode()} if isinstance(value, BINARY) else otherwise(value)
 
 
 def _untag(value: object) -> object:
     if isinstance(value, dict) and len(value) == 1 and isinstance(value.get(BYTES_TAG), str):
-        return b64decode(value[BYTES_TAG], validate=True)
+        with suppress(ValueError):
+            return b64decode(value[BYTES_TAG], validate=True)
     return value
+
+
+def _with_tags(value: Any) -> object:
+    """A value of any type, with a tag in the place of all bytes."""
+    if isinstance(value, Iterator):
+        raise ValueError("the attempt at the usual form has used up an iterator")
+    kind: Any = type(value)
+    if hasattr(kind, "__pydantic_serializer__"):
+        serializer = form_of(kind).serializer
+        return serializer.to_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
+    if is_record(value):
+        return {field.name: _with_tags(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _with_tags(item) for key, item in value.items()}
+    if isinstance(value, COLLECTIONS):
+        return [_with_tags(item) for item in value]
+    return _tag(value, otherwise=lambda other: other)
+
+
+_TAGGING = {"serialization": core_schema.plain_serializer_function_ser_schema(_with_tags, when_used="json")}
+
+
+@lru_cache(maxsize=256)
+def form_of(kind: Any) -> ExplicitForm:
+    """The form of a class that pydantic has made, for where it stands in the place of `Any`."""
+    return ExplicitForm(kind.__pydantic_core_schema__, {})

@@ -13,6 +13,7 @@ from typing import Any, Literal, get_origin
 from pydantic import BaseModel
 
 from reach_core.protocol.codec import digest
+from reach_core.protocol.explicit_form import is_record
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SKIPPED_RECEIVERS = (type, type(inspect))  # a class method's class, and a built-in function's module
@@ -24,7 +25,7 @@ def digests(values: Mapping[str, object]) -> dict[str, str]:
     for name, value in values.items():
         try:
             essence = _essence(value)
-            if essence is value or not _is_record(value):
+            if essence is value or not is_record(value):
                 found[name] = digest(essence)
             else:
                 found |= {f"{name}.{field}": digest(part) for field, part in essence.items()}
@@ -33,10 +34,6 @@ def digests(values: Mapping[str, object]) -> dict[str, str]:
         except ValueError:  # a model may know how to serialise a field that has no JSON form by itself
             found[name] = digest(value)
     return found
-
-
-def _is_record(value: object) -> bool:
-    return isinstance(value, BaseModel) or hasattr(type(value), "__dataclass_fields__")
 
 
 def _essence(value: Any) -> Any:
@@ -54,7 +51,7 @@ def _essence(value: Any) -> Any:
         if _PLAIN.issuperset(map(type, value)):
             return value
         return [_essence(item) for item in value]
-    if not _is_record(value):
+    if not is_record(value):
         return value
     fields = {name: _essence(item) for name, item in _fields_not_at_default(value)}
     return fields | {"__class__": type(value).__name__}
@@ -94,7 +91,7 @@ class Captured:
         for name, value in self._values.items():
             parts = _digests_if_json(name, value)
             self.digests |= parts
-            if _is_record(value) or isinstance(value, MutableMapping | MutableSequence | MutableSet):
+            if is_record(value) or isinstance(value, MutableMapping | MutableSequence | MutableSet):
                 self.containers |= parts
 
     def changed(self) -> dict[str, str]:

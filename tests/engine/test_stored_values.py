@@ -1,15 +1,31 @@
 """A value comes back from the store as it went in."""
 
+import json
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from datetime import date
+from functools import cached_property
+from typing import Annotated, Any
 
 import pytest
-from pydantic import AliasChoices, AliasPath, Base64Bytes, BaseModel, ConfigDict, Field, RootModel, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    RootModel,
+    SecretStr,
+    SerializeAsAny,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from reach_core import InvalidPayload, agent
 from reach_core.config import Limits
-from reach_core.protocol.codec import Codec
+from reach_core.protocol.codec import ANY, UNTYPED, Codec, SchemaCheck
 from reach_core.testing import Sandbox
 
 BINARY = b"%PDF-\xe2\xe3\xcf\xd3"
@@ -156,3 +172,164 @@ async def test_an_agent_receives_and_returns_them():
     pair = Upload(data=BINARY), Swapped(a=1, b=2)
     async with Sandbox(echo) as reach:
         assert await reach.run(echo, pair) == pair
+
+
+def stored(kind, value, reader=None):
+    return Codec(reader or kind).decode(Codec(kind).encode(value, "it", Limits()), "it")
+
+
+class Loose(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    anything: Any = None
+    data: bytes = b""
+
+
+@dataclass(slots=True)
+class Slotted:
+    anything: Any
+
+
+@pytest.mark.parametrize("data", [b"text", b"", BINARY])
+@pytest.mark.parametrize(
+    ("kind", "around"),
+    [
+        (Any, lambda data: data),
+        (Any, lambda data: {"a": [1, "text", {"b": data}], "c": {"$base64": "AA=="}}),
+        (UNTYPED, lambda data: data),
+        (UNTYPED, lambda data: {"a": [1, "text", {"b": data}]}),
+        (object, lambda data: [data]),
+        (dict, lambda data: {"a": data}),
+        (list, lambda data: [data, "text"]),
+        (tuple, lambda data: (data, 1)),
+        (set, lambda data: {data, "a", "b", 1}),
+        (deque, lambda data: deque([data])),
+        (OrderedDict, lambda data: OrderedDict(a=data)),
+        (Sequence[Any], lambda data: [data]),
+        (Mapping[str, Any] | None, lambda data: {"a": data}),
+        (Loose, lambda data: Loose(anything={"a": data}, data=data)),
+        (list[Loose], lambda data: [Loose(extra=[data])]),
+        (Slotted, Slotted),
+    ],
+)
+def test_bytes_come_back_where_the_type_is_open(kind, around, data):
+    assert stored(kind, around(data)) == around(data)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"text", BINARY, Upload(data=b"aGk="), Upload(data=BINARY), Blob(b"text"), Mixed(encoded=b"//4=", raw={b"a"})],
+)
+def test_bytes_that_are_sent_by_name_reach_the_type_of_the_receiver(value):
+    assert stored(Any, value, reader=type(value)) == value
+
+
+@pytest.mark.parametrize(("kind", "value"), [(Upload, Upload(data=BINARY)), (dict, {"data": BINARY})])
+def test_bytes_survive_an_edit_of_their_json(kind, value):
+    as_edited = json.loads(Codec(kind).encode(value, "it", Limits()))
+    assert stored(Any, as_edited, reader=kind) == value
+
+
+def test_bytes_fit_a_published_schema():
+    check = SchemaCheck(Codec(Upload).schema())
+    check(stored(Any, Upload(data=BINARY)), "it")
+    with pytest.raises(InvalidPayload, match="not of type 'object'"):
+        check(stored(Any, BINARY), "it")
+
+
+@pytest.mark.parametrize("data", ["text", b"text"])
+def test_other_values_become_their_plain_json_where_the_type_is_open(data):
+    value = {"pair": (1, 2), "day": date(2027, 1, 2), "model": Loose(anything=data, data=b"a"), "by id": {1: None}}
+    model = {"anything": data, "data": b"a"}
+    assert stored(dict, value) == {"pair": [1, 2], "day": "2027-01-02", "model": model, "by id": {"1": None}}
+
+
+def test_text_that_was_stored_for_bytes_stays_text():
+    assert ANY.decode(b'{"a":"YWJj","b":{"$base64":"AA=="}}', "it") == {"a": "YWJj", "b": {"$base64": "AA=="}}
+
+
+@pytest.mark.parametrize("value", [(1, 2), [b"text", (1, 2)], date(2027, 1, 2), Upload(data=b"")])
+def test_a_step_without_a_type_is_told_to_name_one(value):
+    with pytest.raises(InvalidPayload, match=r"annotate it, as in .*(tuple|date|Upload)"):
+        stored(UNTYPED, value)
+
+
+class Signed(Upload):
+    signer: str = "Ann"
+
+
+class Noted(Upload):
+    model_config = ConfigDict(extra="allow")
+
+
+class Measured(Upload):
+    @cached_property
+    def size(self):
+        return len(self.data)
+
+
+@dataclass
+class NamedBlob(Blob):
+    name: str
+
+
+class Parcel(BaseModel):
+    content: Upload
+
+
+class ById(BaseModel):
+    id: int
+
+    def __eq__(self, other):
+        return self.id == other.id
+
+    def __hash__(self):
+        return self.id
+
+
+class Customer(ById):
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "reason"),
+    [
+        (Upload, Signed(data=b"a"), "Signed where its type says Upload, and would lose signer"),
+        (Upload, Signed(data=BINARY), "would lose signer"),
+        (dict[str, list[Upload | None]], {"a": [None, Signed(data=b"a")]}, "would lose signer"),
+        (tuple[Signed, Upload], (Signed(data=b"a"), Signed(data=b"a")), "would lose signer"),
+        (Parcel, {"content": Signed(data=b"a")}, "would lose signer"),
+        (SerializeAsAny[Upload], Signed(data=b"a"), "would lose signer"),
+        (Any, Parcel(content=Signed(data=b"a")), "would lose signer"),
+        (Blob, NamedBlob(b"a", "b"), "would lose name"),
+        (list[ById], [Customer(id=1, name="Ann")], "would lose name"),
+        (dict, {b"a": 1}, "keys"),
+        (Any, [{"1": "a", 1: "b"}], "keys"),
+        (UNTYPED, {b"a": 1}, "keys"),
+        (dict, {"password": SecretStr("a")}, "holds a secret"),
+        (Any, RootModel[list[Upload]]([Signed(data=b"a")]), "would lose signer"),
+        (Upload, Noted(data=b"a", note="b"), "would lose note"),
+        (Any, [b"a", (n for n in range(3))], "bytes"),
+        (tuple[Any, Iterable[int]], (b"a", [1, 2]), "bytes"),
+        (dict, {"a": Loose(anything=float("nan"))}, "NaN"),
+    ],
+)
+def test_what_would_be_lost_is_refused(kind, value, reason):
+    with pytest.raises(InvalidPayload, match=reason):
+        Codec(kind).encode(value, "it", Limits())
+
+
+def test_a_subclass_that_loses_no_field_is_stored():
+    measured, signed = Measured(data=b"a"), Signed(data=b"a")
+    assert measured.size == 1
+    assert stored(Upload, measured) == Upload(data=b"a")
+    assert stored(list[Upload | Signed], [signed, Upload(data=b"a")]) == [signed, Upload(data=b"a")]
+    assert stored(Any, signed, reader=Signed) == signed
+
+
+async def test_an_agent_without_types_receives_and_returns_bytes():
+    @agent
+    def echo(payload):
+        return {"got": payload}
+
+    async with Sandbox(echo) as reach:
+        assert await reach.run(echo, [BINARY, "text"]) == {"got": [BINARY, "text"]}
