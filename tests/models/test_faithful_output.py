@@ -10,7 +10,19 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, TypeAdapter, create_model, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    WrapValidator,
+    create_model,
+    model_validator,
+)
 from reach_openai.strict import make_strict
 from typing_extensions import TypedDict
 
@@ -158,22 +170,129 @@ def test_decimals_that_one_float_stands_for_are_asked_for_as_strings():
         read(list[Decimal], "[0.10000000000000000001, 0.10000000000000000002]")
 
 
+class OwnInit(BaseModel):
+    total: Decimal
+    note: str = ""
+    day: date | None = None
+    parts: list["OwnInit"] = []
+
+    def __init__(self, **fields):
+        super().__init__(**{key.lower(): value for key, value in fields.items()})
+
+    @model_validator(mode="after")
+    def _check(self):
+        assert self.total >= 0
+        return self
+
+
+class Cleaned(BaseModel):
+    total: Annotated[Decimal, BeforeValidator(lambda total: str(total).removeprefix("$"))]
+
+
+class Wrapped(BaseModel):
+    total: Annotated[Decimal, WrapValidator(lambda total, handler, info: handler(f"{total}"))]
+
+
+class Plain(BaseModel):
+    total: Annotated[Decimal, PlainValidator(lambda total: Decimal(str(total)), json_schema_input_type=float)]
+
+
+class ConvertedInInit(BaseModel):
+    total: Decimal
+
+    def __init__(self, total):
+        super().__init__(total=str(total))
+
+
+@pytest.mark.parametrize("number", ["12345678901234567.89", "19.90", "0.5"])
+@pytest.mark.parametrize("kind", [OwnInit, Cleaned, Wrapped, Plain, ConvertedInInit])
+def test_a_decimal_keeps_its_digits_through_the_code_of_its_type(kind, number):
+    assert str(read(list[kind], f'[{{"total": {number}}}]')[0].total) == number
+
+
+def test_a_model_is_made_by_its_own_init():
+    bill = read(OwnInit, '{"TOTAL": 2, "Parts": [{"Total": 1.10}]}')
+    assert bill == OwnInit(total=2, parts=[{"total": "1.10"}])
+    assert vars(bill).keys() == OwnInit.model_fields.keys()
+
+
 @pytest.mark.parametrize(
-    "text",
-    [r"\frac{1}{2}", r"\beta", r"2 \times 3", r"a\neq b", r"$x\to y$", r"\rho", r"\text{kg}", r"\nu", r"C:\temp\new"],
+    ("reply", "reason"),
+    [
+        ('{"total": 1, "notes": "keep"}', "unknown key"),
+        ('{"total": 1, "parts": [{"total": 1, "notes": "keep"}]}', "parts.0: Has an unknown key"),
+        ('{"total": 1, "day": 20240115}', "YYYY-MM-DD"),
+        ('{"total": -1}', "Assertion failed"),
+    ],
 )
+def test_an_own_init_is_held_to_the_same_rules(reply, reason):
+    with pytest.raises(Unusable, match=reason):
+        read(OwnInit, reply)
+
+
+def test_a_key_that_an_own_init_does_not_take_is_asked_again():
+    with pytest.raises(Unusable, match="total"):
+        read(ConvertedInInit, '{"totl": 1}')
+
+
+def test_a_float_that_has_passed_a_validator_is_a_plain_one():
+    kind = Annotated[tuple[float, float, Any], BeforeValidator(lambda numbers: numbers)]
+    first, second, [third] = read(kind, "[1.50, 1.5, [2.50]]")
+    assert [(type(n), n) for n in (first, second, third)] == [(float, 1.5), (float, 1.5), (float, 2.5)]
+
+
+@pytest.mark.parametrize(
+    ("number", "whole"),
+    [("12345678901234567.0", 12345678901234567), ("1.2345678901234567e17", 123456789012345670), ("3.0", 3)],
+)
+def test_an_integer_does_not_pass_through_a_float(number, whole):
+    assert repr(read(list[int], f"[{number}]")) == repr([whole])
+
+
+@pytest.mark.parametrize(
+    "numbers", ["12345678901234567.5", "3.00000000000000000001", "1e-400", "9007199254740993.0, 9007199254740992.0"]
+)
+def test_no_number_is_rounded_to_an_integer(numbers):
+    with pytest.raises(Unusable):
+        read(list[int], f"[{numbers}]")
+
+
+FORMULAS = [r"\frac{1}{2}", r"\beta", r"2 \times 3", r"a\neq b", r"$x\to y$", r"\rho", r"\text{kg}", r"\nu"]
+FORMULAS += [
+    r"a\to b",
+    r"x\ne y",
+    r"so n \to 0",
+    r"f(x)\ne 1",
+    r"\tan x",
+    r"in \to out",
+    r"rate \tau_1",
+    r"$a + \nu = 3$",
+]
+PATHS = [r"C:\temp\new", r"c:\temp\new", r"Z:\tmp", r"see d:\notes.txt", r"E:\tables\north.csv"]
+
+
+@pytest.mark.parametrize("text", FORMULAS + PATHS)
 def test_a_single_backslash_is_asked_again_and_a_doubled_one_is_read(text):
     with pytest.raises(Unusable, match="backslash"):
         read(Contact, f'{{"email": "{text}"}}')
     assert read(Contact, json.dumps({"email": text})).email == text
 
 
-@pytest.mark.parametrize(
-    "text", ["a\nb", "a\r\nb", "name\ttimes", "if x:\n\treturn", "See:\ne.g. this", "$5\nuntil $6"]
-)
+def test_a_path_whose_last_backslash_is_single_is_asked_again():
+    with pytest.raises(Unusable, match="backslash"):
+        read(Contact, r'{"email": "C:\\Users\\me\temp"}')
+
+
+LINES = ["a\nb", "a\r\nb", "See:\ne.g. this", "$5\nuntil $6", "D:\nthe", "Plan C:\nnext", "sizes:\nmid-size"]
+LINES += ["Contact: \ne-mail", "c\nd\ne\nf", "d) no \ne) yes", "il sole\ne o mar", "C:\\logs\nthen", "A:\nno\nB:\nyes"]
+TABS_AND_CODE = ["name\ttimes", "c:\tthree", "if x:\n\treturn", "import x\ne_mail = 1", "d = 1\ne = 2", "id\temp"]
+
+
+@pytest.mark.parametrize("text", LINES + TABS_AND_CODE)
 def test_real_line_breaks_and_tabs_are_read(text):
     assert read(Contact, json.dumps({"email": text})).email == text
-    assert read(Contact, f'{{"email": "{text}"}}').email == text
+    unescaped = text.replace("\\", "\\\\")
+    assert read(Contact, f'{{"email": "{unescaped}"}}').email == text
 
 
 @pytest.mark.parametrize(
@@ -308,3 +427,32 @@ def test_a_short_list_beside_prose_is_an_answer(reply, answer):
 def test_what_follows_a_bracket_that_closed_too_early_is_not_dropped(output, reply):
     with pytest.raises(Unusable, match="not valid JSON"):
         OutputFormat(output).parse(reply)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply"),
+    [
+        (Person, "No one found {} sorry"),
+        (Person, "Use {} for none. The name is Ann."),
+        (Person, "Note: {} means nobody. It is Ann."),
+        (Person, "{} would be wrong: it is Ann."),
+        (Person, "```python\nfound = {}\n```"),
+        (dict[str, int], "I began with {}"),
+        (list[str], "Note: [] means nobody. It is Ann."),
+        (list[int], "Source: [1] has the figures."),
+    ],
+)
+def test_empty_brackets_in_a_sentence_are_no_answer(kind, reply):
+    with pytest.raises(Unusable, match="no JSON"):
+        read(kind, reply)
+
+
+@pytest.mark.parametrize(
+    "reply", ["{}", "Nobody:\r\n{ }\r\nSorry.", "Found: {}.", "Here:\n```json\n{\n}\n```", "Here ```json {}```"]
+)
+def test_empty_brackets_that_stand_alone_are_an_answer(reply):
+    assert read(Person, reply) == Person()
+
+
+def test_empty_brackets_in_a_sentence_cast_no_doubt_on_the_answer():
+    assert read(Person, 'Not {} but {"name": "Ann"}') == Person(name="Ann")

@@ -239,7 +239,37 @@ def test_text_loses_its_reasoning(reply):
     assert TEXT.parse(reply) == ("Yes.", True)
 
 
-@pytest.mark.parametrize("reply", ["  indented\n", "End with `</think>`.", "Write <think>this</think> first."])
+QUOTED_TAGS = [
+    "Template:\n```\n{{x}}\n</think>\n```",
+    "Template:\n~~~~\n~~~\n</think>\n~~~~",
+    "Template:\n\n    </think>\n",
+    "End with `x</think>`.",
+    'Split at "\\n</think>\\n".',
+    "Split at 'x</think>y'.",
+    'end = """\n</think>\n"""',
+]
+
+
+@pytest.mark.parametrize("quoted", QUOTED_TAGS[:2] + QUOTED_TAGS[3:])
+def test_a_quoted_tag_drops_no_answer(quoted):
+    assert VERDICT.parse(f"{GOOD}\n{quoted}") == (Verdict(title="a", score=1), True)
+    with pytest.raises(Unusable, match="several different"):
+        VERDICT.parse(f'{GOOD}\n{quoted}\n{{"title": "b", "score": 2}}')
+
+
+def test_a_tag_in_a_string_that_is_cut_off_does_not_end_the_reasoning():
+    with pytest.raises(Unusable):
+        VERDICT.parse('{"title": "as in\n</think>\n' + GOOD)
+
+
+@pytest.mark.parametrize("reasoning", ["It's 5\" long, isn't it?\n", "Say `</think>`?\n", "```\ncode\n```\n"])
+def test_quotes_in_the_reasoning_do_not_hide_its_end(reasoning):
+    assert TEXT.parse(f'{reasoning}</think>\nIt\'s "yes".') == ('It\'s "yes".', True)
+
+
+@pytest.mark.parametrize(
+    "reply", ["  indented\n", "End with </think>\nand go on.", "Write <think>this</think> first.", *QUOTED_TAGS]
+)
 def test_other_text_is_left_alone(reply):
     assert (TEXT.schema, TEXT.instruction, TEXT.parse(reply)) == (None, "", (reply, False))
 
@@ -282,7 +312,9 @@ def test_any_text_gives_a_value_or_unusable(reply):
         assert isinstance(value, dict)
 
 
-@pytest.mark.parametrize("piece", ["{", '{"a":', "[", '{"a" "', "<think>", "{'a',} ", "{/*", ": ", "\n", "{a", "```"])
+@pytest.mark.parametrize(
+    "piece", ["{", '{"a":', "[", '{"a" "', "<think>", "{'a',} ", "{/*", ": ", "\n", "{a", "```", ' \\"', " 'a", "[\n"]
+)
 def test_a_megabyte_of_one_piece_is_refused(piece):
     with pytest.raises(Unusable):  # a quadratic scan would run into the suite's timeout
         VERDICT.parse(piece * (1_000_000 // len(piece)))

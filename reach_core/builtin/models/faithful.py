@@ -1,20 +1,23 @@
 """Validation that keeps what the model wrote.
 
-pydantic loses data in three ways. It reads a JSON number as a float before it makes a `Decimal` of it. It reads a date
-such as 20240115 as seconds since 1970. And it ignores a key that it does not know, so that a value under a wrong key
-gives way to its field's default. This module builds a validator from a copy of the type's core schema, in which those
-kinds of node are replaced.
+pydantic loses data in three ways. It reads a JSON number as a float before it makes a `Decimal` or an `int` of it, or
+hands it to a validator. It reads a date such as 20240115 as seconds since 1970. And it ignores a key that it does not
+know, so that a value under a wrong key gives way to its field's default. This module builds a validator from a copy of
+the type's core schema, in which those kinds of node are replaced.
 """
 
+import inspect
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal, InvalidOperation
-from functools import partial
+from functools import lru_cache, partial
 from math import isfinite
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator, ValidationError
 from pydantic_core.core_schema import no_info_after_validator_function, no_info_before_validator_function
 
@@ -22,7 +25,9 @@ from reach_core.builtin.models.reply_text import Unusable
 
 _Node = dict[str, Any]
 _Spellings = dict[float, set[str]]
+_Reading = TypeVar("_Reading", str, Decimal)
 _NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
+_ZERO = re.compile(r"-?[0.]+([eE][-+]?\d{1,3})?")
 
 # Not pydantic's `context`, which the type's own validators would see.
 _spellings: ContextVar[_Spellings] = ContextVar("spellings")
@@ -37,16 +42,15 @@ class Document:
 
     def _float(self, spelling: str) -> float:
         number = float(spelling)
-        if not isfinite(number):
-            raise Unusable("a number is too large")
+        if not isfinite(number) or (number == 0 and not _ZERO.fullmatch(spelling)):
+            raise Unusable("a number is too large or too small")
         self.spellings.setdefault(number, set()).add(spelling)
         return number
 
 
 class FaithfulValidator:
     def __init__(self, schema: CoreSchema) -> None:
-        # A model's prebuilt validator would take the place of the changed nodes inside it.
-        self._validator = SchemaValidator(_rewritten(schema, {}), _use_prebuilt=False)
+        self._validator = _validator_for(schema)
 
     def validate(self, data: object, document: Document) -> Any:
         """`data` is the document's data, or a part of it. Raises pydantic's `ValidationError`."""
@@ -57,6 +61,20 @@ class FaithfulValidator:
             _spellings.reset(token)
 
 
+class _WrittenFloat(float):
+    """A float that prints with the digits that the model wrote, so that `Decimal(str(number))` has them too."""
+
+    spelling: str
+
+    def __repr__(self) -> str:
+        return self.spelling
+
+
+def _validator_for(schema: Any) -> SchemaValidator:
+    # A model's prebuilt validator would take the place of the changed nodes inside it.
+    return SchemaValidator(_rewritten(schema, {}), _use_prebuilt=False)
+
+
 def _rewritten(node: Any, config: _Node) -> Any:
     if type(node) in (list, tuple):
         return type(node)(_rewritten(item, config) for item in node)
@@ -65,12 +83,23 @@ def _rewritten(node: Any, config: _Node) -> Any:
     if not isinstance(node.get("type"), str):  # a table of fields or choices, whose keys are the user's
         return {key: _rewritten(value, config) for key, value in node.items()}
     config = node.get("config", config)
-    node = {key: value if key in ("default", "metadata") else _rewritten(value, config) for key, value in node.items()}
+    untouched = ("default", "metadata", "serialization", "function", "json_schema_input_schema")
+    node = {key: value if key in untouched else _rewritten(value, config) for key, value in node.items()}
     ignores_keys = (node.get("extra_behavior") or config.get("extra_fields_behavior") or "ignore") == "ignore"
     reference = node.get("ref")
     match node["type"]:
         case "decimal":
             return no_info_before_validator_function(_as_written, node | {"strict": False}, ref=reference)
+        case "int" if not node.get("strict", config.get("strict")):  # a strict one takes no float
+            return no_info_before_validator_function(_unrounded, node, ref=reference)
+        case "function-before" | "function-wrap" | "function-plain":
+            function = node["function"]["function"]
+            node["function"] = node["function"] | {"function": _given_written_floats(function)}
+        case "any":
+            return no_info_after_validator_function(partial(_with_floats, float), node, ref=reference)
+        case "model" if node.get("custom_init"):
+            node["revalidate_instances"] = "never"  # or `__init__` would run twice
+            return no_info_before_validator_function(partial(_initialised, node["cls"]), node, ref=reference)
         case "date" | "datetime":
             read = partial(_as_calendar_date, SchemaValidator({"type": node["type"], "strict": True}))
             return no_info_before_validator_function(read, node | {"strict": False}, ref=reference)
@@ -112,10 +141,76 @@ def _as_written(value: object) -> object:
             return Decimal(value)
     if not isinstance(value, float) or value not in _spellings.get():
         return value
-    spelling, *others = _spellings.get()[value]
-    if others:
+    return Decimal(_only(_spellings.get()[value]))
+
+
+def _unrounded(value: object) -> object:
+    """For an `int`: the number that was written, where the nearest float is another whole number."""
+    if not isinstance(value, float) or not value.is_integer() or value not in _spellings.get():
+        return value
+    written = _only(set(map(Decimal, _spellings.get()[value])))
+    return value if written == value else written
+
+
+def _only(readings: set[_Reading]) -> _Reading:
+    """pydantic gives only the float, so of several numbers that share it, nothing tells which one is meant."""
+    if len(readings) > 1:
         raise PydanticCustomError("decimal_digits", "Write this number as a string, so that its digits are kept")
-    return Decimal(spelling)
+    return next(iter(readings))
+
+
+def _given_written_floats(function: Callable[..., Any]) -> Callable[..., Any]:
+    def validate(value: object, *others: object) -> Any:
+        return function(_with_floats(_written, value), *others)
+
+    validate.__name__ = getattr(function, "__name__", "validate")  # errors in a union are labelled with it
+    return validate
+
+
+def _written(number: float) -> float:
+    spellings = _spellings.get().get(number)
+    if not spellings or spellings == {repr(number)}:
+        return number
+    _only(set(map(Decimal, spellings)))  # 1.5 will do for 1.50, but not for another number
+    written = _WrittenFloat(number)
+    written.spelling = min(spellings, key=lambda spelling: (len(spelling), spelling))
+    return written
+
+
+def _with_floats(convert: Callable[[float], float], value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_floats(convert, item) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_floats(convert, item) for item in value]
+    return convert(value) if type(value) in (float, _WrittenFloat) else value
+
+
+def _initialised(model: type[BaseModel], fields: object) -> object:
+    """Call a model's own `__init__`, as pydantic would, but have `super().__init__` use a faithful validator."""
+    if not isinstance(fields, dict):
+        return fields
+    instance = model.__new__(model)
+    try:
+        inspect.signature(model.__init__).bind(instance, **fields)
+    except TypeError as error:  # a key is missing or unknown, which is the reply's mistake and not the program's
+        raise ValueError(error) from None
+    vars(instance)["__pydantic_validator__"] = _validator_within_init(model)  # it hides the class's
+    model.__init__(instance, **_with_floats(_written, fields))
+    vars(instance).pop("__pydantic_validator__", None)
+    return instance
+
+
+@lru_cache(maxsize=256)
+def _validator_within_init(model: type[BaseModel]) -> SchemaValidator:
+    schema: Any = model.__pydantic_core_schema__
+    definitions = {definition["ref"]: definition for definition in schema.get("definitions", ())}
+
+    def without_init(node: _Node) -> _Node:
+        if node["type"] == "definition-ref":
+            node = definitions[node["schema_ref"]]
+        return node | ({"custom_init": False} if node["type"] == "model" else {"schema": without_init(node["schema"])})
+
+    return _validator_for(without_init(schema))
 
 
 def _as_calendar_date(exact: SchemaValidator, value: object) -> object:

@@ -10,16 +10,30 @@ from collections.abc import Iterator
 
 _TAG = r"(?:think|thinking|thought|reasoning)"
 _LEADING_REASONING = re.compile(rf"\s*<({_TAG})>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
-_ANY_TAG = re.compile(rf"<(?P<closing>/?){_TAG}>", re.IGNORECASE)
-_UNOPENED_END = re.compile(r"(?<![ `'\"])</think>|</think>(?=\n)")  # and not a sentence that mentions the tag
 
-# Where JSON starts in prose. A "{name}" or a citation such as "[1]" in mid-sentence does not count.
+# A tag in code or in quotes is only mentioned, so these are matched too, to be passed over.
+_TAG_OR_QUOTATION = re.compile(
+    rf"""
+      (?P<tag> <(?P<closing>/)?{_TAG}> )
+    | ^ [ \t]*+ (?P<fence> `{{3,}}+ (?![^\n`]*+`) | ~{{3,}}+ ) .*? (?: ^ [ \t]*+ (?P=fence) [`~]*+ | \Z )
+    | (?P<triple> ["]{{3}} | [']{{3}} | [`]{{3}} ) .*? (?: (?P=triple) | \Z )
+    | `` [^`\n]*+ `` | ` [^`\n]*+ `
+    | (?<![\w\\]) " (?: [^"\\\n] | \\. )*+ "
+    | (?<![\w\\]) ' (?: [^'\\\n] | \\. )*+ ' (?!\w)
+    """,
+    re.DOTALL | re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_END_OF_REASONING = "</think>"
+
+# Where JSON starts in prose. A "{name}", a citation or a checkbox does not count, nor does "{}" in a sentence.
 _START = re.compile(
     r"""
-      \{ (?= \s*+ (?: ["'}/] | \w++\s*+: | \Z ) )                          # an object
-    | \[ (?= \s*+ ["{] )                                                   # an array of strings or objects
-    | (?! ^ [ \t]*+ \[ [ \d]*+ \] :? [ \t]++ \S )                          # (not a checkbox or a footnote's number)
-      (?:^|:) [ \t]*+ \[ (?= \s*+ (?: [-\d'\[\]] | true | false | \Z ) )   # any array that starts a line or a value
+      \{ (?= \s*+ (?: ["'/] | \w++\s*+: | \Z ) )                  # an object with a key
+    | \[ (?= \s*+ ["{] )                                          # an array of strings or objects
+    | (?: ^ | : | ```(?:json)? ) [ \t]*+                          # and only at the start of a line or a value:
+      (?: \[ (?! [\s\d]*+ \] ) (?= \s*+ (?: [-\d'\[] | true | false | \Z ) )    # any other array
+        | [{\[] (?= [\s\d]*+ [}\]] [ \t\r.`]*+ $ )                # {}, [] or [1], if it ends the line too
+      )
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -38,24 +52,6 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _REQUOTED = {"\\'": "'", '"': '\\"'}
 _NOT_JSON = "the reply is not valid JSON; check its quotes, backslashes, commas and brackets"
 
-# JSON reads the start of \frac or \times as a control character. Tabs and line breaks are common in real text, so
-# they count only where the letters after them spell a command, and a short one only where it stands as in a formula.
-_SHORT_COMMAND = r"\\(?:to|top|tan|tau|text|tt|tag|ne|neg|ni|nu|not)(?![a-zA-Z])"
-_LONE_BACKSLASH = re.compile(
-    rf"""
-      \\[bfr][a-zA-Z]
-    | \\t (?: imes | heta | ilde | frac | binom | anh | riangle[a-z]* | herefore | hinspace
-            | ext(?:bf|it|rm|tt|sf|sc|style|color|width|degree|superscript|subscript) ) (?![a-zA-Z])
-    | \\n (?: abla | eq | otin | leq | geq | mid | exists | ewline | ewcommand | ewpage | oindent | onumber
-            | subseteq | parallel | rightarrow | leftarrow | ormalsize | olimits ) (?![a-zA-Z])
-    | [ "$=(^_+*/] {_SHORT_COMMAND}
-    | {_SHORT_COMMAND} [{{($^_]
-    | \$ [^$"\\]*+ {_SHORT_COMMAND} [^$"\\]*+ \$
-    | \b[C-H]:\\[nt][a-z]                                                  # a Windows path
-    """,
-    re.VERBOSE,
-)
-
 
 class Unusable(ValueError):
     """The reply holds no answer. The message is sent back to the model and stored, so it quotes no values."""
@@ -70,8 +66,10 @@ def after_reasoning(text: str) -> str:
 
 def after_unopened_reasoning(text: str) -> str:
     """Some servers put the opening tag in the prompt, so that the reply has only the closing one."""
-    end = _UNOPENED_END.search(text)
-    return text[end.end() :] if end and "<think>" not in text[: end.start()] else text
+    tag = next((tag for tag in _tags(text) if tag[0] in ("<think>", _END_OF_REASONING)), None)
+    if not tag or not tag["closing"] or text.endswith((" ", "\t"), 0, tag.start()):  # after a space it is a word
+        return text
+    return text[tag.end() :]
 
 
 def is_json(text: str) -> bool:
@@ -82,29 +80,18 @@ def is_json(text: str) -> bool:
     return True
 
 
-def check_backslashes(document: str) -> None:
-    """Refuse JSON that is valid only by accident, as LaTeX with single backslashes is."""
-    if _LONE_BACKSLASH.search(document.replace("\\\\", "#")):
-        raise Unusable(
-            "a backslash in a string would be read as a control character; write each backslash twice, "
-            "and a control character that you do mean as \\u and four digits"
-        )
-
-
 def candidates(text: str) -> list[str]:
     """The outermost objects and arrays that follow the last piece of reasoning."""
     spans = list(_spans(text))
-    tags = [tag for start, end in _gaps(spans, len(text)) for tag in _ANY_TAG.finditer(text, start, end)]
+    gaps = list(_gaps(spans, len(text)))
+    tags = list(_tags(_only_gaps(text, gaps)))
     if tags and not tags[-1]["closing"]:
         raise Unusable("the reply ends inside its reasoning")
-    if spans and spans[-1][1] > len(text):  # a draft in the reasoning may be left open; the answer may not
-        _, closed, rest = text[spans[-1][0] :].rpartition("</think>\n")
-        if not closed:
-            raise Unusable("the JSON is cut off, or a quote or bracket is not closed")
-        return candidates(rest)
+    if spans and spans[-1][1] > len(text):
+        raise Unusable("the JSON is cut off, or a quote or bracket is not closed")
     answers = [(start, end) for start, end in spans if not tags or start >= tags[-1].end()]
     if answers:
-        prose_after = [text[start:end] for start, end in _gaps(spans, len(text)) if start >= answers[0][1]]
+        prose_after = [text[start:end] for start, end in gaps if start >= answers[0][1]]
         if any(map(_is_rest_of_json, prose_after)):
             raise Unusable(_NOT_JSON)
     return [text[start:end] for start, end in answers]
@@ -130,12 +117,29 @@ def repair(candidate: str) -> str:
     return repaired
 
 
+def _tags(text: str) -> Iterator[re.Match[str]]:
+    """The reasoning tags that the text uses, and does not just quote."""
+    return (match for match in _TAG_OR_QUOTATION.finditer(text) if match["tag"])
+
+
+def _only_gaps(text: str, gaps: list[tuple[int, int]]) -> str:
+    """The text with its JSON blanked out, so that the quotes in it do not pair with those of the prose."""
+    pieces, position = [], 0
+    for start, end in gaps:
+        pieces += [" " * (start - position), text[start:end]]
+        position = end
+    return "".join(pieces)
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where each outermost value starts and ends. One that never closes ends past the text."""
     end = 0
     while end < len(text) and (opening := _START.search(text, end)):
         start, end, depth = opening.end() - 1, len(text) + 1, 0
         for token in _TOKEN.finditer(text, start):
+            if text.startswith(f"\n{_END_OF_REASONING}", token.start() - 1):  # a draft may be left open
+                end = token.start() - 1
+                break
             if token[0] in ("{", "["):
                 depth += 1
             elif token[0] in ("}", "]"):

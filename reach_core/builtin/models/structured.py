@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from reach_core import InvalidPayload
 from reach_core.builtin.models import reply_text
+from reach_core.builtin.models.backslashes import check_backslashes
 from reach_core.builtin.models.faithful import Document, FaithfulValidator
 from reach_core.builtin.models.outline import ANY_STRING, as_json, outline
 from reach_core.builtin.models.reply_text import Unusable
@@ -110,7 +111,7 @@ class OutputFormat(Generic[T]):
             raise _Unrelated("the reply repeats a placeholder; give real values")
         if self._is_the_schema(data):
             raise _Unrelated("the reply repeats the schema; give an object that follows it")
-        reply_text.check_backslashes(text)
+        check_backslashes(text)
         try:
             return cast(T, self._validator.validate(self._unwrapped(data), document))
         except ValidationError as error:
