@@ -3,6 +3,8 @@ from .agents.agent import Handoff as Handoff
 from .agents.agent import agent as agent
 from .agents.agent import pipeline as pipeline
 from .agents.directory import Profile as Profile
+from .agents.resources import Resource as Resource
+from .agents.resources import resource as resource
 from .builtin.models.http import HTTPAdapter as HTTPAdapter
 from .builtin.models.http import HTTPSettings as HTTPSettings
 from .builtin.models.http import ProviderError as ProviderError
@@ -71,6 +73,7 @@ from .protocol.records import Call as Call
 from .protocol.records import ModelAttempt as ModelAttempt
 from .protocol.records import Move as Move
 from .protocol.states import State as State
+from .protocol.stream import StreamEvent as StreamEvent
 from .protocol.usage import Usage as Usage
 from .run.context import Context as Context
 from .run.context import current_context as current_context

@@ -40,6 +40,7 @@ class AgentOptions(Settings):
     backoff: Annotated[float, Field(ge=0)] = 2
     on_exhausted: Literal["review", "fail"] = "review"
     repeatable: bool = True
+    approval: bool = False
     ttl_seconds: Positive | None = None
     on_expiry: Literal["review", "drop"] = "review"
     stalled_after: Positive = 300
@@ -89,6 +90,9 @@ class Limits(Settings):
     payload_depth: Annotated[int, Field(ge=1, le=190)] = 100
     tree_depth: Count = 100
     tree_calls: Count = 100_000
+    unread_signals: Count = 10_000
+    stream_events: Count = 1_000_000
+    labels: Count = 16
 
 
 class PluginSettings(Settings):

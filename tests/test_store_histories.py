@@ -15,6 +15,7 @@ from reach_core.builtin.sqlite.store import SQLiteStore
 from reach_core.storage import (
     LEASE,
     Add,
+    Append,
     AtMost,
     Batch,
     Change,
@@ -70,6 +71,9 @@ class Model:
             case Add(key, amounts):
                 for field, amount in amounts.items():
                     self.records[key][field] = b"%d" % (int(self.records[key].get(field, 0)) + amount)
+            case Append(key, field, value):
+                self.perform(Add(key, {field: 1}))
+                self.records[key][self.records[key][field].decode()] = value
             case Index(index, member):
                 self.indexes[index].add(member)
             case Unindex(index, member):
@@ -139,6 +143,7 @@ single = st.one_of(
     st.builds(Put, key, st.fixed_dictionaries({}, optional={"blob": blob, "m": digits, "n": digits})),
     st.builds(Add, key, st.dictionaries(counter, number)),
     st.builds(Delete, key, st.lists(st.sampled_from(["blob", "m", "n"]), min_size=1, max_size=2)),
+    st.builds(Append, key, counter, blob),
     st.builds(Index, *member),
     st.builds(Unindex, *member),
     st.builds(Enqueue, queue, key),

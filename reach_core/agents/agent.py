@@ -189,6 +189,7 @@ class Options(TypedDict, total=False):
     backoff: float
     on_exhausted: Literal["review", "fail"]
     repeatable: bool
+    approval: bool
     ttl_seconds: float | None
     on_expiry: Literal["review", "drop"]
     stalled_after: float
@@ -196,6 +197,9 @@ class Options(TypedDict, total=False):
     temperature: float
     model_timeout: float
     max_output_tokens: int
+    max_turns: int
+    max_tool_result: int
+    max_history: int
     max_tokens_per_task: int | None
     max_cost_per_task: float | None
 

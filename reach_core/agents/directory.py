@@ -114,6 +114,10 @@ class Directory:
         profile, agent = await self.find(wanted)
         if profile.name in within:
             raise UsageError(f"pipeline {profile.name} contains itself")
+        if profile.stages and within and any(options.get("approval") for options in profile.options.values()):
+            raise UsageError(
+                f"pipeline {profile.name} is inside {within[-1]}, so put its `approval` on its first stage"
+            )
         if profile.stages:
             stages = agent.stages if agent else profile.stages
             first, *rest = [await self.resolve(stage, (*within, profile.name)) for stage in stages]

@@ -15,6 +15,7 @@ class Clock:
         """Whether the store has been heard from. Until then this is the machine's clock."""
         self._offset = time.time() - time.monotonic()
         self._timers: dict[asyncio.Future[None], tuple[float, asyncio.TimerHandle]] = {}
+        self._of_services: set[asyncio.Future[None]] = set()
 
     def now(self) -> float:
         """Seconds since the epoch."""
@@ -22,7 +23,10 @@ class Clock:
 
     @property
     def next_timer(self) -> float | None:
-        return min((when for when, _ in self._timers.values()), default=None)
+        """When the next timer of a call rings."""
+        return min(
+            (when for future, (when, _) in self._timers.items() if future not in self._of_services), default=None
+        )
 
     def follow(self, store_time: float, asked_at: float) -> None:
         """Take in the time from a reply to a request that was sent at the monotonic time `asked_at`.
@@ -40,11 +44,13 @@ class Clock:
                     handle.cancel()
                     self._set(future, when)
 
-    def timer(self, when: float) -> asyncio.Future[None]:
+    def timer(self, when: float, *, of_service: bool = False) -> asyncio.Future[None]:
         """A future that is done at that time. Cancel it if it is no longer needed."""
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         future.add_done_callback(self._forget, context=Context())
         self._set(future, when)
+        if of_service:
+            self._of_services.add(future)
         return future
 
     def _set(self, future: asyncio.Future[None], when: float) -> None:
@@ -54,6 +60,7 @@ class Clock:
     def _forget(self, future: asyncio.Future[None]) -> None:
         _, handle = self._timers.pop(future)
         handle.cancel()
+        self._of_services.discard(future)
 
 
 def _ring(future: asyncio.Future[None]) -> None:

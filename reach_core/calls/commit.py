@@ -16,6 +16,9 @@ from reach_core.protocol.codec import storable
 from reach_core.protocol.codes import Code
 from reach_core.protocol.envelope import write_reply, write_request
 from reach_core.protocol.events import CallEvent, ModelEvent
+from reach_core.protocol.ids import first_id_at
+from reach_core.protocol.notice import NoticeKind
+from reach_core.protocol.placement import Placement
 from reach_core.protocol.records import PERSON, Call, ModelAttempt, Move, Outcome, encode
 from reach_core.protocol.states import ENDED, State
 from reach_core.protocol.usage import Usage
@@ -29,6 +32,7 @@ from reach_core.storage import (
     Enqueue,
     Equals,
     Index,
+    Operation,
     Put,
     Reached,
     Unindex,
@@ -36,6 +40,7 @@ from reach_core.storage import (
 )
 
 _HIGH_LANE_TTL = 60
+_NOTICES: dict[Code, NoticeKind] = {Code.QUESTION: "question", Code.APPROVAL: "approval"}
 
 
 class Commit(Outgoing):
@@ -73,13 +78,40 @@ class Commit(Outgoing):
             drop_on_expiry="drop" in (named["on_expiry"], first["on_expiry"]),
             max_tokens=named["max_tokens_per_task"],
             max_cost=named["max_cost_per_task"],
+            needs_approval=bool(destination.named.stages and named.get("approval")),
         )
         if caller:
             call.caller_queue = keys.queue(caller.agent, caller.lane)
             call.depth = caller.depth + 1
+            call.labels, call.session, call.shared_account = caller.labels, caller.session, caller.shared_account
             call.limit_spending(caller.max_tokens, caller.max_cost)
         elif lane == "high":
             call.ttl_seconds = call.ttl_seconds or _HIGH_LANE_TTL
+        return call
+
+    def start_task(self, call: Call, payload: bytes, placement: Placement) -> None:
+        """Write a task's first call, and queue it unless it must wait for its time or its turn."""
+        call.session, call.not_before, call.labels = placement
+        self.create(call, payload, None)
+        self._operations += [Index(index, call.task_id) for index in listings(call)]
+        is_due = call.not_before <= self.now
+        if is_due and not call.session:
+            self.dispatch(call)
+            return
+        self.save(call)
+        if call.session:
+            self._operations.append(Add(keys.session(call.session), {keys.TASKS: 1}))
+            self._join_line(call.session, call.place_in_line)
+        if not is_due:
+            self.enqueue(keys.JOBS, keys.job("start", call.task_id), call.not_before)
+
+    def spawn(self, maker: Call, destination: Destination, payload: bytes, lane: Lane | None, place: Placement) -> Call:
+        """Write a task that shares its maker's account."""
+        call = self.new_call(destination, lane or destination.priority or maker.lane, None)
+        call.spawned_by, call.shared_account = maker.message_id, maker.account
+        call.limit_spending(maker.max_tokens, maker.max_cost)
+        self._operations.append(Add(keys.call(maker.account), {keys.SHARERS: 1}))
+        self.start_task(call, payload, place)
         return call
 
     def start_child(self, caller: Call, destination: Destination, payload: bytes, lane: Lane | None) -> Call:
@@ -93,15 +125,15 @@ class Commit(Outgoing):
         id, history = self._runtime.connection.new_id(), [Move(State.CREATED, self.now)]
         child = Call(id, asker.task_id, asker.message_id, PERSON, asker.lane, self.now, id, PERSON, history)
         child.caller_queue, child.depth = keys.queue(asker.agent, asker.lane), asker.depth + 1
-        child.format, child.answer_schema = FORMAT, answer_schema
+        child.format, child.answer_schema, child.shared_account = FORMAT, answer_schema, asker.shared_account
         self.create(child, question, asker.agent)
         self.review(child, Code.QUESTION, f"{asker.agent} has a question")
         return child
 
-    def limit_calls(self, task_id: str, limit: int) -> None:
-        """Have the commit refused unless the task has room for one more call."""
+    def limit_calls(self, account: str, limit: int) -> None:
+        """Have the commit refused unless the account has room for one more call."""
         # The counter leaves out the task's first call, and the one about to be added.
-        self.change.guards.append(AtMost(keys.call(task_id), keys.CALLS, limit - 2))
+        self.change.guards.append(AtMost(keys.call(account), keys.CALLS, limit - 2))
 
     def reserve_key(self, call: Call, key: str, payload_digest: bytes) -> None:
         """Have the commit refused if the agent already has a task with this key."""
@@ -118,6 +150,8 @@ class Commit(Outgoing):
             operations += Index(keys.OPEN_TASKS, id), Index(keys.tasks_of(call.called), id)
         else:
             operations += Index(keys.calls_of(call.task_id), id), Add(keys.call(call.task_id), {keys.CALLS: 1})
+        if call.spawned_by or (call.shared_account and id != call.task_id):
+            operations.append(Add(keys.call(call.account), {keys.CALLS: 1, keys.SHARED_CALLS: 1}))
 
     def put_request(self, call: Call, payload: bytes, sender: str | None) -> None:
         self.put(keys.call(call.message_id), keys.REQUEST, write_request(call, payload, sender))
@@ -125,14 +159,24 @@ class Commit(Outgoing):
     def dispatch(self, call: Call, code: str = "", reason: str = "", by: str | None = None) -> None:
         new = call.message_id == call.task_id and call.state is State.CREATED
         self.move(call, State.DISPATCHED, code, reason, by)
-        self._operations.append(Enqueue(keys.queue(call.agent, call.lane, new=new), keys.call(call.message_id)))
+        self._queue_call(call, keys.queue(call.agent, call.lane, new=new))
         if call.ttl_seconds:
             expiry = Enqueue(keys.JOBS, keys.job("expire", call.message_id), self.now + call.ttl_seconds)
             self._operations.append(expiry)
 
     def requeue(self, call: Call) -> None:
         self.save(call)
-        self._operations.append(Enqueue(keys.queue(call.agent, call.lane), keys.call(call.message_id)))
+        self._queue_call(call, keys.queue(call.agent, call.lane))
+
+    def _queue_call(self, call: Call, queue: str) -> None:
+        operation: Operation = Enqueue(queue, keys.call(call.message_id))
+        if call.session and (call.edition or call.reopened):  # a task that is reopened waits for another turn
+            operation = When([Equals(keys.session(call.session), keys.TURN, call.task_id.encode())], [operation])
+        self._operations.append(operation)
+
+    def _join_line(self, session: str, place: str) -> None:
+        self._operations.append(Index(keys.line(keys.session(session)), place))
+        self.enqueue(keys.JOBS, keys.job("turn", keys.session(session)))
 
     # Waiting.
 
@@ -148,7 +192,7 @@ class Commit(Outgoing):
         key = keys.call(call.message_id)
         self._operations.append(Dequeue(key))
         if waited:
-            self._operations.append(Delete(key, (keys.WAITING, keys.WAKE_AFTER, keys.RELOAD)))
+            self._operations.append(Delete(key, keys.WAIT_FIELDS))
         if call.in_flight:
             self._count_cut_off_requests(call)
 
@@ -201,7 +245,15 @@ class Commit(Outgoing):
         self._operations += counters.count(call, self.now, counters.of_review(call))
         self.change.topics.append(task)
         asker = call.caller if call.agent == PERSON else None
-        self.notify("question" if asker else "review", asker or call.agent, reason, task, call.message_id, alarm)
+        self.notify(_NOTICES.get(code, "review"), asker or call.agent, reason, task, call.message_id, alarm)
+        event = {"agent": asker or call.agent, "code": code, "reason": call.history[-1].reason}
+        self.publish(call, "review", encode(event))
+
+    def await_approval(self, call: Call) -> None:
+        """Park a released call until a person approves it."""
+        if call.state is State.SUSPENDED:
+            call.move(State.PROCESSING, self.now)
+        self.review(call, Code.APPROVAL, f"{call.called if call.needs_approval else call.agent} needs approval")
 
     def expire(self, call: Call) -> None:
         reason = f"not started within ttl_seconds = {call.ttl_seconds:g}"
@@ -280,6 +332,10 @@ class Commit(Outgoing):
         task, state = call.task_id, outcome.state.value
         self._operations += Unindex(keys.OPEN_TASKS, task), Index(keys.tasks_in(state), task)
         self._operations.append(Add(keys.TOTALS, {state: 1}))
+        has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)  # any counter that is set reaches itself
+        self._operations.append(When([has_used_signals], [Enqueue(keys.JOBS, keys.job("unread", task))]))
+        if call.session:
+            self.enqueue(keys.JOBS, keys.job("turn", keys.session(call.session)))
         amounts = {f"tasks:{state}": 1}
         if outcome.state is not State.CANCELLED:
             amounts[f"task:{counters.bucket(self.now - call.submitted_at)}"] = 1
@@ -298,6 +354,8 @@ class Commit(Outgoing):
             self._operations += Unindex(keys.tasks_in(state), call.task_id), Index(keys.OPEN_TASKS, call.task_id)
             self._operations.append(Add(keys.TOTALS, {state: -1}))
             self._operations += counters.take_back(call, outcome.at, f"tasks:{state}")
+            if call.session:
+                self._join_line(call.session, f"{first_id_at(self.now)}:{call.task_id}")
 
     # Records.
 
@@ -319,11 +377,11 @@ class Commit(Outgoing):
         self.save(call)
         self.note(call, attempt.as_stored())
         spent = {keys.TOKENS: charge.tokens, keys.COST: round((charge.cost or 0) * 1e9)}
-        self._operations.append(Add(keys.call(call.task_id), spent))
+        self._operations.append(Add(keys.call(call.account), spent))
         if attempt.outcome == "recorded":
-            self.put(keys.call(call.task_id), keys.STEPS_SPEND, b"1")
+            self.put(keys.call(call.account), keys.STEPS_SPEND, b"1")
             if charge.cost is None:
-                self.put(keys.call(call.task_id), keys.UNPRICED, b"1")
+                self.put(keys.call(call.account), keys.UNPRICED, b"1")
         self._operations += counters.count(call, self.now, counters.of_model_attempt(attempt))
         if self._events is not None:
             self._events.append(ModelEvent(snapshot(call), attempt))
@@ -373,6 +431,12 @@ class Commit(Outgoing):
             self._operations.append(Delete(keys.results(call.task_id, call.agent), (call.message_id,)))
         else:
             self._operations.append(Delete(keys.call(call.message_id), (keys.ERROR,)))
+
+
+def listings(first: Call) -> list[str]:
+    """The indexes that list a task by its labels and its session."""
+    indexes = [keys.tasks_labelled(name, value) for name, value in first.labels.items()]
+    return [*indexes, keys.tasks_of_session(first.session)] if first.session else indexes
 
 
 def _wake(key: str, queue: str) -> When:

@@ -9,6 +9,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec import Raw
+
 from reach_core.calls.connection import Verdict, resolve
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored
@@ -18,7 +20,22 @@ from reach_core.protocol.codec import storable
 from reach_core.protocol.events import Event, ToolEvent
 from reach_core.protocol.notice import Notice, NoticeKind
 from reach_core.protocol.records import Call, Note, encode
-from reach_core.storage import LEASE, AtMost, Change, Delete, Dequeue, Enqueue, Equals, Index, Operation, Put, When
+from reach_core.protocol.stream import StoredEvent, StreamKind
+from reach_core.storage import (
+    LEASE,
+    Add,
+    Append,
+    AtMost,
+    Change,
+    Delete,
+    Dequeue,
+    Enqueue,
+    Equals,
+    Index,
+    Operation,
+    Put,
+    When,
+)
 
 LEASE_LOST = 0
 """The verdict on a fenced change whose claim is void. A fence is always the first guard."""
@@ -47,6 +64,9 @@ class Outgoing:
     def expect(self, stored: Stored) -> None:
         key, record = keys.call(stored.call.message_id), stored.record
         self.change.guards += [Equals(key, field, record.get(field)) for field in (keys.CALL, LEASE, keys.OUTCOME)]
+
+    def limit_events(self, task_id: str, most: int) -> None:
+        self.change.guards.append(AtMost(keys.stream(task_id), keys.LENGTH, most))
 
     async def raise_alarm(self, alarm: str, occasion: bytes) -> None:
         """Set an alarm, and have the change refused if it is already set for this occasion."""
@@ -91,6 +111,9 @@ class Outgoing:
         if fields:
             self._operations.append(Delete(key, fields))
 
+    def count(self, key: str, field: str) -> None:
+        self._operations.append(Add(key, {field: 1}))
+
     def enqueue(self, queue: str, key: str, not_before: float = 0) -> None:
         self._operations.append(Enqueue(queue, key, not_before))
 
@@ -105,6 +128,15 @@ class Outgoing:
         """Have the observers told, once the change is stored."""
         if self._events is not None:
             self._events.append(event)
+
+    def publish(self, call: Call, kind: StreamKind, data: bytes) -> None:
+        """Add an event to the task's stream, unless that has had its `end`."""
+        stream, event = keys.stream(call.task_id), encode(StoredEvent(kind, call.message_id, self.now, Raw(data)))
+        is_open = Equals(keys.call(call.task_id), keys.OUTCOME, None)
+        self._operations.append(When([is_open], [Append(stream, keys.LENGTH, event)]))
+        self.size += len(event)
+        if stream not in self.change.topics:
+            self.change.topics.append(stream)
 
     def notify(
         self,

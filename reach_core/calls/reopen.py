@@ -13,7 +13,7 @@ from reach_core.protocol.states import ENDED, State
 async def run_again(
     connection: Connection, commit: Commit, stored: Stored, code: Code, by: str, *, edited: bool, from_start: bool
 ) -> None:
-    """Queue the call in a new edition. `code` is that of a retry or a rollback."""
+    """Queue the call in a new edition. `code` is that of a retry, a rollback or an approval."""
     await reopen_callers(connection, commit, stored, code, by)
     call = commit.take(stored)
     stopped_for = call.history[-1].code
@@ -25,13 +25,15 @@ async def run_again(
         call.retried_in = call.edition
     if code is Code.ROLLBACK:
         call.rolled_back_in = call.edition
+    if from_start or code is Code.ROLLBACK:
+        call.approved = ""  # it does its work a second time
     if from_start:
         call.restarted_in, call.furthest = call.edition, 0
     if call.changed_in:
         commit.put(keys.call(call.task_id), keys.REDONE, b"1")
 
     # An alarm that is set keeps its cause from sending a second notice. Should the cause come back now, it must.
-    alarms = [keys.budget_alarm(call.task_id)]
+    alarms = [keys.budget_alarm(call.account)]
     if stopped_for == Code.MODEL_ACCESS:
         [all_alarms] = await connection.store.read([keys.ALARMS])
         alarms += [alarm for alarm in all_alarms if alarm.startswith(keys.MODEL_ALARM)]

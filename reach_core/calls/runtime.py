@@ -7,8 +7,10 @@ from typing import TypeVar, cast
 from urllib.parse import urlsplit
 
 from reach_core.agents.directory import Directory
+from reach_core.agents.resources import OpenResources
 from reach_core.calls.connection import Connection
 from reach_core.calls.observers import Observers
+from reach_core.calls.subscriptions import Subscriptions
 from reach_core.calls.watcher import Watcher
 from reach_core.config import Config, suggest
 from reach_core.errors import ConfigError, UsageError
@@ -26,7 +28,9 @@ class Runtime:
         self.store = self._create_store()
         self.connection = Connection(self.store, config.worker.lease)
         self.watcher = Watcher(self.connection)
+        self.subscriptions = Subscriptions(self.connection)
         self.directory = Directory(config, self.plugins, self.store.read)
+        self.resources = OpenResources()
         self.services: list[object] = []
         """What the worker's services have yielded."""
         self.last_progress: dict[str, int] = {}
@@ -63,6 +67,7 @@ class Runtime:
     async def close(self) -> None:
         closed = UsageError("this Reach was closed while it was still being awaited")
         self.watcher.fail_all(closed)
+        self.subscriptions.fail_all(closed)
         await self.connection.close(closed)
         if self._for_deleting:
             await self._for_deleting.close(closed)

@@ -1,4 +1,4 @@
-"""A task's spending against its caps. Both are kept on the task's first call."""
+"""A task's spending against its caps. Both are kept in its account, which spawned tasks share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Spending(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def from_record(cls, record: dict[str, bytes]) -> Spending:
-        """`record` holds the `FIELDS` of the task's first call."""
+        """`record` holds the `FIELDS` of the account's record."""
         return cls(
             tokens=int(record.get(keys.TOKENS, 0)),
             cost=int(record.get(keys.COST, 0)) / 1e9,
@@ -52,7 +52,7 @@ class Spending(Struct, frozen=True, kw_only=True):
         return None
 
 
-async def read_spending(connection: Connection, task_id: str) -> Spending:
+async def read_spending(connection: Connection, account: str) -> Spending:
     await connection.flush()  # what this worker has just spent may still be on its way
-    [record] = await connection.read([keys.call(task_id)], Spending.FIELDS)
+    [record] = await connection.read([keys.call(account)], Spending.FIELDS)
     return Spending.from_record(record)

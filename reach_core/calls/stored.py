@@ -11,7 +11,17 @@ from reach_core.protocol.records import Call, Outcome, read_call, read_move, rea
 from reach_core.protocol.states import State
 from reach_core.storage import LEASE
 
-_FIELDS = (keys.CALL, LEASE, keys.WAITING, keys.OUTCOME, keys.IN_REVIEW, keys.CALLS, keys.SERVED_BY)
+_FIELDS = (
+    keys.CALL,
+    LEASE,
+    keys.WAITING,
+    keys.OUTCOME,
+    keys.IN_REVIEW,
+    keys.CALLS,
+    keys.SHARED_CALLS,
+    keys.SERVED_BY,
+    keys.UNREAD,
+)
 _PAGE = 2000
 
 
@@ -24,6 +34,11 @@ class Stored(Struct, gc=False):
 
     call: Call
     record: dict[str, bytes]
+
+    @property
+    def later_calls(self) -> int:
+        """For a task's first call: how many more the task has."""
+        return int(self.record.get(keys.CALLS, 0)) - int(self.record.get(keys.SHARED_CALLS, 0))
 
     @property
     def outcome(self) -> Outcome | None:

@@ -138,13 +138,16 @@ def _can_move(calls: Sequence[Call], served: Collection[str]) -> bool:
     return any(
         call.agent in served
         and call.state is not State.MANUAL_REVIEW
-        and (call.history[-1].code not in CHOSEN_WAITS or (call.message_id not in parents and not _sleeps(call)))
+        and (
+            call.history[-1].code not in CHOSEN_WAITS
+            or (call.message_id not in parents and not _waits_for_outside(call))
+        )
         for call in unfinished
     )
 
 
-def _sleeps(call: Call) -> bool:
-    return call.history[-1].code == Code.SLEEP
+def _waits_for_outside(call: Call) -> bool:
+    return call.history[-1].code in (Code.SLEEP, Code.SIGNAL)
 
 
 def _mention_drain() -> None:

@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Unpack
 
 from reach_core.agents.agent import Agent
+from reach_core.agents.directory import AgentRef
 from reach_core.calls.outgoing import Outgoing
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.workers import WorkerStatus, live_workers
 from reach_core.client.reach import Reach
+from reach_core.client.submission import prepare
 from reach_core.errors import UsageError
 from reach_core.protocol.notice import NoticeKind
+from reach_core.protocol.placement import TaskOptions
 from reach_core.storage import Change
 
 
@@ -68,6 +71,11 @@ class Host:
         """Start the observers now, which checks their settings. Otherwise they start with the first event."""
         _ = self._runtime.observers
 
+    @property
+    def takes_any_task(self) -> bool:
+        """False in a worker that serves only its own tasks, as `reach run` does, and until the worker has started."""
+        return bool(self._reach._worker) and not self._reach._own_tasks
+
     # Work in the background.
 
     @asynccontextmanager
@@ -92,6 +100,10 @@ class Host:
         """Run work that belongs to no call, at most until the `Reach` closes. An exception is logged."""
         return self._connection.spawn(work)
 
+    async def sleep_until(self, time: float) -> None:
+        """Wait until then on the store's clock. A sandbox does not skip this wait by itself, but `advance` does."""
+        await self._connection.clock.timer(time, of_service=True)
+
     def listen(self, listener: Callable[[Sequence[str]], None]) -> None:
         """Hear the topics of applied changes, from any process. Some get lost, so `EVERYTHING` comes now and then."""
         self._connection.listen(listener)
@@ -109,6 +121,23 @@ class Host:
     async def apply(self, change: Change, *, patient: bool = False, urgent: bool = True) -> bool:
         """Apply a change that moves no call, and say whether its guards held. `patient` waits out an outage."""
         return await self._connection.send_now(change, patient=patient, urgent=urgent) is None
+
+    async def submit(
+        self, agent: AgentRef, payload: Any, along: Callable[[str], Change], **options: Unpack[TaskOptions]
+    ) -> str | None:
+        """Submit a task in one commit with the change that `along` makes for its id.
+
+        Returns that id, or `None` if a guard of the change did not hold, or the task's key is taken.
+        """
+        submission = await prepare(self._runtime, agent, payload, **options)
+        commit, id = submission.commit, submission.call.task_id
+        change = along(id)
+        commit.change.guards += change.guards
+        commit.change.operations += change.operations
+        commit.change.topics += change.topics
+        if own_tasks := self._reach._own_tasks:
+            own_tasks.add_new(id, commit)
+        return id if await commit.apply() else None
 
     async def notify(
         self, kind: NoticeKind, agent: str, reason: str, *, alarm: str | None = None, occasion: bytes = b"1"

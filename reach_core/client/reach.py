@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AsyncExitStack
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from reach_core.agents.agent import Agent, In, Out
 from reach_core.agents.directory import AgentRef, Profile
-from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import load
 from reach_core.client.exchanges import Exchange, read_exchanges
+from reach_core.client.listing import list_tasks
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
 from reach_core.client.services import Services
-from reach_core.client.status import TaskStatus, list_tasks, warn_of_unserved
+from reach_core.client.status import TaskStatus, warn_of_unserved
+from reach_core.client.submission import prepare
 from reach_core.client.task import Task
 from reach_core.client.trace import CallDetail, read_detail
-from reach_core.config import LANES, Config, Lane, check_lane
-from reach_core.errors import StoreUnavailable, UsageError
+from reach_core.config import LANES, Config, Lane
+from reach_core.errors import UsageError
 from reach_core.protocol import keys
-from reach_core.protocol.codec import fingerprint
 from reach_core.protocol.ids import first_id_at
+from reach_core.protocol.placement import TaskOptions, check_labels, check_session
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
 
 if TYPE_CHECKING:
+    from reach_core.worker.own_tasks import OwnTasks
     from reach_core.worker.worker import Worker
 
 
@@ -141,19 +143,17 @@ class Reach:
             await self._worker.drain(self.config.worker.drain if drain is None else drain)
 
     @overload
-    async def submit(
-        self, agent: Agent[In, Out], payload: In = ..., *, priority: Lane | None = None, key: str | None = None
-    ) -> Task[Out]: ...
+    async def submit(self, agent: Agent[In, Out], payload: In = ..., **options: Unpack[TaskOptions]) -> Task[Out]: ...
     @overload
-    async def submit(
-        self, agent: str, payload: Any = ..., *, priority: Lane | None = None, key: str | None = None
-    ) -> Task[Any]: ...
-    async def submit(
-        self, agent: AgentRef, payload: Any = None, *, priority: Lane | None = None, key: str | None = None
-    ) -> Task[Any]:
-        """Store a task. The same agent and `key` give the same task; with another payload they are an error."""
-        commit, call, signature = await self._prepare(agent, payload, priority, key)
-        return self.task(await self._send(commit, call, signature), agent)
+    async def submit(self, agent: str, payload: Any = ..., **options: Unpack[TaskOptions]) -> Task[Any]: ...
+    async def submit(self, agent: AgentRef, payload: Any = None, **options: Unpack[TaskOptions]) -> Task[Any]:
+        """Store a task, with any of `priority`, `key`, `session`, `at` and `labels`.
+
+        The same agent and `key` give the same task; with another payload they are an error. The tasks of a `session`
+        run one at a time, in order. With `at`, the task waits until then.
+        """
+        submission = await prepare(self._runtime, agent, payload, **options)
+        return self.task(await submission.send(self._own_tasks), agent)
 
     @overload
     async def run(
@@ -161,10 +161,9 @@ class Reach:
         agent: Agent[In, Out],
         payload: In = ...,
         *,
-        priority: Lane | None = None,
-        key: str | None = None,
         timeout: float | None = None,
         wait_for_review: bool = False,
+        **options: Unpack[TaskOptions],
     ) -> Out: ...
     @overload
     async def run(
@@ -172,28 +171,26 @@ class Reach:
         agent: str,
         payload: Any = ...,
         *,
-        priority: Lane | None = None,
-        key: str | None = None,
         timeout: float | None = None,
         wait_for_review: bool = False,
+        **options: Unpack[TaskOptions],
     ) -> Any: ...
     async def run(
         self,
         agent: AgentRef,
         payload: Any = None,
         *,
-        priority: Lane | None = None,
-        key: str | None = None,
         timeout: float | None = None,
         wait_for_review: bool = False,
+        **options: Unpack[TaskOptions],
     ) -> Any:
         """Submit a task and return its result. Past `timeout` the task is cancelled, and this raises `TimeoutError`."""
-        commit, call, signature = await self._prepare(agent, payload, priority, key)
-        watcher, id = self._runtime.watcher, call.task_id
+        submission = await prepare(self._runtime, agent, payload, **options)
+        watcher, id = self._runtime.watcher, submission.call.task_id
         watch = watcher.watch(id, id, review=not wait_for_review)
         try:
-            task = self.task(await self._send(commit, call, signature), agent)
-            del commit  # and with it the encoded payload
+            task = self.task(await submission.send(self._own_tasks), agent)
+            del submission  # and with it the encoded payload
             if task.id != id:
                 watcher.forget(id, watch)
             return await task._await(timeout, wait_for_review, watch if task.id == id else None)
@@ -217,6 +214,8 @@ class Reach:
         *,
         state: State | str | None = None,
         agent: str | None = None,
+        session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         before: str | None = None,
@@ -225,7 +224,11 @@ class Reach:
         """List tasks, newest first. For the next page, pass the last one's id as `before`."""
         after, until_id = _bounds(since, until)
         wanted = State(state) if state else None
-        return await list_tasks(self._runtime.connection, wanted, agent, after, min(until_id, before or "~"), limit)
+        indexes = [keys.tasks_labelled(name, value) for name, value in check_labels(labels).items()]
+        if session := check_session(session):
+            indexes.append(keys.tasks_of_session(session))
+        before = min(until_id, before or "~")
+        return await list_tasks(self._runtime.connection, wanted, agent, indexes, after, before, limit)
 
     async def messages(
         self, *, since: datetime | None = None, until: datetime | None = None, limit: int = 50
@@ -258,47 +261,9 @@ class Reach:
             raise UsageError("this Reach is not open: use it as `async with Reach(...) as reach`")
         return self._opened
 
-    async def _prepare(
-        self, agent: AgentRef, payload: Any, priority: Lane | None, key: str | None
-    ) -> tuple[Commit, Call, bytes]:
-        runtime = self._runtime
-        await runtime.connection.set_clock()
-        if isinstance(agent, Agent) and runtime.directory.local.get(agent.name, agent) is not agent:
-            raise UsageError(f"this Reach serves another {agent.name}: open a new one to serve this definition")
-        destination = await runtime.directory.resolve(agent)
-        what = f"the input of {destination.named.name}"
-        data = destination.input.encode(payload, what, self.config.limits)
-        commit = Commit(runtime, check_lane(priority) or destination.priority or "normal", patient=False)
-        call, signature = commit.new_call(destination, priority, None), b""
-        if key is not None:
-            if not isinstance(key, str):
-                raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
-            signature = fingerprint(destination.input.decode(data, what), data).encode()
-            commit.reserve_key(call, key, signature)
-        commit.create(call, data, None)
-        commit.dispatch(call)
-        return commit, call, signature
-
-    async def _send(self, commit: Commit, call: Call, signature: bytes) -> str:
-        own_tasks = self._worker.own_tasks if self._worker else None
-        if own_tasks:
-            own_tasks.add_new(call.task_id, commit)
-        try:
-            while not await commit.apply():
-                [earlier] = await self._runtime.store.read([keys.submission(call.called, call.key or "")])
-                if earlier and earlier["payload"] != signature:
-                    id = earlier["task"].decode()
-                    raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload")
-                if earlier:
-                    id = earlier["task"].decode()
-                    if own_tasks:
-                        own_tasks.add(id)
-                    return id
-        except StoreUnavailable as error:
-            raise StoreUnavailable(
-                f"{error}; the task may not have been accepted (with a key, it is safe to submit again)"
-            ) from error
-        return call.task_id
+    @property
+    def _own_tasks(self) -> OwnTasks | None:
+        return self._worker.own_tasks if self._worker else None
 
     def _stand_by(self) -> None:
         """A task must expire, and leave a dead worker, even if this waiting client is the only process left."""

@@ -25,7 +25,7 @@ from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, SchemaCheck, digest
 from reach_core.protocol.codes import CODES, Code
-from reach_core.protocol.envelope import payload_of, read_envelope
+from reach_core.protocol.envelope import approval_of, payload_of, read_envelope
 from reach_core.protocol.journal import read_entries
 from reach_core.protocol.records import PERSON, Action, Call
 from reach_core.protocol.states import State
@@ -94,30 +94,50 @@ class Review:
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
             call = stored.call
             _require(call, "retry", State.MANUAL_REVIEW, State.FAILED)
+            _refuse_approval(call, "retry")
             if call.is_undone and not (from_start or keep):
                 raise Conflict(
                     f"call {message_id} cleaned up after it failed, so its earlier results may no longer hold: "
                     "retry it with --from-start (from_start=True), or with --keep (keep=True)"
                 )
             if raised:
-                await self._check_caps(call.task_id, max_tokens, max_cost)
-            call.is_undone, edited = False, await self._edit(commit, call, action, payload)
+                await self._check_caps(call, max_tokens, max_cost)
+            call.is_undone, edited = False, bool(await self._edit(commit, call, action, payload))
             await run_again(
                 self._connection, commit, stored, Code.RETRY, action.by, edited=edited, from_start=from_start
             )
             action.after |= {name: True for name, given in (("from_start", from_start), ("keep", keep)) if given}
             action.after |= {field: caps[field] for field in raised}
-            commit.delete(keys.call(call.task_id), [keys.UNPRICED])
+            commit.delete(keys.call(call.account), [keys.UNPRICED])
             for field, cap in raised.items():
-                commit.put(keys.call(stored.call.task_id), field, cap)
+                commit.put(keys.call(call.account), field, cap)
 
-        task_id = await self._act("retry", message_id, by, edition, build)
+        account = await self._act("retry", message_id, by, edition, build)
         if from_start:
             await self._cancel_earlier_children(message_id, operator_name(by))
         if raised:
-            calls = [stored.call for stored in await load_task(self._connection, task_id)]
-            stopped = [call.message_id for call in calls if call.history[-1].code == Code.BUDGET]
+            at_a_cap = await load(self._connection, [item.message_id for item in await self.list(reason=Code.BUDGET)])
+            stopped = [stored.call.message_id for stored in at_a_cap if stored.call.account == account]
             await _each(stopped, lambda id: self.retry(id, by=by))
+
+    async def approve(
+        self, message_id: str, *, payload: Any = UNSET, by: str | None = None, edition: int | None = None
+    ) -> None:
+        """Start a call that waits for approval, perhaps with another payload. `discard` denies it."""
+
+        async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            call = stored.call
+            _require(call, "approve", State.MANUAL_REVIEW)
+            if call.history[-1].code != Code.APPROVAL:
+                raise Conflict(f"call {message_id} needs no approval: it is in review as {call.history[-1].code}")
+            [request] = await self._runtime.store.pick([(keys.call(message_id), keys.REQUEST)])
+            edited = await self._edit(commit, call, action, payload)
+            call.approved = approval_of(edited or payload_of(request or b""))
+            await run_again(
+                self._connection, commit, stored, Code.APPROVED, action.by, edited=bool(edited), from_start=False
+            )
+
+        await self._act("approve", message_id, by, edition, build)
 
     async def complete(
         self, message_id: str, result: Any, *, by: str | None = None, edition: int | None = None
@@ -158,7 +178,8 @@ class Review:
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
             _require(stored.call, "roll back", State.COMPLETED, State.FAILED, State.MANUAL_REVIEW)
-            edited = await self._edit(commit, stored.call, action, payload)
+            _refuse_approval(stored.call, "roll back")
+            edited = bool(await self._edit(commit, stored.call, action, payload))
             await run_again(self._connection, commit, stored, Code.ROLLBACK, action.by, edited=edited, from_start=False)
 
         await self._act("rollback", message_id, by, edition, build)
@@ -168,7 +189,7 @@ class Review:
     ) -> builtins.list[ReviewItem]:
         """Retry what `list` gives, and return those that nobody else got to first.
 
-        It passes over questions, and calls for which a person must choose between `from_start` and `keep`.
+        It passes over questions, approvals, and calls for which a person must choose between `from_start` and `keep`.
         """
         items = [item for item in await self.list(agent=agent, reason=reason) if CODES[item.code].in_bulk]
         return await _each(items, lambda item: self.retry(item.message_id, by=by, edition=item.edition))
@@ -200,12 +221,12 @@ class Review:
             action.after["state"] = call.state
             commit.note(call, action)
             if await commit.apply():
-                return call.task_id
+                return call.account
 
-    async def _check_caps(self, task_id: str, max_tokens: int | None, max_cost: float | None) -> None:
+    async def _check_caps(self, stopped: Call, max_tokens: int | None, max_cost: float | None) -> None:
         """Refuse a cap that would never apply, or would stop the call again at once."""
-        calls = [stored.call for stored in await load_task(self._connection, task_id)]
-        [record] = await self._runtime.store.read([keys.call(task_id)], Spending.FIELDS)
+        calls = [stored.call for stored in await load_task(self._connection, stopped.task_id)]
+        [record] = await self._runtime.store.read([keys.call(stopped.account)], Spending.FIELDS)
         spent = Spending.from_record(record)
         for kind, cap, used, is_capped in (
             ("token", max_tokens, spent.tokens, any(call.max_tokens for call in calls)),
@@ -218,20 +239,20 @@ class Review:
             if not cap > used:  # unlike `<=`, this also refuses NaN
                 raise UsageError(f"the new {kind} cap must be above the {used:,} that the task has already used")
 
-    async def _edit(self, commit: Commit, call: Call, action: Action, payload: Any) -> bool:
-        """Replace the call's payload if a different one is given, and say whether it was."""
+    async def _edit(self, commit: Commit, call: Call, action: Action, payload: Any) -> bytes | None:
+        """Replace the call's payload if a different one is given, and return that as it is stored."""
         if call.agent == PERSON:
             raise UsageError(f"{call.message_id} is a question: answer it with `complete`, or discard it")
         if payload is UNSET:
-            return False
+            return None
         [raw] = await self._runtime.store.pick([(keys.call(call.message_id), keys.REQUEST)])
         request, data = read_envelope(raw or b""), await self._encode(call, payload, "payload")
         before, after = ANY.decode(bytes(request.payload), "the payload"), ANY.decode(data, "the payload")
         if digest(before) == digest(after):  # not `==` on the values, since to Python 1 == True
-            return False
+            return None
         action.before["payload"], action.after["payload"] = before, after
         commit.put_request(call, data, request.from_agent)
-        return True
+        return data
 
     async def _cancel_earlier_children(self, message_id: str, by: str) -> None:
         """After a fresh start, nobody waits for the children that the call made before it."""
@@ -303,6 +324,11 @@ def _require(call: Call, verb: str, *states: State) -> None:
         hint = "; only rollback reopens it" if call.state is State.COMPLETED and verb == "retry" else ""
         after = f" ({last})" if (last := _last_action(call)) else ""
         raise Conflict(f"cannot {verb} call {call.message_id}: it is {call.state}{after}{hint}")
+
+
+def _refuse_approval(call: Call, verb: str) -> None:
+    if call.history[-1].code == Code.APPROVAL:
+        raise Conflict(f"cannot {verb} call {call.message_id}: it waits for approval, so approve or discard it")
 
 
 def _last_action(call: Call) -> str | None:

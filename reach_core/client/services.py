@@ -36,6 +36,7 @@ class Services:
         return added
 
     async def close(self) -> None:
+        await self._runtime.resources.close()
         await self._stack.aclose()
 
     async def _leave(self, plugin: str, manager: AbstractAsyncContextManager[object]) -> None:

@@ -1,10 +1,9 @@
-"""The state of tasks, one at a time or as a list."""
+"""The state of a task, and what it waits for."""
 
 import asyncio
-import heapq
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -16,6 +15,8 @@ from reach_core.config import Lane
 from reach_core.errors import NotFound, StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
+from reach_core.protocol.codes import Code
+from reach_core.protocol.records import Call, Move
 from reach_core.protocol.states import ENDED, State
 
 _UNSERVED = "no live worker serves"
@@ -33,6 +34,10 @@ class TaskStatus(Struct, kw_only=True):
     created_at: float
     ended_at: float | None
     reason: str
+    session: str | None = None
+    labels: dict[str, str] = {}
+    spawned_by: str | None = None
+    """The call that spawned it."""
 
 
 async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[TaskStatus]:
@@ -49,10 +54,13 @@ async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[Ta
             agent=first.call.called,
             lane=first.call.lane,
             key=first.call.key,
-            calls=1 + int(first.record.get(keys.CALLS, 0)),
+            calls=1 + first.later_calls,
             created_at=first.call.created_at,
             ended_at=outcome.at if outcome else None,
-            reason=last.reason,
+            reason=_why_not_started(first.call, connection.now()) if last.state is State.CREATED else last.reason,
+            session=first.call.session,
+            labels=first.call.labels,
+            spawned_by=first.call.spawned_by,
         )
         statuses.append(status)
     return statuses
@@ -61,17 +69,50 @@ async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[Ta
 async def read_status(connection: Connection, task_id: str) -> TaskStatus:
     """The status of one task, with a reason that looks at the whole tree."""
     first = await load_one(connection, task_id, "task")
+    if not first.outcome:
+        await connection.set_clock()
     [status] = await summarise(connection, [first])
     if status.state in ENDED:
         return status
-    await connection.set_clock()
+    if first.call.not_before > connection.now():
+        return status
+    if reason := await _task_ahead(connection, first.call):
+        status.reason = reason
+        return status
     calls = [stored for stored in await load_task(connection, task_id) if stored.call.state not in ENDED]
     served = served_by(await live_workers(connection), first.record.get(keys.SERVED_BY, b"").decode())
     if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
     elif unserved := {f"{s.call.agent} ({s.call.lane})" for s in calls if (s.call.agent, s.call.lane) not in served}:
         status.reason = f"{_UNSERVED} {', '.join(sorted(unserved))}: start one with `reach worker`"
+    else:  # what a descendant waits for says more than "waiting for its child"
+        status.reason = next(
+            (move.reason for move in map(_last_move, calls) if move.code == Code.SIGNAL), status.reason
+        )
     return status
+
+
+def _last_move(stored: Stored) -> Move:
+    return stored.call.history[-1]
+
+
+def _why_not_started(call: Call, now: float) -> str:
+    if call.not_before > now:
+        return f"waiting until {datetime.fromtimestamp(call.not_before, UTC).isoformat(timespec='seconds')}"
+    return f"waiting for its turn in session {call.session}" if call.session else ""
+
+
+async def _task_ahead(connection: Connection, first: Call) -> str | None:
+    """The reason of a task that waits while another has the turn in its session."""
+    if not first.session:
+        return None
+    [holder] = await connection.store.pick([(keys.session(first.session), keys.TURN)])
+    if not holder or holder.decode() == first.task_id:
+        return None
+    for ahead in await summarise(connection, await load(connection, [holder.decode()])):
+        if ahead.state not in ENDED:
+            return f"waiting for task {ahead.task_id} ({ahead.state}), which has the turn in session {first.session}"
+    return None
 
 
 async def warn_of_unserved(runtime: Runtime) -> None:
@@ -87,27 +128,3 @@ async def warn_of_unserved(runtime: Runtime) -> None:
                 get_logger().warning(f"{reason}, or add it to Reach(agents=...)", task_id=task_id)
             told = reason
         pause = min(2 * pause, 60)
-
-
-async def list_tasks(
-    connection: Connection, state: State | None, agent: str | None, after: str, before: str, limit: int
-) -> list[TaskStatus]:
-    """Newest first. The narrowest index is read, and the other filter applied to what it gives."""
-    if state is State.MANUAL_REVIEW or (state in ENDED and not (agent and state is State.COMPLETED)):
-        indexes = [keys.tasks_in(state or "")]
-    elif agent and (not state or state in ENDED):
-        indexes = [keys.tasks_of(agent)]
-    else:
-        indexes = [keys.OPEN_TASKS, *([] if state else map(keys.tasks_in, ENDED))]
-    found: list[TaskStatus] = []
-    size = min(limit, 2000)
-    while len(found) < limit:
-        pages = [
-            await connection.store.scan(name, after=after, before=before, limit=size, reverse=True) for name in indexes
-        ]
-        if not (ids := list(dict.fromkeys(islice(heapq.merge(*pages, reverse=True), size)))):
-            break
-        statuses = await summarise(connection, await load(connection, ids))
-        found += [status for status in statuses if state in (None, status.state) and agent in (None, status.agent)]
-        before, size = ids[-1], min(size * 4, 2000)
-    return found[:limit]

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from itertools import takewhile
-from operator import eq
 from typing import Any, Generic, Protocol, TypeVar, overload
-
-from msgspec import structs
 
 from reach_core.agents.agent import Agent, Out
 from reach_core.agents.directory import AgentRef
@@ -16,16 +12,20 @@ from reach_core.calls.cancel import cancel_unless_ended, sweep_tree
 from reach_core.calls.connection import Connection
 from reach_core.calls.results import read_results, result_of
 from reach_core.calls.runtime import Runtime
-from reach_core.calls.stored import load, load_one, load_task
+from reach_core.calls.signals import Mailbox
+from reach_core.calls.stored import load_one, load_task
 from reach_core.calls.watcher import Finished, InReview
+from reach_core.client import moves, stream
 from reach_core.client.review import operator_name, read_items
 from reach_core.client.status import TaskStatus, read_status, summarise
 from reach_core.client.trace import Trace
 from reach_core.errors import NeedsReview
-from reach_core.protocol import keys
+from reach_core.protocol.codec import ANY
 from reach_core.protocol.codes import Code
 from reach_core.protocol.events import CallEvent
-from reach_core.protocol.states import ENDED, State
+from reach_core.protocol.placement import check_key
+from reach_core.protocol.states import State
+from reach_core.protocol.stream import StreamEvent
 from reach_core.protocol.usage import NO_USAGE
 
 _T = TypeVar("_T")
@@ -80,28 +80,23 @@ class Task(Generic[Out]):
         await load_one(self._connection, self.id, "task")
         return list((await read_results(self._connection, self.id, agent)).values())
 
-    async def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
-        """Yield every move of every call, from the start, until the task has ended. It looks `every` so often."""
-        told: dict[str, list[State]] = {}
-        while True:
-            first = await load_one(self._connection, self.id, "task")
-            ids = await self._connection.members(keys.calls_of(self.id))
-            unfinished = await load(self._connection, [id for id in ids if id not in told or told[id][-1] not in ENDED])
-            events = []
-            for call in [first.call, *(stored.call for stored in unfinished)]:
-                # A wait in memory leaves no line in the history, so the end of what was told may be gone from it.
-                states, earlier = [move.state for move in call.history], told.get(call.message_id, [])
-                same = sum(1 for _ in takewhile(bool, map(eq, states, earlier)))
-                told[call.message_id] = states
-                events += [
-                    CallEvent(structs.replace(call, state=states[n], history=call.history[: n + 1]))
-                    for n in range(same, len(states))
-                ]
-            for event in sorted(events, key=lambda event: event.call.history[-1].at):
-                yield event
-            if first.outcome:
-                return
-            await asyncio.sleep(every)
+    def events(self, *, every: float = 0.1) -> AsyncIterator[CallEvent]:
+        """Yield every move of every call, from the start, until the task ends. Looks are `every` or more apart."""
+        return moves.follow(self._runtime, self.id, every)
+
+    def stream(self, *, after: str | None = None) -> AsyncIterator[StreamEvent]:
+        """Yield the task's events as they come, from the start or `after` an event's id. The last one is `end`."""
+        self._reach._stand_by()
+        return stream.follow(self._runtime, self.id, after)
+
+    async def send(self, name: str, value: object = None, *, key: str | None = None) -> bool:
+        """Store a signal for `ctx.receive`. Returns `False`, and stores nothing, if this name has had the `key` before.
+
+        Raises `Conflict` if the task has ended, unless it has had that key.
+        """
+        mailbox = Mailbox(self.id, name)
+        data = ANY.encode(value, f"the signal {name}", self._runtime.config.limits)
+        return await mailbox.send(self._runtime, data, check_key(key))
 
     async def cancel(self, *, by: str | None = None) -> bool:
         """Cancel the whole tree. Returns `False`, and changes nothing, if the task has already ended."""

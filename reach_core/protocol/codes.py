@@ -10,9 +10,11 @@ class Code(StrEnum):
     RETRY = "retry"
     ROLLBACK = "rollback"
     REOPENED = "reopened"
+    APPROVED = "approved"
     CHILDREN = "children"
     PERSON = "person"
     SLEEP = "sleep"
+    SIGNAL = "signal"
     MODEL = "model"
     BACKOFF = "backoff"
     PLUGIN = "plugin"
@@ -20,7 +22,9 @@ class Code(StrEnum):
     HANDED_BACK = "handed_back"
     WORKER_LOST = "worker_lost"
     QUESTION = "question"
+    APPROVAL = "approval"
     EXHAUSTED = "exhausted"
+    MAX_TURNS = "max_turns"
     TIMEOUT = "timeout"
     LATE = "late"
     EXPIRED = "expired"
@@ -62,9 +66,11 @@ CODES: dict[str, Meaning] = {
     Code.RETRY: Meaning((_QUEUED,), "An operator retried it"),
     Code.ROLLBACK: Meaning((_QUEUED,), "An operator rolled it back"),
     Code.REOPENED: Meaning((_QUEUED, _WAITS), "An operator reopened one of its descendants"),
+    Code.APPROVED: Meaning((_QUEUED,), "An operator approved it"),
     Code.CHILDREN: Meaning((_WAITS,), "It waits for children", is_chosen_wait=True),
     Code.PERSON: Meaning((_WAITS,), "It waits for the answer to a question", is_chosen_wait=True),
     Code.SLEEP: Meaning((_WAITS,), "It waits for a time", is_chosen_wait=True),
+    Code.SIGNAL: Meaning((_WAITS,), "It waits for a signal", is_chosen_wait=True),
     Code.MODEL: Meaning((_WAITS,), "It waits for a model's rate limit or outage, or for room under a spending cap"),
     Code.BACKOFF: Meaning((_WAITS,), "It waits to try a model again"),
     Code.PLUGIN: Meaning((_WAITS, _REVIEW), "A plugin's effect waits, or needs a person", is_chosen_wait=True),
@@ -72,7 +78,9 @@ CODES: dict[str, Meaning] = {
     Code.HANDED_BACK: Meaning((_WAITS,), "Its worker stopped"),
     Code.WORKER_LOST: Meaning((_WAITS, _REVIEW), "Its worker died; in review, five times", starts_attempt=True),
     Code.QUESTION: Meaning((_REVIEW,), "An agent asks a person", in_bulk=False),
+    Code.APPROVAL: Meaning((_REVIEW,), "It needs approval before it starts", keeps_answers=True, in_bulk=False),
     Code.EXHAUSTED: Meaning((_REVIEW, _FAILED), "Its retries are used up"),
+    Code.MAX_TURNS: Meaning((_REVIEW,), "Its model still calls tools after `max_turns`", keeps_answers=True),
     Code.TIMEOUT: Meaning((_REVIEW,), "It ran for longer than `timeout`"),
     Code.LATE: Meaning((_REVIEW,), "Its `gather` is past its timeout", keeps_answers=True),
     Code.EXPIRED: Meaning((_REVIEW, _FAILED), "It was not started within `ttl_seconds`"),

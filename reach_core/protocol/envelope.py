@@ -1,5 +1,6 @@
 """The one shape in which requests and responses travel."""
 
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Raw, Struct, json
@@ -68,3 +69,8 @@ def write_reply(call: Call, intent: Literal["response", "error"], payload: bytes
 
 def payload_of(envelope: bytes) -> bytes:
     return bytes(read_envelope(envelope).payload)
+
+
+def approval_of(payload: bytes) -> str:
+    """What a call stores when this very payload has been approved."""
+    return sha256(payload).hexdigest()

@@ -72,19 +72,19 @@ def _fields_not_at_default(record: Any) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def arguments_of(bound: partial[Any]) -> dict[str, str]:
-    """Digests of what a step is passed."""
+def arguments_of(bound: partial[Any], stand_ins: Mapping[int, str]) -> dict[str, str]:
+    """Digests of what a step is passed. `stand_ins` has names for the objects that count by name, by their `id`."""
     values = {f"argument {position}": value for position, value in enumerate(bound.args, 1)}
     values |= {f"argument {name}": value for name, value in bound.keywords.items()}
-    return digests(values)
+    return digests({name: stand_ins.get(id(value), value) for name, value in values.items()} if stand_ins else values)
 
 
 class Captured:
     """What a step's function holds. What has no JSON form is left out: a client, a lock, the context."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], stand_ins: Mapping[int, str]) -> None:
         self._function = function
-        self._values = dict(_captures(function, "", set()))
+        self._values = {name: value for name, value in _captures(function, "", set()) if id(value) not in stand_ins}
         self.digests: dict[str, str] = {}
         self.containers: dict[str, str] = {}
         """Those of the digests that the step might change."""

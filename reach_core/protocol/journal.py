@@ -13,6 +13,7 @@ from msgspec import Struct, json
 
 ORDER = "order"
 ORDER_PART = "order:"  # then its number
+EMITTED = "emitted:"  # then the digest of an event. It counts how often the call has emitted that event
 
 
 class Raised(Struct, omit_defaults=True):
@@ -105,4 +106,4 @@ read_order = json.Decoder(OrderRecord).decode
 
 def read_entries(journal: dict[str, bytes]) -> list[Entry]:
     """The entries in a journal's record, oldest first."""
-    return [read_entry(journal[field]) for field in sorted(journal) if not field.startswith(ORDER)]
+    return [read_entry(journal[field]) for field in sorted(journal) if not field.startswith((ORDER, EMITTED))]

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
-NoticeKind = Literal["review", "question", "failed", "stalled"]
+NoticeKind = Literal["review", "question", "approval", "failed", "stalled", "unread"]
 
 
 class Notice(Struct, frozen=True, kw_only=True):

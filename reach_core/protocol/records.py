@@ -9,7 +9,7 @@ from msgspec import Struct, json, structs
 from reach_core.config import Lane
 from reach_core.errors import CallFailed, IllegalMove
 from reach_core.protocol.codes import CHOSEN_WAITS, CODES
-from reach_core.protocol.ids import time_of
+from reach_core.protocol.ids import first_id_at, time_of
 from reach_core.protocol.states import ENGINE, MOVES, State
 from reach_core.protocol.usage import NO_USAGE, Usage
 
@@ -66,6 +66,20 @@ class Call(Struct, omit_defaults=True, gc=False):
     max_tokens: int | None = None
     max_cost: float | None = None
     answer_schema: dict[str, Any] | None = None
+    needs_approval: bool = False
+    """Set by the sender for the first stage of a pipeline with that option. An agent's own is the worker's to see."""
+    approved: str = ""
+    """The digest of the payload that an operator has approved."""
+
+    # What every call of its task has.
+    labels: dict[str, str] = {}
+    session: str | None = None
+    shared_account: str | None = None
+
+    # Only on a task's first call.
+    not_before: float = 0
+    spawned_by: str | None = None
+    """The call that made this task."""
 
     # How it went.
     version: str = ""
@@ -109,6 +123,11 @@ class Call(Struct, omit_defaults=True, gc=False):
         return self.caller_queue and self.caller_queue.partition(":")[0]
 
     @property
+    def account(self) -> str:
+        """The task whose record counts this call's spending: its own, or the first in its line of spawns."""
+        return self.shared_account or self.task_id
+
+    @property
     def is_capped(self) -> bool:
         """Whether it obeys a cap on its task's spending."""
         return bool(self.max_tokens or self.max_cost)
@@ -128,6 +147,11 @@ class Call(Struct, omit_defaults=True, gc=False):
         """The same on every retry, until an operator edits the payload or starts the call afresh."""
         key = f"{self.message_id}-{self.edits}" if self.edits else self.message_id
         return f"{key}-r{self.restarted_in}" if self.restarted_in else key
+
+    @property
+    def place_in_line(self) -> str:
+        """For a task's first call: its member in its session's line."""
+        return f"{max(first_id_at(self.not_before), self.task_id[:13])}:{self.task_id}"
 
     @property
     def submitted_at(self) -> float:

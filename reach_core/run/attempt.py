@@ -38,6 +38,8 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
     """`request` is in a list so that its bytes can be freed while the agent runs."""
     call = run.call
     bind_contextvars(task_id=call.task_id, message_id=call.message_id, agent_name=call.agent)
+    if call.labels:
+        bind_contextvars(labels=call.labels)
     try:
         if not run.slot.running_since:
             await run.slot.get_slot()
@@ -56,6 +58,8 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
             await run.writer.store(commit)
         value = await (function() if run.agent.is_async else _in_thread(run, function))
         del function  # and with it the payload
+        if run.writer.has_published:
+            await run.writer.confirm_events()
         await _succeed(run, value)
     except BaseException as error:
         if run.is_stopped:

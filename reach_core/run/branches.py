@@ -176,6 +176,8 @@ class Tree:
         tasks = [each.task for each in self.branches if each.task and each.task is not running and each.uses_context]
         if tasks:
             _cancel_until_done(tasks, _CANCELS)
+        if running and (branch := self.others.get(running) or self.main).task is running and branch.blocked:
+            _cancel_later({running}, _CANCELS - 1)  # its effect raises the first cancel
         # These references are cycles, which would leave every call to the garbage collector.
         self.main.task = None
         self.main.tree = CLOSED
@@ -183,12 +185,15 @@ class Tree:
 
 def _cancel_until_done(tasks: Iterable[asyncio.Task[Any]], times: int) -> None:
     """A task's `finally` may wait for something that will never come, now that its effects fail. So cancel it again."""
-    tasks = [task for task in tasks if task.cancel()]
-    if tasks and times > 1:
-        unfinished = set(tasks)
-        tasks[0].get_loop().call_later(_TIME_TO_CLEAN_UP, _cancel_until_done, unfinished, times - 1, context=Context())
-        for task in tasks:
-            task.add_done_callback(unfinished.discard)  # so that the timer keeps no finished task alive
+    unfinished = {task for task in tasks if task.cancel()}
+    if unfinished and times > 1:
+        _cancel_later(unfinished, times - 1)
+
+
+def _cancel_later(tasks: set[asyncio.Task[Any]], times: int) -> None:
+    asyncio.get_running_loop().call_later(_TIME_TO_CLEAN_UP, _cancel_until_done, tasks, times, context=Context())
+    for task in tasks:
+        task.add_done_callback(tasks.discard)  # so that the timer keeps no finished task alive
 
 
 class _BranchTask(asyncio.Task[Any]):

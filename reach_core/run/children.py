@@ -30,11 +30,7 @@ async def call(
     destination = await run.find_agent(agent)
     name = destination.named.name
     data = destination.input.encode(payload, f"the input of {name}", run.runtime.config.limits)
-    try:
-        inputs = digests({"payload": payload})
-    except ValueError:  # only its own type knows how to serialise it
-        inputs = {"payload": digest(data)}
-
+    inputs = inputs_of(payload, data)
     former = partial(_as_in_format_1, key, payload, data) if run.has_journal else None
     effect: Effect[None] = Effect(run, CHILD, f"the call to {name}", inputs, key=key, format_1_identity=former)
     async with effect:
@@ -90,6 +86,17 @@ async def ask(run: Run, question: str, output: Any, key: str | None, timeout: fl
             remark, deadline = f"\n\n({error})", effect.ticket.entry.until
 
 
+def inputs_of(payload: object, data: bytes) -> dict[str, str]:
+    try:
+        return digests({"payload": payload})
+    except ValueError:  # only its own type knows how to serialise it
+        return {"payload": digest(data)}
+
+
+def too_many_calls(run: Run) -> LimitExceeded:
+    return LimitExceeded(f"the task has more calls than limits.tree_calls = {run.runtime.config.limits.tree_calls:,}")
+
+
 def _as_in_format_1(key: str | None, payload: object, data: bytes) -> tuple[str | None, str]:
     return key, fingerprint(payload, data)
 
@@ -140,7 +147,7 @@ def _commit_for_child(run: Run, effect: Effect[None]) -> Commit:
     if run.call.depth + 1 >= limits.tree_depth:
         raise LimitExceeded(f"the task is deeper than limits.tree_depth = {limits.tree_depth}")
     commit = effect.commit()
-    commit.limit_calls(run.call.task_id, limits.tree_calls)
+    commit.limit_calls(run.call.account, limits.tree_calls)
     return commit
 
 
@@ -157,8 +164,7 @@ def _check_start(run: Run, entry: Entry, verdict: Verdict) -> None:
     child, entry.child, journal = entry.child or "", None, run.replay.journal
     journal.unfinished_children.discard(child)
     journal.order.changed()  # the refused commit also held the latest events
-    too_many = f"the task has more calls than limits.tree_calls = {run.runtime.config.limits.tree_calls:,}"
-    run.runtime.watcher.announce(child, verdict if isinstance(verdict, Exception) else LimitExceeded(too_many))
+    run.runtime.watcher.announce(child, verdict if isinstance(verdict, Exception) else too_many_calls(run))
 
 
 def _time_is_up(run: Run, child: str, timer: asyncio.Future[None]) -> None:

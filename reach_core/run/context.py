@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import copy_context
 from datetime import datetime
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -25,6 +26,7 @@ from typing import (
 
 from reach_core.agents.agent import Agent, Handoff, In, Out
 from reach_core.agents.directory import Profile
+from reach_core.agents.resources import Resource
 from reach_core.config import Config, Lane, check_lane
 from reach_core.errors import NotFound, UsageError
 from reach_core.logs import get_logger
@@ -33,9 +35,10 @@ from reach_core.models.messages import File, History
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, UNTYPED
 from reach_core.protocol.envelope import payload_of
+from reach_core.protocol.placement import TaskOptions
 from reach_core.protocol.records import ModelAttempt
 from reach_core.protocol.usage import Usage
-from reach_core.run import children, readings, steps
+from reach_core.run import children, emitting, readings, signals, spawning, steps
 from reach_core.run.branches import Tree, current_branch, running_context
 from reach_core.run.gather import Gathering
 from reach_core.run.run import Run
@@ -90,6 +93,15 @@ class Context:
         return self._run.call.message_id
 
     @property
+    def labels(self) -> Mapping[str, str]:
+        """Those that the task was submitted with, or has from the task that spawned it."""
+        return MappingProxyType(self._run.call.labels)
+
+    @property
+    def session(self) -> str | None:
+        return self._run.call.session
+
+    @property
     def config(self) -> Config:
         """The worker's configuration."""
         return self._run.runtime.config
@@ -111,8 +123,10 @@ class Context:
 
     @cached_property
     def log(self) -> FilteringBoundLogger:
-        """A structlog logger whose lines carry the task, the call and the agent."""
-        return get_logger().bind(task_id=self.task_id, message_id=self.message_id, agent_name=self._run.call.agent)
+        """A structlog logger whose lines carry the task, the call, the agent and any labels."""
+        call = self._run.call
+        log = get_logger().bind(task_id=call.task_id, message_id=call.message_id, agent_name=call.agent)
+        return log.bind(labels=call.labels) if call.labels else log
 
     @cached_property
     def task_input(self) -> Any:
@@ -302,6 +316,35 @@ class Context:
         Past `timeout` the question is withdrawn, and this raises `TimeoutError`.
         """
         return await children.ask(self._run, question, output, key, timeout)
+
+    @overload
+    async def receive(self, name: str, *, output: type[_T], timeout: float | None = None) -> _T: ...
+    @overload
+    async def receive(self, name: str, *, output: Any = ..., timeout: float | None = None) -> Any: ...
+    async def receive(self, name: str, *, output: Any = UNTYPED, timeout: float | None = None) -> Any:
+        """Wait, for days if need be, for the task's next signal of this name. Without `output` it is plain JSON.
+
+        One that does not fit `output` is set aside in the trace. Past `timeout` this raises `TimeoutError`.
+        """
+        return await signals.receive(self._run, name, output, timeout)
+
+    def emit(self, data: object) -> None:
+        """Add an event to the task's stream. A replay does not add it again. This also works in steps and threads."""
+        emitting.emit(self._run, data)
+
+    @overload
+    async def spawn(self, agent: Agent[In, Any], payload: In = ..., **options: Unpack[TaskOptions]) -> str: ...
+    @overload
+    async def spawn(self, agent: str, payload: Any = ..., **options: Unpack[TaskOptions]) -> str: ...
+    async def spawn(self, agent: Agent[Any, Any] | str, payload: Any = None, **options: Unpack[TaskOptions]) -> str:
+        """Start a task that outlives this one, once, and return its id. It shares this one's labels and caps."""
+        return await spawning.spawn(self._run, agent, payload, **options)
+
+    async def use(self, resource: Resource[_T]) -> _T:
+        """The value of a resource, which the worker opens at its first use. A step can be given it without `key=`."""
+        value = await self._run.runtime.resources.get(resource)
+        self._run.resources[id(value)] = f"the resource {resource.name}"
+        return value
 
     @overload
     async def complete(

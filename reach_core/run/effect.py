@@ -14,6 +14,7 @@ from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from reach_core.calls.commit import Commit
+from reach_core.calls.connection import Verdict, resolve
 from reach_core.calls.observers import snapshot
 from reach_core.calls.spending import read_spending
 from reach_core.config import AgentOptions
@@ -23,7 +24,9 @@ from reach_core.protocol.codec import ANY, Codec, storable
 from reach_core.protocol.codes import Code
 from reach_core.protocol.events import ToolEvent, ToolUse
 from reach_core.protocol.journal import Entry
+from reach_core.protocol.placement import check_key
 from reach_core.protocol.records import Call, ModelAttempt, Remark
+from reach_core.protocol.stream import StreamKind
 from reach_core.protocol.usage import Usage
 from reach_core.run.branches import current_branch, current_effect
 from reach_core.run.kinds import CHILD, STEP, EffectKind
@@ -71,14 +74,12 @@ class Effect(Generic[_Value]):
             raise UsageError("a step is recorded as a whole, so it cannot use ctx to call, wait or record more steps")
         if asyncio.get_running_loop() is not run.loop:
             raise UsageError("ctx belongs to the worker's event loop: from a thread, use ctx.block_on(...)")
-        if key is not None and not isinstance(key, str):
-            raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
         branch = current_branch.get()
         if branch is None or branch.tree is not run.tree:  # a task that was made outside the call
             branch = run.tree.main
         branch.note_use_of_context()
         id, edition = run.runtime.connection.new_id(), run.call.edition
-        entry = Entry(id, target, branch.path, kind.name, inputs, key, edition, kind.if_unmatched)
+        entry = Entry(id, target, branch.path, kind.name, inputs, check_key(key), edition, kind.if_unmatched)
         self.ticket = Ticket(
             kind,
             branch,
@@ -174,6 +175,11 @@ class Effect(Generic[_Value]):
         self.ticket.started_at = self._run.tree.tick()
         self._run.replay.retry_candidates.acted(self.ticket)
 
+    def publish(self, kind: StreamKind, data: object) -> None:
+        """Add an event to the task's stream. It is stored before anything that the call stores later."""
+        self._run.writer.check_room_for_event()
+        self._run.writer.publish(kind, ANY.encode(data, "an event", self._run.runtime.config.limits))
+
     # For effects that ask models.
 
     @property
@@ -218,9 +224,9 @@ class Effect(Generic[_Value]):
             return
         if writer.usage_to_store:
             writer.send(writer.commit())
-        spending = await read_spending(self._run.runtime.connection, call.task_id)
+        spending = await read_spending(self._run.runtime.connection, call.account)
         if (reason := spending.overspent(call)) and (spending.steps_spend or self.ticket.kind is not STEP):
-            await self.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.task_id))
+            await self.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.account))
 
     # Working and waiting.
 
@@ -275,6 +281,22 @@ class Effect(Generic[_Value]):
         self.ticket.is_stored = True
         await self._run.writer.store(commit)
         replay.choices_stored = max(choices, replay.choices_stored)
+
+    async def try_to_store(self, commit: Commit) -> bool:
+        """As `store`, for a commit with guards of its own. The effect has its value only if they held."""
+        replay, entry = self._run.replay, self.ticket.entry
+        value, stored = entry.value, self._run.loop.create_future()
+
+        def on_verdict(verdict: Verdict) -> None:
+            if verdict is not None:
+                replay.order.changed()  # the refused commit also held the latest events
+            elif not self.ticket.is_given_back:
+                entry.value = value
+            resolve(stored, verdict)
+
+        self.send(commit, on_verdict)
+        entry.value = None  # until the verdict, no other commit may store it
+        return await stored is None
 
     async def __aenter__(self) -> Self:
         if self._run.is_stopped:

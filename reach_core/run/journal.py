@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.watcher import Finished
 from reach_core.protocol import format_1, keys
-from reach_core.protocol.journal import Entry, read_entries
+from reach_core.protocol.journal import EMITTED, Entry, read_entries
 from reach_core.protocol.records import Call, encode
 from reach_core.run.matching import Unmatched
 from reach_core.run.order import Order
@@ -24,6 +25,8 @@ class Journal:
         self.finished_children: dict[str, Finished] = {}
         """Those that had ended when the journal was read, and have not been delivered in this run."""
         self.unfinished_children: set[str] = set()
+        self.emitted: Counter[str] = Counter()
+        """By digest: the events of earlier runs that this one has not come to yet."""
         self.ended_children = ended_children
         """At most what the store has counted. Should it be less, an unloaded call is only woken too early."""
         self._runtime = runtime
@@ -34,6 +37,7 @@ class Journal:
         runtime, call = self._runtime, self._call
         [record] = await runtime.connection.read([self._key])
         entries = read_entries(record)
+        self.emitted.update({f.removeprefix(EMITTED): int(n) for f, n in record.items() if f.startswith(EMITTED)})
         if children := {entry.child: call.task_id for entry in entries if entry.child}:
             self.finished_children, unfinished = await runtime.watcher.load(children)
             self.unfinished_children = set(unfinished)
@@ -49,4 +53,8 @@ class Journal:
         """Add these entries to the commit, with the order so far."""
         self.order.write(commit, self._key, entries[0] if entries else None, is_last=is_last)
         for entry in entries:
-            commit.put(self._key, entry.id, encode(entry))
+            self.rewrite(commit, entry)
+
+    def rewrite(self, commit: Commit, entry: Entry) -> None:
+        """Add an entry to the commit, and leave the stored order as it is."""
+        commit.put(self._key, entry.id, encode(entry))

@@ -34,6 +34,8 @@ class EffectKind:
 STEP = EffectKind("step")
 CHILD = EffectKind("child", wait=Code.CHILDREN)
 QUESTION = EffectKind("question", wait=Code.PERSON)
+SIGNAL = EffectKind("signal", wait=Code.SIGNAL)
+SPAWN = EffectKind("spawn")
 SLEEP = EffectKind("sleep", if_unmatched="review_unless_last", wait=Code.SLEEP)
 DEADLINE = EffectKind("deadline", if_unmatched="redo", wait=Code.CHILDREN)
 TIME = EffectKind("time", if_unmatched="review_unless_last")

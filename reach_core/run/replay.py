@@ -21,6 +21,7 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
+from reach_core.calls.commit import Commit
 from reach_core.calls.connection import resolve
 from reach_core.protocol import format_1
 from reach_core.protocol.journal import Entry, Event
@@ -76,6 +77,12 @@ class Replay:
         self.is_closed, self.on_standstill, self.on_divergence = True, None, None
         if self._scheduler and self._scheduler is not asyncio.current_task():
             self._scheduler.cancel()
+
+    def give_back_undelivered(self, commit: Commit) -> None:
+        """The run has stopped, so the results that it has not delivered go back to where others can take them."""
+        for ticket in (*self.open.values(), *self.abandoned):
+            if _give_back(ticket, commit):
+                self.journal.rewrite(commit, ticket.entry)
 
     # Starting.
 
@@ -232,7 +239,8 @@ class Replay:
         """Store that the agent went on without them, and only then stop their steps and withdraw their questions."""
         tickets, self.abandoned = self.abandoned, []
         commit = self._writer.commit()
-        self.journal.write(commit, [ticket.entry for ticket in tickets if not ticket.is_stored])
+        changed = [ticket for ticket in tickets if _give_back(ticket, commit) or not ticket.is_stored]
+        self.journal.write(commit, [ticket.entry for ticket in changed])
         self._writer.send(commit)
         for ticket in tickets:
             if ticket.on_abandoned:
@@ -322,3 +330,10 @@ class Replay:
             moved = self.on_standstill()
             self.still_since = None if moved else self.still_since or monotonic()
         return moved
+
+
+def _give_back(ticket: Ticket, commit: Commit) -> bool:
+    """A result that the recorded order delivers has reached the agent in an earlier run, and stays."""
+    if ticket.give_back and not ticket.is_replayed and ticket.give_back(commit):
+        ticket.is_given_back = True
+    return ticket.is_given_back

@@ -59,6 +59,8 @@ class Run:
         self.token = claim.record[LEASE]
         self.is_stopped = False
         self.uses_after_stop = 0
+        self.resources: dict[int, str] = {}
+        """By the `id` of its value, the name of each resource that the agent has asked for."""
         self.shown: str | None = None
         """What the store says that the call waits for: "" while it runs, and `None` until anything is said."""
         self.has_journal = call.state is not State.DISPATCHED or call.edition > 0
@@ -77,7 +79,7 @@ class Run:
         self._workplace = workplace
         self._started = monotonic()
         self._ended_children = int(claim.record.get(keys.ENDED, 0))
-        self._has_wait_fields = keys.WAKE_AFTER in claim.record or keys.RELOAD in claim.record
+        self._has_wait_fields = not claim.record.keys().isdisjoint(keys.WAIT_FIELDS)
         self._earlier_times = call.own_time, call.model_time, call.wait_time
         self._earlier_outages = self.runtime.connection.outage_time
         self._model_time = self._model_busy_until = self._excused_time = 0.0
@@ -169,6 +171,8 @@ class Run:
         self._note_times()
         commit = self.writer.commit()
         commit.release(self.call, waited=self._has_wait_fields)
+        if self._replay:
+            self._replay.give_back_undelivered(commit)
         return commit
 
     def mark_for_retry(self, commit: Commit, error: BaseException | None) -> None:
@@ -228,6 +232,8 @@ class Run:
         children = self.replay.journal.ended_children + min(joins.values()) if joins else None
         commit = self.stop()
         commit.suspend(self.call, *_describe(waits), until=min(times, default=None), children=children)
+        for mailbox in {wait.mailbox.name: wait.mailbox for wait in waits if wait.mailbox}.values():
+            mailbox.listen(commit, self.call)
         if reload:
             commit.reload_later(self.call)
         self.send_last(commit)

@@ -3,8 +3,8 @@
 A call holds a slot, and its `timeout` runs, while it has work under way or no wait open. Effects declare both, so two
 counters decide, and nothing looks at what the agent's asyncio tasks are doing.
 
-A call without a slot is *idle*. An idle call is *resting* if the agent chose the wait (for a child, a person or a
-time), and *in line* if it waits for something in its worker, such as a rate limit.
+A call without a slot is *idle*. An idle call is *resting* if the agent chose the wait (for a child, a person, a
+signal or a time), and *in line* if it waits for something in its worker, such as a rate limit.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from reach_core.calls.signals import Mailbox
 from reach_core.config import Lane
 from reach_core.protocol.codes import CHOSEN_WAITS, Code
 
@@ -33,11 +34,12 @@ class Wait(Struct, gc=False):
     child: str | None = None
     join: str | None = None
     """Waits that share a join end nothing until all of them have ended."""
+    mailbox: Mailbox | None = None
 
     @property
     def is_in_line(self) -> bool:
-        """Whether it waits for something in this worker, such as a rate limit, and for no child or time."""
-        return self.code is not None and self.until is None and self.child is None
+        """Whether it waits for something in this worker, such as a rate limit, and for no child, time or signal."""
+        return self.code is not None and self.until is None and self.child is None and self.mailbox is None
 
 
 class Slots:

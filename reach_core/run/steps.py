@@ -32,9 +32,9 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     if key is not None or output is not UNTYPED:
         _refuse_own_parameters(bound, name, {"key": key is not None, "output": output is not UNTYPED})
     codec = codec_for(_result_type(function) if output is UNTYPED else output)
-    captured = Captured(function)
+    captured = Captured(function, run.resources)
     try:
-        inputs = arguments_of(bound) | captured.digests
+        inputs = arguments_of(bound, run.resources) | captured.digests
     except ValueError as error:
         if key is None:
             message = f"step {name} has an argument without a JSON form, so it needs key=: {error}"

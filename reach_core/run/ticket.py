@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from reach_core.calls.commit import Commit
 from reach_core.protocol.journal import Entry
 from reach_core.run.branches import Branch
 from reach_core.run.kinds import EffectKind
@@ -35,10 +36,13 @@ class Ticket(Struct, eq=False):
     """Set while it waits for leave to start, or for its result to be delivered."""
     on_abandoned: Callable[[], object] | None = None
     """Called if the agent stops waiting for it and goes on."""
+    give_back: Callable[[Commit], bool] | None = None
+    """If its result never reaches the agent, this undoes it in the commit, and says whether the entry has changed."""
 
     # How it ended for the agent.
     error: BaseException | None = None
     is_abandoned: bool = False
+    is_given_back: bool = False
     timed_out: bool = False
     child_failed: bool = False
 

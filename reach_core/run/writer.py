@@ -8,7 +8,13 @@ from reach_core.calls.commit import Commit
 from reach_core.calls.connection import Verdict, resolve
 from reach_core.calls.outgoing import LEASE_LOST
 from reach_core.calls.runtime import Runtime
+from reach_core.errors import LimitExceeded
+from reach_core.protocol import keys
+from reach_core.protocol.journal import EMITTED
 from reach_core.protocol.records import Call, ModelAttempt
+from reach_core.protocol.stream import StreamKind
+
+_EVENTS_AT_ONCE = 200
 
 
 class Writer:
@@ -22,10 +28,14 @@ class Writer:
         self._call = call
         self._key = key
         self._token = token
+        self._events: list[tuple[StreamKind, bytes, str]] = []
+        self._events_published = 0
+        self._is_stream_full = False
 
     def commit(self) -> Commit:
-        commit = Commit(self._runtime, self._call.lane)
-        commit.fence(self._key, self._token)
+        if self._events:  # or they would be stored after what the agent did next
+            self._send_events()
+        commit = self._fenced()
         while self.usage_to_store:
             attempt = self.usage_to_store.pop(0)
             commit.spend(self._call, attempt, attempt.usage)
@@ -44,6 +54,60 @@ class Writer:
         stored: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self.send(commit, partial(resolve, stored))
         await stored
+
+    # The task's stream. Events that come together share a commit.
+
+    def publish(self, kind: StreamKind, data: bytes, *, mark: str = "") -> None:
+        """`mark` is counted in the journal, in the commit that stores the event."""
+        if self.on_lease_lost:
+            if not self._events:
+                asyncio.get_running_loop().call_soon(self._send_events)
+            self._events.append((kind, data, mark))
+            self._events_published += 1
+            if len(self._events) >= _EVENTS_AT_ONCE:
+                self._send_events()
+
+    def check_room_for_event(self) -> None:
+        """The store's refusal of an event comes too late for its sender, so the next one raises."""
+        if self._is_stream_full or self._events_published >= self._runtime.config.limits.stream_events:
+            raise self._too_many_events()
+
+    @property
+    def has_published(self) -> bool:
+        return self._events_published > 0
+
+    async def confirm_events(self) -> None:
+        """Raise if the store has refused any."""
+        await self.store(self.commit())
+        if self._is_stream_full:
+            raise self._too_many_events()
+
+    def _send_events(self) -> None:
+        events, self._events = self._events, []
+        if not events:
+            return
+        commit = self._fenced()
+        commit.limit_events(self._call.task_id, self._runtime.config.limits.stream_events - len(events))
+        for kind, data, mark in events:
+            commit.publish(self._call, kind, data)
+            if mark:
+                commit.count(keys.journal(self._call.message_id), EMITTED + mark)
+        commit.send(self._events_answered)
+
+    def _events_answered(self, verdict: Verdict) -> None:
+        if verdict == LEASE_LOST and self.on_lease_lost:
+            self.on_lease_lost()
+        elif isinstance(verdict, int):
+            self._is_stream_full = True
+
+    def _too_many_events(self) -> LimitExceeded:
+        limit = self._runtime.config.limits.stream_events
+        return LimitExceeded(f"the task has more events than limits.stream_events = {limit:,}")
+
+    def _fenced(self) -> Commit:
+        commit = Commit(self._runtime, self._call.lane)
+        commit.fence(self._key, self._token)
+        return commit
 
     def _answered(self, on_verdict: Callable[[Verdict], None] | None, verdict: Verdict) -> None:
         self.unanswered -= 1

@@ -3,6 +3,7 @@
 from reach_core.storage.changes import (
     LEASE,
     Add,
+    Append,
     AtMost,
     Batch,
     Change,
@@ -29,6 +30,7 @@ __all__ = [
     "FORMAT",
     "LEASE",
     "Add",
+    "Append",
     "AtMost",
     "Batch",
     "Change",

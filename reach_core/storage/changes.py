@@ -70,6 +70,14 @@ class Add(_Step):
     amounts: dict[str, int]
 
 
+class Append(_Step):
+    """Add one to the counter `field`, and put the value in the field that is named by the new count: "1", "2"."""
+
+    key: str
+    field: str
+    value: bytes
+
+
 class Index(_Step):
     """Add a member to an index, unless it is there."""
 
@@ -108,7 +116,7 @@ class When(_Step):
     operations: Sequence[Operation]
 
 
-Operation = Put | Delete | Add | Index | Unindex | Enqueue | Dequeue | When
+Operation = Put | Delete | Add | Append | Index | Unindex | Enqueue | Dequeue | When
 
 
 class Change(Struct, array_like=True, gc=False):

@@ -6,20 +6,23 @@ import asyncio
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from reach_core.agents.directory import AgentRef
+from reach_core.agents.resources import Resource
 from reach_core.builtin.sqlite.store import SQLiteStore
 from reach_core.client.reach import Reach
 from reach_core.config import Config, check
 from reach_core.config import Settings as BaseSettings
 from reach_core.hookspecs import Storage, hookimpl
+from reach_core.protocol.ids import is_id
 from reach_core.protocol.notice import Notice
 from reach_core.testing.crashes import CrashingStore
 from reach_core.testing.model import ScriptedModel
 from reach_core.worker.takeover import free
 from reach_core.worker.worker import Worker
 
+_T = TypeVar("_T")
 _FOR_EVER = 1e9
 
 
@@ -29,6 +32,7 @@ class Sandbox(Reach):
     It reads no `reach.toml` and no `REACH_*` variable: `settings` are that file's keys. Every model is `model`.
     Notices collect in `notices`. Whenever all calls are waiting, the clock jumps to the next timer, so retries and
     sleeps take no time; `skipped` is the sum of the jumps. With `skip_waits=False` only `advance` moves it on.
+    It jumps to the deadline of a `receive` only while the test awaits a result or a stream.
 
     With `replay=True`, an agent starts again from the top after each effect that it records. One that is not
     safe to replay then goes to review, or does something twice.
@@ -80,6 +84,10 @@ class Sandbox(Reach):
         """
         self._store.planned[agent if isinstance(agent, str) else agent.name] = after
 
+    def replace(self, resource: Resource[_T], value: _T) -> None:
+        """Have `ctx.use` give this value, and never open the resource."""
+        self._runtime.resources.replaced[resource] = value
+
     async def advance(self, seconds: float) -> None:
         """Move the clock on, and let the timers that are then due ring."""
         self.skipped += seconds
@@ -107,8 +115,18 @@ class Sandbox(Reach):
                 ready = any(queue.ready and queue.name.partition(":")[0] in worker.served for queue in queues)
                 timers = filter(None, (connection.clock.next_timer, self._store.next_due))
                 wait = min(timers, default=0) - connection.now()
-                if wait > 0 and not ready and held == len(worker.runs) and _is_quiet(worker):
+                is_idle = not ready and held == len(worker.runs) and _is_quiet(worker)
+                if wait > 0 and is_idle and not self._may_yet_send(worker, connection.now() + wait):
                     await self.advance(wait + 0.001)
+
+    def _may_yet_send(self, worker: Worker, time: float) -> bool:
+        """Whether a jump to that time would pass a signal's deadline, while the test is free to send the signal."""
+        runtime = self._runtime
+        streams = [each for topic, all in runtime.subscriptions.by_topic.items() if is_id(topic) for each in all]
+        if runtime.watcher.oldest_task or any(each.is_waiting and each.seen for each in streams):
+            return False
+        waits = [wait for run in worker.runs.values() for wait in run.waits]
+        return any(wait.mailbox and wait.until and wait.until <= time + 0.01 for wait in waits)
 
 
 def _is_quiet(worker: Worker) -> bool:

@@ -10,7 +10,9 @@ from functools import partial
 from reach_core.calls.cancel import sweep
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
+from reach_core.calls.signals import Mailbox, report_unread
 from reach_core.calls.stored import load
+from reach_core.calls.turns import pass_turn, start
 from reach_core.errors import StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol.states import State
@@ -35,7 +37,7 @@ async def every(seconds: float, job: Callable[[], Awaitable[None]], when: Callab
 
 
 class QueuedJobs:
-    """A "sweep" cancels the children of a call that has ended. An "expire" comes due at the end of a call's TTL."""
+    """Does the jobs that commits leave in the queue. A job that is left again while it runs is done again."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -55,15 +57,14 @@ class QueuedJobs:
         await asyncio.gather(*self._running)
 
     async def _do(self, claim: Claim) -> None:
-        runtime, (_, kind, message_id) = self._runtime, claim.key.split(":")
+        runtime, (_, kind, subject) = self._runtime, claim.key.split(":", 2)
         commit = Commit(runtime)
         commit.fence(claim.key, claim.record[LEASE])
-        job: Callable[[Runtime, str], Awaitable[object]] = sweep if kind == "sweep" else _expire
         try:
-            await runtime.connection.patiently(partial(job, runtime, message_id))
+            await runtime.connection.patiently(partial(_JOBS[kind], runtime, subject))
             commit.dequeue(claim.key)
         except Exception:
-            get_logger().exception("a background job failed, and will be tried again", job=kind, message_id=message_id)
+            get_logger().exception("a background job failed, and will be tried again", job=kind, subject=subject)
             commit.enqueue(claim.queue, claim.key, runtime.connection.now() + _RETRY_AFTER)
         await commit.apply()
 
@@ -74,3 +75,18 @@ async def _expire(runtime: Runtime, message_id: str) -> None:
             commit = Commit(runtime)
             commit.expire(commit.take(stored))
             await commit.apply()  # if a worker has just claimed it, that worker sees the deadline itself
+
+
+async def _wake_listeners(runtime: Runtime, subject: str) -> None:
+    task_id, _, name = subject.partition(":")
+    await Mailbox(task_id, name).wake_listeners(runtime)
+
+
+_JOBS: dict[str, Callable[[Runtime, str], Awaitable[object]]] = {
+    "sweep": sweep,
+    "expire": _expire,
+    "start": start,
+    "turn": pass_turn,
+    "signal": _wake_listeners,
+    "unread": report_unread,
+}

@@ -3,7 +3,8 @@
 Their calls wait in the same queues as all others, so any worker may take them, and nothing needs undoing if this one
 stops. But this worker claims by key, and names only keys that it knows to be its own. It learns of them in two ways:
 
-- From its own commits, at once. A commit that is fenced by one of its claims queues only calls of that claim's task.
+- From its own commits, at once. A commit that is fenced by one of its claims queues only calls of that claim's task,
+  and the new tasks that it spawns, which are left to others.
 - From a *survey*, which reads its tasks' calls. That finds whatever else has been queued: by other workers, operators,
   a takeover or an expiry.
 
@@ -102,11 +103,17 @@ class OwnTasks(Claiming):
             for step in _enqueues(change.operations):
                 if step.queue == keys.JOBS:
                     self.ready.add(keys.JOBS)
-                elif is_own or step.key.removeprefix(keys.call("")) in self._task_ids:
+                elif (is_own and not self._takes_new(step.queue)) or self._is_own_task(step.key):
                     if step.not_before:
                         heapq.heappush(self._delayed, (step.not_before, step.queue, step.key))
                     else:
                         self._expect(step.queue, step.key)
+
+    def _is_own_task(self, key: str) -> bool:
+        return key.removeprefix(keys.call("")) in self._task_ids
+
+    def _takes_new(self, queue: str) -> bool:
+        return queue in self._served and self._served[queue].queues[queue][1]
 
     def _is_fenced_by_own_claim(self, change: Change) -> bool:
         match change.guards:

@@ -94,7 +94,7 @@ class Retention:
         if any(stored.call.state not in ENDED for stored in others):
             return False  # its cancellation is still under way
 
-        for change in deletion(id, state, first, others):
+        for change in await deletion(connection, id, state, first, others):
             if await connection.send_now(change, urgent=False) is not None:
                 return False
         return True

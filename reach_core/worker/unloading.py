@@ -101,7 +101,9 @@ class Unloading:
             return False  # it would lose its place
         far_off = self._runtime.connection.now() + self._unload_after
         has_lasted = monotonic() - (run.slot.idle_since or 0) >= self._unload_after
-        return has_lasted or all(wait.until and wait.until > far_off and not wait.child for wait in waits)
+        return has_lasted or all(
+            wait.until and wait.until > far_off and not (wait.child or wait.mailbox) for wait in waits
+        )
 
     @staticmethod
     def _pinned(waiting: list[Run]) -> int:

@@ -19,6 +19,7 @@ from reach_core.errors import StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.codes import Code
+from reach_core.protocol.envelope import approval_of, payload_of
 from reach_core.protocol.records import Call, read_call
 from reach_core.protocol.states import State
 from reach_core.run import attempt
@@ -183,10 +184,15 @@ class Worker:
         call = read_call(claim.record[keys.CALL]) if keys.CALL in claim.record else None
         if not call or call.state not in (State.DISPATCHED, State.SUSPENDED):
             self._recover_stray(claim, call)
-        elif call.ttl_seconds and not call.attempts and self._connection.now() > call.created_at + call.ttl_seconds:
+        elif call.ttl_seconds and not call.attempts and self._connection.now() > call.history[-1].at + call.ttl_seconds:
             commit = self._fenced(claim)
             commit.release(call, waited=False)
             commit.expire(call)
+            commit.send()
+        elif (served.options[call.lane].approval or call.needs_approval) and not _is_approved(call, claim):
+            commit = self._fenced(claim)
+            commit.release(call, waited=True)
+            commit.await_approval(call)
             commit.send()
         elif call.deaths >= ALONE_AFTER:
             self._suspects.append((claim, call))
@@ -262,7 +268,9 @@ class Worker:
         move = call.history[-1]
         if move.state is State.COMPLETED and not self._logs_completions:
             return
-        ids = {"task_id": call.task_id, "message_id": call.message_id, "agent_name": call.agent}
+        ids: dict[str, Any] = {"task_id": call.task_id, "message_id": call.message_id, "agent_name": call.agent}
+        if call.labels:
+            ids["labels"] = call.labels
         if verdict is not None:
             self._log.info("call is no longer this worker's, so its outcome is dropped", **ids)
         elif move.state is State.COMPLETED:
@@ -308,3 +316,7 @@ class Worker:
     def _is_clear_for_a_suspect(self) -> bool:
         """An earlier suspect must be seen to wait, or it would share the blame for a death."""
         return all(run.slot.idle_since for run in self.runs.values()) and all(run.shown for run in self._running_alone)
+
+
+def _is_approved(call: Call, claim: Claim) -> bool:
+    return call.approved == approval_of(payload_of(claim.record[keys.REQUEST]))

@@ -8,7 +8,14 @@ from reach_core import Notice
 
 _MOST_ITEMS = 5
 _REASON_BYTES = 1000
-_HEADLINES = {"review": "needs review", "question": "question", "failed": "task failed", "stalled": "stalled"}
+_HEADLINES = {
+    "review": "needs review",
+    "question": "question",
+    "approval": "needs approval",
+    "failed": "task failed",
+    "stalled": "stalled",
+    "unread": "signal left unread",
+}
 # Two of the services have no escapes, so markup becomes characters that only look like it.
 _LOOKALIKES = str.maketrans("<>[]@&", "＜＞［］＠＆")
 

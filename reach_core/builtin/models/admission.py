@@ -52,7 +52,7 @@ async def reservation(
             if not (reason := await effect.wait(decided, "room under the task's spending cap")):
                 yield
                 return
-    await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.task_id))
+    await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.account))
 
 
 @asynccontextmanager

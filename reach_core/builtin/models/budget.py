@@ -43,7 +43,7 @@ class Budgets:
     @contextmanager
     def reserve(self, call: Call, most: Usage) -> Iterator[asyncio.Future[str | None]]:
         """The future gives `None` once `most` is reserved, or the reason for review if the task is at its cap."""
-        budget = self._budget_of(call.task_id)
+        budget = self._budget_of(call.account)
         reservation = _Reservation(call, most, asyncio.get_running_loop().create_future())
         budget.waiting.append(reservation)
         budget.due.set()
@@ -54,12 +54,12 @@ class Budgets:
             budget.held.discard(reservation)
             budget.due.set()
 
-    def _budget_of(self, task_id: str) -> "_Budget":
+    def _budget_of(self, account: str) -> "_Budget":
         if not self._is_listening:
             self._host.listen(self._hear)
             self._is_listening = True
-        if (topic := _topic(task_id)) not in self._by_topic:
-            self._by_topic[topic] = _Budget(self._host, task_id)
+        if (topic := _topic(account)) not in self._by_topic:
+            self._by_topic[topic] = _Budget(self._host, account)
             self._host.spawn(self._serve(topic))
         return self._by_topic[topic]
 
@@ -89,16 +89,16 @@ class Budgets:
 class _Budget:
     """One task's reservations in this worker."""
 
-    def __init__(self, host: Host, task_id: str) -> None:
+    def __init__(self, host: Host, account: str) -> None:
         self.waiting: deque[_Reservation] = deque()
         self.held: set[_Reservation] = set()
         self.due = asyncio.Event()
         self._host = host
-        self._task_id = task_id
+        self._account = account
 
     async def update(self) -> bool:
         """Store this worker's total, and grant what fits. Returns `False` if another worker wrote first."""
-        host, key = self._host, keys.call(self._task_id)
+        host, key = self._host, keys.call(self._account)
         while self.waiting and self.waiting[0].decided.done():
             self.waiting.popleft()
         # In this order, a request that has just ended is in what is held, or in what is spent, and never in neither.
@@ -119,7 +119,7 @@ class _Budget:
         after = json.encode(totals, order="sorted") if totals else None
         if after != before:
             write = Put(key, {keys.RESERVED: after}) if after else Delete(key, [keys.RESERVED])
-            topics = [_topic(self._task_id)] if tokens < tokens_before else []
+            topics = [_topic(self._account)] if tokens < tokens_before else []
             if not await host.apply(Change([Equals(key, keys.RESERVED, before)], [write], topics), patient=True):
                 return False
         for reservation in chosen:
@@ -150,6 +150,6 @@ def _total(reservations: list[_Reservation]) -> tuple[int, float]:
     return sum(each.most.tokens for each in reservations), fsum(each.most.cost or 0 for each in reservations)
 
 
-def _topic(task_id: str) -> str:
+def _topic(account: str) -> str:
     """The hint that some of the task's reservations have been given back."""
-    return f"reserved:{task_id}"
+    return f"reserved:{account}"

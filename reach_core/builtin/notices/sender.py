@@ -141,4 +141,8 @@ def _command(notice: Notice) -> str:
         return "reach agents"
     if notice.kind == "question":
         return f"reach review complete {notice.message_id} --result JSON"
+    if notice.kind == "approval":
+        return f"reach review approve {notice.message_id}"
+    if notice.kind == "unread":
+        return f"reach trace {notice.task_id}"
     return f"reach review retry {notice.message_id}"

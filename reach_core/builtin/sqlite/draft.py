@@ -15,6 +15,7 @@ from apsw import Connection
 from reach_core.storage import (
     LEASE,
     Add,
+    Append,
     AtMost,
     Change,
     Delete,
@@ -49,11 +50,11 @@ class Draft:
         self._amounts: dict[str, dict[str, int]] = {}
         self._members: dict[tuple[str, str], bool] = {}
         self._items: dict[str, Enqueue | None] = {}
-        guarded: set[tuple[str, str]] = set()
+        reads: set[tuple[str, str]] = set()
         for change in changes:
-            _note_guarded(change, guarded)
-        found = self._run(_FETCH_FIELDS, [pair for pair in guarded if pair[1] != LEASE])
-        found += self._run(_FETCH_LEASES, [pair for pair in guarded if pair[1] == LEASE])
+            _note_reads(change, reads)
+        found = self._run(_FETCH_FIELDS, [pair for pair in reads if pair[1] != LEASE])
+        found += self._run(_FETCH_LEASES, [pair for pair in reads if pair[1] == LEASE])
         self._stored = {
             (key, field): bytes.fromhex(value) for (rows,) in found for key, field, value in json.loads(rows)
         }
@@ -125,6 +126,9 @@ class Draft:
             self.apply(operation)
         elif type(operation) is Unindex:
             self._members[operation.index, operation.member] = False
+        elif type(operation) is Append:
+            count = b"%d" % (int(self._value(operation.key, operation.field) or 0) + 1)
+            self._set(operation.key, {operation.field: count, count.decode(): operation.value})
         elif type(operation) is Delete and operation.fields:
             self._set(operation.key, dict.fromkeys(operation.fields))
         elif type(operation) is Delete:
@@ -152,11 +156,13 @@ def _statement(template: str, rows: int, columns: int) -> str:
     return template.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
-def _note_guarded(change: Change | When, guarded: set[tuple[str, str]]) -> None:
+def _note_reads(change: Change | When, reads: set[tuple[str, str]]) -> None:
     for guard in change.guards:
-        guarded.add((guard.key, guard.field))
+        reads.add((guard.key, guard.field))
         if type(guard) is Reached:
-            guarded.add((guard.key, guard.goal))
+            reads.add((guard.key, guard.goal))
     for operation in change.operations:
         if type(operation) is When:
-            _note_guarded(operation, guarded)
+            _note_reads(operation, reads)
+        elif type(operation) is Append:
+            reads.add((operation.key, operation.field))

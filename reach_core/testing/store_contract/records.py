@@ -1,6 +1,6 @@
 """Records and indexes."""
 
-from reach_core.storage import LEASE, Add, Delete, Dequeue, Enqueue, Index, Put, Unindex, Want
+from reach_core.storage import LEASE, Add, Append, Delete, Dequeue, Enqueue, Index, Put, Unindex, Want
 from reach_core.testing.store_contract.owner import Join, Owner, change
 
 
@@ -46,6 +46,13 @@ class RecordTests:
         await ann.apply(Add("k", {"up": 1, "n": -7}), Add("k", {"n": 1}), Add("k", {}))
         expected = {"up": 2**53, "down": -(2**53), "round": 10**15, "zero": 0, "n": -1}
         assert await ann.record("k") == {field: b"%d" % value for field, value in expected.items()}
+
+    async def test_append_numbers_values_in_the_order_of_their_changes(self, ann: Owner, join: Join) -> None:
+        await ann.apply(Append("k", "n", b"a"), Append("k", "n", b""))
+        await (await join("bob")).apply(Append("k", "n", b"c"))
+        assert await ann.record("k") == {"n": b"3", "1": b"a", "2": b"", "3": b"c"}
+        await ann.apply(Delete("k"), Append("k", "n", b"d"))
+        assert await ann.record("k") == {"n": b"1", "1": b"d"}
 
     async def test_records_indexes_and_queues_can_share_a_name(self, ann: Owner) -> None:
         names = ["same", "format", "leases", "delayed", "queue:same", "index:same"]

@@ -105,6 +105,11 @@ function operations.Add(key, amounts)
   end
 end
 
+function operations.Append(key, field, value)
+  local count, edit = counter(get(key, field), key, field) + 1, edit_of(key)
+  edit[field], edit[text(count)] = count, value
+end
+
 local function set_member(index, member, present)
   members[index] = members[index] or {}
   members[index][member] = present

@@ -1,0 +1,82 @@
+"""Checking a new task, and storing it once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from reach_core.agents.agent import Agent
+from reach_core.agents.directory import AgentRef
+from reach_core.calls.commit import Commit
+from reach_core.calls.runtime import Runtime
+from reach_core.config import Lane, check_lane
+from reach_core.errors import StoreUnavailable, UsageError
+from reach_core.protocol import keys
+from reach_core.protocol.codec import fingerprint
+from reach_core.protocol.placement import check_key, check_placement
+from reach_core.protocol.records import Call
+
+if TYPE_CHECKING:
+    from reach_core.worker.own_tasks import OwnTasks
+
+
+class Submission(NamedTuple):
+    runtime: Runtime
+    commit: Commit
+    call: Call
+    signature: bytes
+    """What an earlier task with the same key must have, to count as this one."""
+
+    async def send(self, own_tasks: OwnTasks | None) -> str:
+        """Return the id of the task, or of the one that already has its key."""
+        if own_tasks:
+            own_tasks.add_new(self.call.task_id, self.commit)
+        try:
+            while not await self.commit.apply():
+                if earlier := await self._earlier():
+                    if own_tasks:
+                        own_tasks.add(earlier)
+                    return earlier
+        except StoreUnavailable as error:
+            raise StoreUnavailable(
+                f"{error}; the task may not have been accepted (with a key, it is safe to submit again)"
+            ) from error
+        return self.call.task_id
+
+    async def _earlier(self) -> str | None:
+        call = self.call
+        [record] = await self.runtime.store.read([keys.submission(call.called, call.key or "")])
+        if not record:
+            return None
+        id = record["task"].decode()
+        if record["payload"] != self.signature:
+            raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload or session")
+        return id
+
+
+async def prepare(
+    runtime: Runtime,
+    agent: AgentRef,
+    payload: Any,
+    *,
+    priority: Lane | None = None,
+    key: str | None = None,
+    session: str | None = None,
+    at: datetime | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Submission:
+    await runtime.connection.set_clock()
+    if isinstance(agent, Agent) and runtime.directory.local.get(agent.name, agent) is not agent:
+        raise UsageError(f"this Reach serves another {agent.name}: open a new one to serve this definition")
+    limits, destination = runtime.config.limits, await runtime.directory.resolve(agent)
+    placement, what = check_placement(session, at, labels, limits), f"the input of {destination.named.name}"
+    data = destination.input.encode(payload, what, limits)
+    commit = Commit(runtime, check_lane(priority) or destination.priority or "normal", patient=False)
+    call, signature = commit.new_call(destination, priority, None), b""
+    if (key := check_key(key)) is not None:
+        # With the session, or one user's key could be answered with another's task.
+        signature = (fingerprint(destination.input.decode(data, what), data) + (placement.session or "")).encode()
+        commit.reserve_key(call, key, signature)
+    commit.start_task(call, data, placement)
+    return Submission(runtime, commit, call, signature)

@@ -1,0 +1,93 @@
+"""`ctx.receive`: take the oldest signal of a name, or wait for one.
+
+Taking a signal and recording it are one commit. If the agent then never gets it, because it has stopped waiting or its
+run has stopped, the signal is given back.
+"""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from reach_core.calls.commit import Commit
+from reach_core.calls.signals import Mailbox, Signal
+from reach_core.calls.subscriptions import Subscription
+from reach_core.errors import InvalidPayload
+from reach_core.protocol.codec import codec_for, storable
+from reach_core.protocol.codes import Code
+from reach_core.protocol.records import Remark
+from reach_core.run.effect import Effect
+from reach_core.run.kinds import SIGNAL
+from reach_core.run.run import Run
+from reach_core.run.slots import Wait
+
+_SHOWN_OF_UNFIT = 2000
+
+
+async def receive(run: Run, name: str, output: Any, timeout: float | None) -> Any:
+    mailbox, connection = Mailbox(run.call.task_id, name), run.runtime.connection
+    until = 0 if timeout is None else connection.now() + timeout
+    effect: Effect[Any] = Effect(run, SIGNAL, f"the signal {name}", {}, codec=codec_for(output))
+    effect.ticket.give_back = partial(_give_back, mailbox, effect)
+    async with effect:
+        if effect.has_value:
+            return effect.value
+        entry = effect.ticket.entry
+        is_wait_stored = effect.ticket.is_stored and bool(entry.until or not until)
+        entry.until = entry.until or until
+        if run.writer.unanswered:  # one of those commits may give back an earlier signal
+            await run.writer.store(run.writer.commit())
+        with run.runtime.subscriptions.to([mailbox.key]) as subscription:
+            while not effect.has_value:
+                # The time is read before the signals, so one that was stored by the deadline is always seen.
+                is_late = bool(entry.until) and connection.now() >= entry.until
+                signal = await connection.patiently(lambda: mailbox.oldest(connection))
+                if signal and (not entry.until or signal.sent_at <= entry.until):
+                    await _take(run, effect, mailbox, signal, output)
+                elif is_late:
+                    raise TimeoutError(f"no signal {name!r} came within its timeout")
+                else:
+                    if not is_wait_stored:
+                        effect.send(effect.commit())
+                        is_wait_stored = True
+                    await _wait(run, mailbox, subscription, entry.until)
+        return effect.value
+
+
+async def _take(run: Run, effect: Effect[Any], mailbox: Mailbox, signal: Signal, output: Any) -> None:
+    """Afterwards the effect has a value, unless the signal did not fit or somebody else was first."""
+    commit, entry = effect.commit(), effect.ticket.entry
+    mailbox.take(commit, signal.id, entry.id)
+    try:
+        value = codec_for(output).decode(signal.value, "it")
+    except InvalidPayload as error:
+        text = f"set aside: {error}\n{signal.value.decode()[:_SHOWN_OF_UNFIT]}"
+        commit.note(run.call, Remark(at=commit.now, target=entry.target, text=storable(text)))
+        await effect.try_to_store(commit)
+    else:
+        entry.state["signal"] = signal.id
+        effect.set_value(value)
+        await effect.try_to_store(commit)
+
+
+async def _wait(run: Run, mailbox: Mailbox, subscription: Subscription, until: float) -> None:
+    news = subscription.changed({(mailbox.key, mailbox.count): b"0"})
+    timer = run.runtime.connection.clock.timer(until) if until else None
+    if timer:
+        timer.add_done_callback(partial(_ring, subscription))
+    try:
+        await run.slot.wait(news, Wait(Code.SIGNAL, f"the signal {mailbox.name}", until or None, mailbox=mailbox))
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def _ring(subscription: Subscription, timer: asyncio.Future[None]) -> None:
+    if not timer.cancelled():
+        subscription.wake()
+
+
+def _give_back(mailbox: Mailbox, effect: Effect[Any], commit: Commit) -> bool:
+    if id := effect.state.pop("signal", None):
+        mailbox.give_back(commit, id, effect.id)
+        effect.clear_value()
+    return bool(id)
