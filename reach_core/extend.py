@@ -28,6 +28,7 @@ from reach_core.protocol.inputs import digests
 from reach_core.run.context import Context, run_of
 from reach_core.run.effect import Effect, watch_effects
 from reach_core.run.kinds import EffectKind
+from reach_core.run.outside import OutsideRequest
 from reach_core.run.retries import backoff
 from reach_core.thread_context import follow_threads
 from reach_core.worker.jobs import every
@@ -38,6 +39,7 @@ __all__ = [
     "EffectKind",
     "Host",
     "ModelCall",
+    "OutsideRequest",
     "PluginStatus",
     "Records",
     "Service",

@@ -217,7 +217,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
 class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
     """One request to a model.
 
-    `outcome` is "clean", "repaired", "asked_again", "unusable", "error", "recorded" or, for an answered probe, "probe".
+    `outcome` is "clean", "repaired", "asked_again", "unusable", "error" or, for an answered probe, "probe". It is
+    "captured" for an answered request that the call's own code sent, and "recorded" for `ctx.record_usage`.
     """
 
     model: str

@@ -422,6 +422,10 @@ class Context:
             unmeasured=int(unmeasured),
         )
         usage = run.runtime.service(Completer).price(model or run.options.model, usage)
+        if measured := run.outside_requests.claim(usage, steps.running_step.get()):
+            if measured.cost is not None or usage.cost is None:
+                return
+            usage = Usage(cost=usage.cost)  # only this is news
         now = run.runtime.connection.now()
         run.writer.usage_to_store.append(ModelAttempt(model=model, started_at=now, outcome="recorded", usage=usage))
 

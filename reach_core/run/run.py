@@ -25,6 +25,7 @@ from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
 from reach_core.run.branches import CLOSED, Tree
 from reach_core.run.journal import Journal
+from reach_core.run.outside_requests import OutsideRequests
 from reach_core.run.replay import Replay
 from reach_core.run.slots import SlotHolder, Slots, Wait
 from reach_core.run.standstill import Standstill
@@ -76,6 +77,7 @@ class Run:
         self.slot = SlotHolder(workplace.slots, call.lane)
         self.writer = Writer(self.runtime, call, claim.key, self.token)
         self.writer.on_lease_lost = self.drop
+        self.outside_requests = OutsideRequests()
         self._workplace = workplace
         self._started = monotonic()
         self._ended_children = int(claim.record.get(keys.ENDED, 0))
@@ -209,8 +211,8 @@ class Run:
     def supervise(self) -> None:
         """Do what time has made due."""
         connection, timeout = self.runtime.connection, self.options.timeout
-        # The store's outages, and model requests that got no answer, are not the agent's doing.
-        excused = self._excused_time + connection.outage_time - self._earlier_outages
+        # The store's outages, and model requests that got no answer or had to wait, are not the agent's doing.
+        excused = self._excused_time + connection.outage_time - self._earlier_outages + self.outside_requests.held_time
         if self.slot.running_time > timeout + excused and not connection.is_stalled:
             if self._conclusion and self._conclusion.succeeded:
                 self._conclusion.action()

@@ -188,6 +188,8 @@ class Standstill:
     def _is_under_way(self) -> bool:
         """Whether some effect is being carried out that the replay may be waiting for."""
         replay = self._replay
+        if replay.working:
+            return True
         return any(ticket not in replay.deferred and id not in replay.ready for id, ticket in replay.open.items())
 
     def _seems_stuck(self) -> bool:

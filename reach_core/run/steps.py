@@ -80,6 +80,10 @@ async def _carry_out(run: Run, effect: Effect[Any], bound: partial[Any], capture
         finally:
             ticket.on_abandoned = None
             running_step.reset(token)
+        if ticket.is_void:
+            run.replay.journal.step_keys.note(entry)
+            effect.clear_value()
+            raise asyncio.CancelledError
         commit = effect.commit()
         if raised is not None:
             entry.error = exceptions.to_record(raised)

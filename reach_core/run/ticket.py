@@ -45,6 +45,8 @@ class Ticket(Struct, eq=False):
     is_given_back: bool = False
     timed_out: bool = False
     child_failed: bool = False
+    is_void: bool = False
+    """Whether a request that its step sent was refused. What the step makes of that is not its result."""
 
     @property
     def is_new(self) -> bool:
