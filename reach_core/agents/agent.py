@@ -50,6 +50,8 @@ class Agent(Generic[In, Out]):
 
     A plugin that wraps other code passes that code's `input` and `output` types, and its `source` for the version.
     `reader` turns the file of `reach run --file` into a payload, raising `ValueError` if it cannot.
+    `input_schema` and `output_schema` are published in place of the schemas of the types, which still do the checking.
+    `discover` makes it a *group*: it finds the inner agents, `NAME.X`, when one of them is first needed.
     """
 
     def __init__(
@@ -60,9 +62,12 @@ class Agent(Generic[In, Out]):
         description: str | None = None,
         input: Any = UNTYPED,
         output: Any = UNTYPED,
+        input_schema: dict[str, Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
         source: str | None = None,
         reader: Callable[[Path], In] | None = None,
         stages: tuple[Agent[Any, Any] | str, ...] = (),
+        discover: Callable[[], Coroutine[Any, Any, Sequence[Agent[Any, Any]]]] | None = None,
         **options: Any,
     ) -> None:
         self.name: str = name or getattr(function, "__name__", "")
@@ -72,8 +77,10 @@ class Agent(Generic[In, Out]):
         self.description = description or (function and inspect.getdoc(function)) or ""
         self.reader = reader
         self.stages = stages
+        self.discover = discover
         self.options = check(AgentOptions, options, f"@agent {self.name}")
         self._types, self._source = (input, output), source
+        self._input_schema, self._output_schema = input_schema, output_schema
 
         parameters = list(inspect.signature(function).parameters.values()) if function else []
         self.takes_context = bool(parameters) and _is_context(parameters[0])
@@ -110,13 +117,13 @@ class Agent(Generic[In, Out]):
         if declared is UNTYPED:
             return ANY
         optional = self.parameter and self.parameter.default is not self.parameter.empty  # `None` asks for the default
-        return Codec(Optional[declared] if optional else declared)  # noqa: UP045
+        return Codec(Optional[declared] if optional else declared, self._input_schema)  # noqa: UP045
 
     @cached_property
     def output(self) -> Codec:
         """The type of the results that the agent returns itself."""
         own = [member for member in self._returns if Handoff not in (member, get_origin(member))]
-        return Codec(Union[tuple(own)] if len(own) > 1 else own[0]) if own else ANY  # noqa: UP007
+        return Codec(Union[tuple(own)] if len(own) > 1 else own[0], self._output_schema) if own else ANY  # noqa: UP007
 
     def result_from(self, answerer: str) -> Codec:
         """The type of the result a caller gets, when the last agent to hold the work was `answerer`."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import Context
 from typing import Any
 
 from msgspec import Struct, json
@@ -34,6 +35,8 @@ class Profile(Struct, kw_only=True):
     options: dict[Lane, dict[str, Any]]
     input_schema: dict[str, Any] = {}
     output_schema: dict[str, Any] = {}
+    inner: tuple[str, ...] | None = None
+    """For a group, the names of its inner agents, which only `describe` fills in. `None` for any other agent."""
 
 
 read_profile = json.Decoder(Profile).decode
@@ -49,6 +52,12 @@ class Destination(Struct, gc=False):
     input: Codec
 
 
+def group_of(name: str, agents: Mapping[str, Agent[Any, Any]]) -> Agent[Any, Any] | None:
+    """The group among these agents that has this name, or whose inner agent it would be."""
+    group = agents.get(name.partition(".")[0])
+    return group if group and group.discover else None
+
+
 class Directory:
     """Looks among the agents it was given, then those that workers have published, then the installed ones."""
 
@@ -62,6 +71,9 @@ class Directory:
         self.local: dict[str, Agent[Any, Any]] = {}
         self._installed: dict[str, tuple[str, Agent[Any, Any]]] | None = None
         self._destinations: dict[AgentRef, tuple[float, Destination]] = {}
+        self._discovering: dict[str, asyncio.Task[Sequence[Agent[Any, Any]]]] = {}
+        self.discovered: dict[str, Agent[Any, Any]] = {}
+        """The inner agents of the groups that have been asked for theirs."""
 
     @property
     def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
@@ -76,6 +88,8 @@ class Directory:
         pending = list(wanted)
         for item in pending:
             if isinstance(item, str):
+                if item not in self.installed and (group := self._installed_group(item)):
+                    item = group.name  # its inner agents may not be known yet
                 if item not in self.installed:
                     raise UnknownAgent(f"no agent {item!r} is installed or in `apps`{suggest(item, self.installed)}")
                 pending += [a for name, (_, a) in self.installed.items() if f"{name}.".startswith(f"{item}.")]
@@ -84,11 +98,32 @@ class Directory:
             elif item.name not in added:
                 added[item.name] = item
                 configured = item.name in self._config.pipelines
-                pending += [s for s in item.stages if not isinstance(s, str) or (configured and s in self.installed)]
+                pending += [s for s in item.stages if not isinstance(s, str) or (configured and self._is_installed(s))]
             elif added[item.name] is not item:
                 raise UsageError(f"two agents are named {item.name!r}: rename one")
         self.local |= added
         return list(added.values())
+
+    def _is_installed(self, name: str) -> bool:
+        return name in self.installed or bool(self._installed_group(name))
+
+    def _installed_group(self, name: str) -> Agent[Any, Any] | None:
+        return group_of(name, {each: agent for each, (_, agent) in self.installed.items()})
+
+    async def inner_agents(self, group: Agent[Any, Any]) -> Sequence[Agent[Any, Any]]:
+        """Discover them once, for all who ask. After a failure, the next to ask tries again."""
+        assert group.discover
+        work = self._discovering.get(group.name)
+        if not work or (work.done() and (work.cancelled() or work.exception())):
+            work = self._discovering[group.name] = asyncio.create_task(group.discover(), context=Context())
+        agents = await asyncio.shield(work)
+        self.discovered |= {agent.name: agent for agent in agents if agent.name not in (self._installed or {})}
+        return agents
+
+    async def close(self) -> None:
+        for work in self._discovering.values():
+            work.cancel()
+        await asyncio.gather(*self._discovering.values(), return_exceptions=True)
 
     async def check_tables(self) -> None:
         """Raises `ConfigError` if an `[agents.X]` or `[tags.X]` that is meant for a local agent is misspelt."""
@@ -142,14 +177,18 @@ class Directory:
             return self.profile(wanted), wanted
         if not isinstance(wanted, str):
             raise UsageError(f"{wanted!r} is not an agent: decorate it with @agent, or pass an agent's name")
-        if wanted in self.local:
-            return await self.find(self.local[wanted])
+        if at_hand := self.local.get(wanted) or self.discovered.get(wanted):
+            return await self.find(at_hand)
         published = await self._published()
         if wanted in published and wanted not in self._config.pipelines:
             return read_profile(published[wanted]), None
         if wanted in self.installed:
             return await self.find(self.installed[wanted][1])
-        hint = suggest(wanted, [*self.local, *published, *self.installed])
+        if group := group_of(wanted, self.local) or self._installed_group(wanted):
+            await self.inner_agents(group)
+        if wanted in self.discovered:
+            return await self.find(self.discovered[wanted])
+        hint = suggest(wanted, [*self.local, *published, *self.installed, *self.discovered])
         raise UnknownAgent(f"unknown agent {wanted!r}{hint or ': add its file to `apps`, or start its worker'}")
 
     async def _published(self) -> dict[str, bytes]:
@@ -160,7 +199,13 @@ class Directory:
 
     async def describe(self, wanted: AgentRef) -> Profile:
         profile, agent = await self.find(wanted)
-        return self.profile(agent, schemas=True) if agent else profile
+        profile = self.profile(agent, schemas=True) if agent else profile
+        if profile.inner is not None:
+            if group := agent or self._installed_group(profile.name):
+                profile.inner = tuple(each.name for each in await self.inner_agents(group))
+            else:  # its code is elsewhere
+                profile.inner = tuple(sorted(n for n in await self._published() if n.startswith(f"{profile.name}.")))
+        return profile
 
     def profile(self, agent: Agent[Any, Any], *, schemas: bool = False) -> Profile:
         source, holder = (self._installed or {}).get(agent.name, ("", None))  # without importing any
@@ -171,6 +216,7 @@ class Directory:
             stages=tuple(stage if isinstance(stage, str) else stage.name for stage in agent.stages),
             priority=self._config.options(agent.name, agent.options, None).priority,
             options={lane: self._config.options(agent.name, agent.options, lane).model_dump() for lane in LANES},
+            inner=() if agent.discover else None,
         )
         if schemas:
             last = agent.stages[-1] if agent.stages else agent

@@ -29,11 +29,13 @@ def misspellings(config: Config, served: Collection[Agent[Any, Any]]) -> list[Mi
     layers = [config.defaults, *config.agents.values(), *(agent.options for agent in served)]
     names = {agent.name for agent in served}
     tags = {tag for options in layers for tag in options.tags}
+    groups = tuple(f"{agent.name}." for agent in served if agent.discover)  # these check their own inner names
     return [
         Misspelling(table, name, meant)
         for table, written, known in (("agents", config.agents, names), ("tags", config.tags, tags))
         for name in written
-        if name not in known and name not in config.served_elsewhere and (meant := _near_miss(name, known))
+        if name not in known and name not in config.served_elsewhere and not name.startswith(groups)
+        if (meant := _near_miss(name, known))
     ]
 
 

@@ -68,6 +68,7 @@ class Runtime:
         closed = UsageError("this Reach was closed while it was still being awaited")
         self.watcher.fail_all(closed)
         self.subscriptions.fail_all(closed)
+        await self.directory.close()
         await self.connection.close(closed)
         if self._for_deleting:
             await self._for_deleting.close(closed)

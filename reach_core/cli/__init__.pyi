@@ -1,3 +1,4 @@
+from .attend import serving as serving
 from .commands import Time as Time
 from .commands import asynchronous as asynchronous
 from .commands import json_option as json_option
@@ -8,5 +9,8 @@ from .output import duration as duration
 from .output import print_json as print_json
 from .output import printable as printable
 from .output import reserve_stdout as reserve_stdout
+from .output import stdout as stdout
 from .output import terminal as terminal
 from .payloads import Intake as Intake
+from .serving import serves as serves
+from .serving import unless as unless

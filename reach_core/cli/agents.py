@@ -12,7 +12,7 @@ from reach_core.cli.output import print_json, reserve_stdout, say, to_json
 from reach_core.cli.table import Column, print_fields, print_table
 from reach_core.client.reach import Reach
 from reach_core.config import AgentOptions, suggest
-from reach_core.errors import UnknownAgent
+from reach_core.errors import ReachError, UnknownAgent
 
 _COLUMNS = (
     Column("agent"),
@@ -32,6 +32,7 @@ async def agents(name: str | None, as_json: bool) -> None:
     """List the agents that are installed here or that a worker has published. With NAME, describe one in full."""
     reserve_stdout()
     async with Reach(config=read_config()) as reach:
+        await _discover(reach, name)
         profiles = {profile.name: profile for profile in await reach.overview.agents()}
         workers = await reach.overview.workers()
     if name and name not in profiles:
@@ -46,6 +47,16 @@ async def agents(name: str | None, as_json: bool) -> None:
         print_table(_COLUMNS, [_row(profile, served[name]) for name, profile in profiles.items()])
     else:
         say('There are no agents yet: list your files in reach.toml, as apps = ["my_agents.py"].')
+
+
+async def _discover(reach: Reach, name: str | None) -> None:
+    """Find the inner agents of every group, or of the one that this name is in."""
+    for agent in reach.installed.values():
+        if agent.discover and (not name or name.partition(".")[0] == agent.name):
+            try:
+                await reach.describe(agent)
+            except ReachError as error:
+                say(f"The inner agents of {agent.name} cannot be listed: {error}")
 
 
 def _workers_of(name: str, profiles: dict[str, Profile], workers: list[WorkerStatus]) -> list[WorkerStatus]:

@@ -15,6 +15,7 @@ import click
 from pydantic import BaseModel
 
 from reach_core.agents.agent import Agent
+from reach_core.agents.directory import group_of
 from reach_core.cli import exits
 from reach_core.cli.live import draw_tree
 from reach_core.cli.output import say, to_json, write
@@ -132,11 +133,15 @@ async def readable(reach: Reach, task_id: str, agent: str, result: Any, *, inden
     return to_json(result, indent=indent)
 
 
-def _can_move(calls: Sequence[Call], served: Collection[str]) -> bool:
+def can_serve(installed: dict[str, Agent[Any, Any]], name: str) -> bool:
+    return name in installed or bool(group_of(name, installed))
+
+
+def _can_move(calls: Sequence[Call], installed: dict[str, Agent[Any, Any]]) -> bool:
     unfinished = [call for call in calls if call.state not in ENDED]
     parents = {call.parent_message_id for call in unfinished}
     return any(
-        call.agent in served
+        can_serve(installed, call.agent)
         and call.state is not State.MANUAL_REVIEW
         and (
             call.history[-1].code not in CHOSEN_WAITS

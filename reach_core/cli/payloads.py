@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, cast
 from msgspec import DecodeError, json
 
 from reach_core.agents.agent import Agent
+from reach_core.agents.directory import group_of
 from reach_core.client.reach import Reach
 from reach_core.config import Limits, suggest
 from reach_core.errors import InvalidPayload, LimitExceeded, UnknownAgent, UsageError
@@ -47,6 +48,9 @@ class Intake:
     @classmethod
     async def of(cls, reach: Reach, name: str) -> Intake:
         first = stage(reach.installed, name, 0)
+        if isinstance(first, str) and (group := group_of(first, reach.installed)):
+            await reach.describe(group)  # which discovers its inner agents
+            first = reach.installed.get(first, first)
         if isinstance(first, Agent):
             return cls(name, first, first.input.schema(), reach.config.limits)
         profiles = {profile.name: profile for profile in await reach.overview.agents()}

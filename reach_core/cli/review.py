@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from reach_core.calls.workers import served_by
 from reach_core.cli import exits
-from reach_core.cli.attend import attend, in_order, outcome, print_result, serving, wind_down
+from reach_core.cli.attend import attend, can_serve, in_order, outcome, print_result, serving, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import count, duration, print_json, say
@@ -186,7 +186,7 @@ async def _unserved(reach: Reach, task_ids: list[str]) -> list[str]:
     async for traces in in_order(reach.task(id).trace() for id in task_ids):
         for trace in traces:
             open_calls = [call for call in trace.calls if call.state not in (*ENDED, State.MANUAL_REVIEW)]
-            if any(call.agent in installed and (call.agent, call.lane) not in served for call in open_calls):
+            if any(can_serve(installed, call.agent) and (call.agent, call.lane) not in served for call in open_calls):
                 found.append(trace.task_id)
     return found
 

@@ -53,6 +53,11 @@ class Host:
             raise UsageError("a service can add agents only before its `yield`")
         services.agents += agents
 
+    def serve_task(self, task_id: str) -> None:
+        """Have a worker that serves only some tasks serve this one too, until it ends."""
+        if (worker := self._reach._worker) and worker.own_tasks:
+            worker.own_tasks.add(task_id)
+
     @property
     def is_leader(self) -> bool:
         """Whether this worker does what one at a time should. For a moment after a change, two may think so."""

@@ -42,7 +42,7 @@ class Overview:
         directory = self._runtime.directory
         [published] = await self._runtime.store.read([keys.AGENTS])
         at_hand = {name: agent for name, (_, agent) in directory.installed.items()} if installed else {}
-        at_hand |= directory.local
+        at_hand |= directory.discovered | directory.local
         profiles = {name: read_profile(raw) for name, raw in published.items()}
         profiles |= {name: directory.profile(agent, schemas=True) for name, agent in at_hand.items()}
         return [profiles[name] for name in sorted(profiles)]

@@ -92,8 +92,9 @@ class Reach:
 
     @property
     def installed(self) -> dict[str, Agent[Any, Any]]:
-        """The agents of `apps`, `[pipelines]` and the installed plugins, by name."""
-        return {name: agent for name, (_, agent) in self._runtime.directory.installed.items()}
+        """The agents of `apps`, `[pipelines]` and the installed plugins, by name. A group's, once discovered."""
+        directory = self._runtime.directory
+        return directory.discovered | {name: agent for name, (_, agent) in directory.installed.items()}
 
     async def serve(
         self,

@@ -33,8 +33,9 @@ _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 class Codec:
     """Encodes and decodes one type. `what` names the value in errors, which never quote the value itself."""
 
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, schema: dict[str, Any] | None = None) -> None:
         self.annotation = annotation
+        self._schema = schema
         self._config: ConfigDict | None = _LOSSLESS
         self._at_risk = lru_cache(maxsize=64)(self._find_at_risk)
 
@@ -67,6 +68,8 @@ class Codec:
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema, or the one that allows anything if the type has none."""
+        if self._schema is not None:
+            return self._schema
         try:
             return {} if self.annotation is UNTYPED else self._adapter.json_schema()
         except PydanticUserError:

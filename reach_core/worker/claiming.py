@@ -39,6 +39,11 @@ class Claiming:
         self.poll_at = 0.0
         self._asked: set[str] = set()
 
+    def add_agents(self, agents: Iterable[ServedAgent]) -> None:
+        added = {queue: served for served in agents for queue in served.queues}
+        self._served |= added
+        self.hear(list(added))
+
     def hear(self, topics: Sequence[str]) -> None:
         everything = EVERYTHING in topics
         self.ready.update(self._served if everything else self._served.keys() & topics)

@@ -13,7 +13,7 @@ Neither tells for sure that a key is ready, since a guard may fail or another wo
 
 import asyncio
 import heapq
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -46,7 +46,7 @@ class OwnTasks(Claiming):
     ) -> None:
         super().__init__(connection, agents, taker)
         self._task_ids = dict.fromkeys(task_ids)
-        self._candidates: dict[str, OrderedDict[str, None]] = {queue: OrderedDict() for queue in self._served}
+        self._candidates: dict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
         """By queue, the keys that may be ready, oldest first."""
         self._delayed: list[tuple[float, str, str]] = []
         """A heap of due times, each with its queue and key."""
@@ -148,6 +148,8 @@ class OwnTasks(Claiming):
         indexes: list[str] = []
         async for firsts in self._read(task_ids):
             unfinished = [first for first in firsts if keys.OUTCOME not in first.record]
+            for ended in (first for first in firsts if keys.OUTCOME in first.record):
+                del self._task_ids[ended.call.task_id]  # or the surveys of a server would grow without end
             self._sign(unfinished)
             unheld.update(self._expect_unheld(unfinished))
             indexes += [keys.calls_of(first.call.task_id) for first in unfinished if keys.CALLS in first.record]

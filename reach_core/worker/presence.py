@@ -39,6 +39,7 @@ class Presence:
         self._runs = runs
         self._lanes = lanes
         self._takes_any_task = takes_any_task
+        self._has_new_agents = False
         self._is_called = asyncio.Event()
         self._started_at = connection.now()
         self._measured = time.monotonic(), time.process_time()
@@ -56,6 +57,12 @@ class Presence:
             self._is_called.clear()
             await self.report(patient=True)
 
+    def add_agents(self, agents: Sequence[Agent[Any, Any]]) -> None:
+        """Have the next report publish these too, and make it now."""
+        self._agents = [*self._agents, *agents]
+        self._has_new_agents = True
+        self._is_called.set()
+
     def _hear_roll_call(self, topics: Sequence[str]) -> None:
         if keys.WORKERS in topics:
             self._is_called.set()
@@ -65,7 +72,8 @@ class Presence:
         if self._last_report:
             change = workers.next_report(connection.owner, self._last_report, status)
             is_known = await connection.send_now(change, patient=patient) is None
-        if not is_known:
+        if not is_known or self._has_new_agents:
+            self._has_new_agents = False
             await connection.send_now(self._registration(status), patient=patient)
         self._last_report = status
         await self.elect()

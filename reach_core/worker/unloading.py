@@ -55,6 +55,9 @@ class Unloading:
         self._unload_after = runtime.config.worker.unload_after
         self._reloaded_up_to = ""
 
+    def add_queues(self, queues: Collection[str]) -> None:
+        self._queues |= {queue.encode() for queue in queues}
+
     def make_room(self) -> None:
         waiting = [run for run in self._runs.values() if run.slot.idle_since]
         surplus = len(waiting) - self._max_waiting

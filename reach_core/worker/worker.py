@@ -27,7 +27,7 @@ from reach_core.run.branches import TaskFactory
 from reach_core.run.run import Run, Workplace
 from reach_core.run.threads import Threads
 from reach_core.storage import EVERYTHING, LEASE, Claim
-from reach_core.worker import unloading
+from reach_core.worker import discovery, unloading
 from reach_core.worker.claiming import Claiming
 from reach_core.worker.jobs import QueuedJobs, every
 from reach_core.worker.lease import Lease
@@ -58,17 +58,14 @@ class Worker:
         self._log = get_logger()
         self._logs_completions = getattr(self._log, "is_enabled_for", lambda _: True)(logging.INFO)
         self.runs: dict[str, Run] = {}
-        self.served = {
-            agent.name: ServedAgent(
-                agent,
-                runtime.config,
-                lanes=lanes,
-                concurrency=concurrency,
-                on_free=lambda: self._claiming.wake(),
-            )
-            for agent in agents
-            if not agent.stages
-        }
+        self._as_served = partial(
+            ServedAgent,
+            config=runtime.config,
+            lanes=lanes,
+            concurrency=concurrency,
+            on_free=lambda: self._claiming.wake(),
+        )
+        self.served = {agent.name: self._as_served(agent) for agent in agents if not agent.stages}
         self.own_tasks = None if tasks is None else OwnTasks(connection, self.served.values(), self, tasks)
         """If this is set, the worker serves no other tasks."""
         self.presence = (
@@ -117,6 +114,7 @@ class Worker:
                 every(tidy_every, retention.forget_old_tasks, lambda: presence.leads or connection.is_stalled),
                 every(tidy_every, partial(forget_old_periods, connection, config.retention), lambda: presence.leads),
             ]
+        loops += [self._serve_group(served.agent) for served in self.served.values() if served.agent.discover]
         if self.own_tasks:
             loops.append(every(_TICK, self.own_tasks.survey))
         self._loops = [connection.spawn(loop) for loop in loops]
@@ -212,6 +210,20 @@ class Worker:
             self._put_back(claim)
         self._suspects.clear()
         self._connection.rename()
+
+    async def _serve_group(self, group: Agent[Any, Any]) -> None:
+        """Serve its inner agents too, from the first call to one of them."""
+        found = await discovery.once_called(self._runtime, group)
+        directory = self._runtime.directory
+        agents = directory.add(agent for agent in found if agent.name not in directory.local)
+        added = [self._as_served(agent) for agent in agents]
+        for served in added:
+            self.served[served.agent.name] = served
+            self._workplaces |= {(served.agent.name, lane): self._workplace(served, lane) for lane in LANES}
+            self._unloading.add_queues(served.queues)
+        self._claiming.add_agents(added)
+        assert self.presence
+        self.presence.add_agents(agents)
 
     def _workplace(self, served: ServedAgent, lane: Lane) -> Workplace:
         options, version = served.options[lane], served.versions[lane]

@@ -31,7 +31,10 @@ def check_configuration(reach: Reach) -> list[Finding]:
         if model != "default" and model not in config.models:
             message = f"agent {name} uses the model {model!r}, which is not configured{suggest(model, config.models)}"
             findings.append(Finding("configuration", "problem", message, f"Add [models.{model}] to reach.toml."))
+    groups = tuple(f"{name}." for name, agent in reach.installed.items() if agent.discover)
     for name in config.agents:  # any other unknown name may be served elsewhere
+        if name.startswith(groups):
+            continue  # a group checks its own inner names
         if name not in (*reach.installed, *config.served_elsewhere) and (hint := suggest(name, reach.installed)):
             message = f"[agents.{name}] applies to no installed agent{hint}"
             findings.append(
