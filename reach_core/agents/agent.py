@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -187,6 +187,9 @@ class Options(TypedDict, total=False):
     output: Any
     source: str | None
     reader: Callable[[Path], Any] | None
+    discover: Callable[[], Awaitable[Sequence[Agent[Any, Any]]]] | None
+    input_schema: dict[str, Any] | None
+    output_schema: dict[str, Any] | None
     priority: Lane | None
     tags: Sequence[str]
     version: str | None

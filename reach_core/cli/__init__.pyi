@@ -1,4 +1,3 @@
-from .attend import serving as serving
 from .commands import Time as Time
 from .commands import asynchronous as asynchronous
 from .commands import json_option as json_option
@@ -12,5 +11,7 @@ from .output import reserve_stdout as reserve_stdout
 from .output import stdout as stdout
 from .output import terminal as terminal
 from .payloads import Intake as Intake
+from .serving import Stop as Stop
 from .serving import serves as serves
+from .serving import started as started
 from .serving import unless as unless

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import click
 
 from reach_core.cli import logs
+from reach_core.errors import InvalidPayload
 
 if TYPE_CHECKING:
     from reach_core.client.reach import Reach
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 _AGO = re.compile(r"(\d+(?:\.\d+)?) *([smhdw])(?: ago)?")
+_LATER = re.compile(r"(?:in |\+)?(\d+(?:\.\d+)?) *([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -44,10 +47,57 @@ class Time(click.ParamType[datetime]):
     def convert(self, value: str | datetime, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
         try:
             if ago := _AGO.fullmatch(text := str(value).strip().lower()):
-                return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2]])
+                return datetime.now(UTC) - _length(ago)
             return datetime.fromisoformat(text.upper()).astimezone()
         except (ValueError, OverflowError):
             self.fail(f"{value!r} is not a time: write 2027-01-02, 2027-01-02T15:04, or 15m, 2h or 7d ago", param, ctx)
+
+
+class LaterTime(click.ParamType[datetime]):
+    """An ISO time or date (local unless it has a zone), or in `15m`, `2h` or `7d`, as an aware datetime."""
+
+    name = "time"
+
+    def convert(self, value: str | datetime, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if later := _LATER.fullmatch(text := str(value).strip().lower()):
+                return datetime.now(UTC) + _length(later)
+            return datetime.fromisoformat(text.upper()).astimezone()
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r} is not a time: write 2027-01-02, 2027-01-02T15:04, or 15m, 2h or 7d", param, ctx)
+
+
+def _length(found: re.Match[str]) -> timedelta:
+    return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+
+
+def label_option(help: str) -> Callable[[_Command], _Command]:
+    """`--label NAME=VALUE`, any number of times, as the dictionary `labels`."""
+
+    def parse(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+        labels: dict[str, str] = {}
+        for text in given:
+            name, has_value, value = text.partition("=")
+            if not has_value:
+                raise click.BadParameter(f"{text!r} has no value: write NAME=VALUE")
+            if labels.setdefault(name, value) != value:
+                raise click.BadParameter(f"{name} is given two values, and a label has one")
+        return labels
+
+    return click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", callback=parse, help=help)
+
+
+def parse_json(_context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """A callback for a parameter that holds JSON. One that is left out is `UNSET`, since `null` is a value."""
+    from msgspec import UNSET
+
+    from reach_core.protocol.codec import ANY
+
+    what = f"--{parameter.name}" if isinstance(parameter, click.Option) else parameter.human_readable_name
+    try:
+        return UNSET if text is None else ANY.decode(text.encode(errors="surrogateescape"), what)
+    except InvalidPayload as error:
+        raise InvalidPayload(f"{error} (in JSON, text has double quotes: '\"like this\"')") from None
 
 
 def read_config(*, quiet: bool = False) -> Config:

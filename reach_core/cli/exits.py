@@ -11,6 +11,7 @@ INTERRUPTED, BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPI
 _RETRY, _COMPLETE = "review retry {}", "review complete {} --result JSON"
 _WAYS_ON: dict[str, tuple[str, ...]] = {
     Code.QUESTION: (_COMPLETE,),
+    Code.APPROVAL: ("review approve {}",),
     Code.BUDGET: (f"{_RETRY} --max-tokens N", f"{_RETRY} --max-cost X"),
     Code.UNDONE: (f"{_RETRY} --from-start", f"{_RETRY} --keep", _COMPLETE),
 }

@@ -21,11 +21,13 @@ _SECTIONS = {
     "Work": [
         ("run", "Run an agent here, and print its result.", "run:run"),
         ("submit", "Queue a task, and print its id.", "submit:submit"),
+        ("send", "Send a signal to a task.", "task:send"),
         ("worker", "Serve agents until stopped.", "worker:worker"),
     ],
     "Look": [
         ("status", "Show a task's state, and what it waits for.", "task:status"),
         ("result", "Print a task's result.", "result:result"),
+        ("watch", "Follow a task's stream of events.", "watch:watch"),
         ("trace", "Draw a task's tree of calls.", "trace:trace"),
         ("show", "Open one call: messages, prompts and errors.", "show:show"),
         ("tasks", "List tasks, newest first.", "listings:tasks"),
@@ -34,7 +36,7 @@ _SECTIONS = {
         ("plugins", "List plugins and their problems.", "plugins:plugins"),
     ],
     "Take over": [
-        ("review", "List, retry, complete or discard calls that wait for a person.", "review:review"),
+        ("review", "List, approve, retry, complete or discard calls that wait for a person.", "review:review"),
         ("rollback", "Run a finished call and its ancestors again.", "review:rollback"),
         ("cancel", "Cancel a task and all its calls.", "task:cancel"),
     ],

@@ -1,10 +1,11 @@
 """`reach tasks` and `reach messages`."""
 
 from datetime import datetime
+from typing import Any
 
 import click
 
-from reach_core.cli.commands import Time, asynchronous, json_option, read_config
+from reach_core.cli.commands import Time, asynchronous, json_option, label_option, read_config
 from reach_core.cli.output import clock, duration, print_json, say
 from reach_core.cli.table import Column, print_table
 from reach_core.client.reach import Reach
@@ -43,30 +44,24 @@ _limit = click.option("--limit", type=click.IntRange(min=1), default=50, metavar
     help=f"One of {', '.join(State)}.",
 )
 @click.option("--agent", metavar="NAME", help="Only those submitted to this agent or pipeline.")
+@click.option("--session", metavar="NAME", help="Only those of this session.")
+@label_option("Only those with this label. Repeat it to require several.")
 @_since
 @_until
 @click.option("--before", metavar="ID", help="The next page: those older than this task.")
 @_limit
 @json_option
 @asynchronous
-async def tasks(
-    state: str | None,
-    agent: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    before: str | None,
-    limit: int,
-    as_json: bool,
-) -> None:
+async def tasks(limit: int, as_json: bool, **filters: Any) -> None:
     """List tasks, newest first."""
     async with Reach(config=read_config()) as reach:
-        found = await reach.tasks(state=state, agent=agent, since=since, until=until, before=before, limit=limit + 1)
+        found = await reach.tasks(**filters, limit=limit + 1)
     if as_json:
         print_json(found[:limit])
     elif found:
         print_table(_TASKS, [_task_row(status) for status in found[:limit]])
     else:
-        say("No task matches." if state or agent or since or until or before else "There are no tasks yet.")
+        say("No task matches." if any(filters.values()) else "There are no tasks yet.")
     if len(found) > limit:
         say(f"There are more: add --before {found[limit - 1].task_id}, or raise --limit.")
 

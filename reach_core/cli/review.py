@@ -11,15 +11,14 @@ from msgspec import UNSET
 from reach_core.calls.workers import served_by
 from reach_core.cli import exits
 from reach_core.cli.attend import attend, can_serve, in_order, outcome, print_result, serving, wind_down
-from reach_core.cli.commands import asynchronous, json_option, load_config, read_config
+from reach_core.cli.commands import asynchronous, json_option, load_config, parse_json, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import count, duration, print_json, say
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.table import Column, print_table
 from reach_core.client.reach import Reach
 from reach_core.client.review import Review, ReviewItem
-from reach_core.errors import CallFailed, InvalidPayload, NeedsReview
-from reach_core.protocol.codec import ANY
+from reach_core.errors import CallFailed, NeedsReview
 from reach_core.protocol.states import ENDED, State
 
 _COLUMNS = (
@@ -31,14 +30,7 @@ _COLUMNS = (
 )
 
 
-def _parse(_context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    try:
-        return UNSET if text is None else ANY.decode(text.encode(errors="surrogateescape"), f"--{parameter.name}")
-    except InvalidPayload as error:
-        raise InvalidPayload(f"{error} (in JSON, text has double quotes: '\"like this\"')") from None
-
-
-_payload = click.option("--payload", metavar="JSON", callback=_parse, help="Replace the call's input first.")
+_payload = click.option("--payload", metavar="JSON", callback=parse_json, help="Replace the call's input first.")
 _agent = click.option("--agent", metavar="NAME", help="The calls of this agent.")
 _reason = click.option("--reason", metavar="TEXT", help="The calls with this code, or with this in their reason.")
 _all = click.option("--all", "everything", is_flag=True, help="Every call in review.")
@@ -96,7 +88,19 @@ def retry(id: str | None, payload: Any, **options: Any) -> None:
 
 @review.command()
 @click.argument("id")
-@click.option("--result", metavar="JSON", required=True, callback=_parse, help="The result, or a question's answer.")
+@_payload
+@_serve
+@json_option
+def approve(id: str, payload: Any, **options: Any) -> None:
+    """Start a call that waits for approval. `reach show ID` has its input, and `discard` denies it."""
+    _act_on_one("Approved", id, lambda review: review.approve(id, payload=payload), **options)
+
+
+@review.command()
+@click.argument("id")
+@click.option(
+    "--result", metavar="JSON", required=True, callback=parse_json, help="The result, or a question's answer."
+)
 @_serve
 @json_option
 def complete(id: str, result: Any, **options: Any) -> None:

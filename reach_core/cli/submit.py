@@ -8,11 +8,13 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 import click
 
-from reach_core.cli.commands import asynchronous, json_option, read_config
+from reach_core.cli.commands import LaterTime, asynchronous, json_option, label_option, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import print_json, reserve_stdout, to_json
 from reach_core.cli.payloads import Intake
@@ -29,6 +31,9 @@ _PARAMETERS = (
     click.option("--each", type=click.File("rb"), metavar="F.jsonl", help="Make a task of each line of JSON."),
     click.option("--priority", type=click.Choice(LANES, case_sensitive=False), help="The lane; else the agent's own."),
     click.option("--key", metavar="KEY", help="The same agent and key give the same task, so it is safe to repeat."),
+    click.option("--session", metavar="NAME", help="Run after the earlier tasks of this session, one at a time."),
+    click.option("--at", type=LaterTime(), help="Start no earlier than this time or date, or than in 15m, 2h or 7d."),
+    label_option("Give the task a label. It can be repeated."),
     json_option,
 )
 
@@ -43,6 +48,9 @@ class Order:
     each: BinaryIO | None
     priority: Lane | None
     key: str | None
+    session: str | None
+    at: datetime | None
+    labels: dict[str, str]
 
     def __post_init__(self) -> None:
         if sum(source is not None for source in (self.text, self.file, self.each)) > 1:
@@ -72,9 +80,10 @@ class Order:
             seen[content := digest(payload)[:16]] += 1
             return f"{self.key}:{content}:{seen[content]}"
 
+        submit = partial(reach.submit, priority=self.priority, session=self.session, at=self.at, labels=self.labels)
         for start in range(0, len(values), _PAGE):
             page = values[start : start + _PAGE]
-            tasks = await asyncio.gather(*(reach.submit(agent, p, priority=self.priority, key=key_of(p)) for p in page))
+            tasks = await asyncio.gather(*(submit(agent, payload, key=key_of(payload)) for payload in page))
             yield [task.id for task in tasks]
 
 

@@ -20,6 +20,7 @@ from reach_core.protocol.records import Call, Move
 from reach_core.protocol.states import ENDED, State
 
 _UNSERVED = "no live worker serves"
+_BEHIND = "waiting for task"
 
 
 class TaskStatus(Struct, kw_only=True):
@@ -111,12 +112,12 @@ async def _task_ahead(connection: Connection, first: Call) -> str | None:
         return None
     for ahead in await summarise(connection, await load(connection, [holder.decode()])):
         if ahead.state not in ENDED:
-            return f"waiting for task {ahead.task_id} ({ahead.state}), which has the turn in session {first.session}"
+            return f"{_BEHIND} {ahead.task_id} ({ahead.state}), which has the turn in session {first.session}"
     return None
 
 
 async def warn_of_unserved(runtime: Runtime) -> None:
-    """While this process awaits tasks, say so if the oldest waits for an agent that nobody serves."""
+    """While this process awaits tasks, say so if the oldest waits for an unserved agent, or behind another task."""
     pause, told = 3, ""
     while True:
         await asyncio.sleep(pause)
@@ -126,5 +127,7 @@ async def warn_of_unserved(runtime: Runtime) -> None:
             reason = (await read_status(runtime.connection, task_id)).reason
             if reason.startswith(_UNSERVED) and reason != told:
                 get_logger().warning(f"{reason}, or add it to Reach(agents=...)", task_id=task_id)
+            elif reason.startswith(_BEHIND) and reason != told:
+                get_logger().warning(reason, task_id=task_id)
             told = reason
         pause = min(2 * pause, 60)
