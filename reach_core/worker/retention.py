@@ -4,9 +4,7 @@ This works on a full store, and in several workers at once. A task with a record
 """
 
 import asyncio
-import heapq
 from collections import defaultdict
-from itertools import islice
 
 from msgspec import DecodeError
 
@@ -18,6 +16,7 @@ from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.states import ENDED, State
+from reach_core.worker.endings import first_to_end
 
 _PAGE = 200
 _CALLS_AT_ONCE = 1000
@@ -47,57 +46,51 @@ class Retention:
                 after = ids[-1]
 
     async def _forget_excess(self, cap: int) -> None:
-        """A task that cannot go yet stays on top of the cap, so that no newer one is deleted in its place."""
-        store, after, kept = self._runtime.store, "", 0
-        while True:
-            pages = [
-                [(id, state) for id in await store.scan(keys.tasks_in(state), after=after, limit=_PAGE)]
-                for state in ENDED
-            ]
-            # Counted after listing: if another worker deletes in between, this one deletes too few, never too many.
-            [totals] = await store.read([keys.TOTALS], [state.value for state in ENDED])
-            excess = max(0, sum(map(int, totals.values())) - cap - kept)
-            if not (oldest := list(islice(heapq.merge(*pages), min(excess, _PAGE)))):
-                return
-            kept += len(oldest) - await self._forget_page(oldest, float("inf"))
-            after, _ = oldest[-1]
+        """The first to end go first. One that cannot go yet stays on top of the cap, so that none goes in its place."""
+        if not (excess := await self._count_over(cap)):
+            return
+        tasks = await first_to_end(self._runtime.store, excess)
+        # Counted again after listing: if another worker deletes in between, this one deletes too few, never too many.
+        tasks = tasks[: await self._count_over(cap)]
+        for start in range(0, len(tasks), _PAGE):
+            await self._forget_page(tasks[start : start + _PAGE], float("inf"))
 
-    async def _forget_page(self, tasks: list[_Task], cutoff: float) -> int:
-        """Return how many are gone."""
+    async def _count_over(self, cap: int) -> int:
+        [totals] = await self._runtime.store.read([keys.TOTALS], [state.value for state in ENDED])
+        return max(0, sum(map(int, totals.values())) - cap)
+
+    async def _forget_page(self, tasks: list[_Task], cutoff: float) -> None:
         connection = await self._runtime.connection_for_deleting()
         try:
             firsts = {stored.call.message_id: stored for stored in await load(connection, [id for id, _ in tasks])}
             groups = _in_groups(tasks, firsts)
         except _UNREADABLE as error:
             if len(tasks) > 1:  # the error does not say whose record it is
-                return sum([await self._forget_page([task], cutoff) for task in tasks])
-            [(id, _)] = tasks
-            self._report(id, error)
-            return 0
-        gone = []
+                for task in tasks:
+                    await self._forget_page([task], cutoff)
+            else:
+                [(id, _)] = tasks
+                self._report(id, error)
+            return
         for group in groups:
-            gone += await asyncio.gather(
-                *(self._forget(connection, id, state, firsts.get(id), cutoff) for id, state in group)
-            )
-        return sum(gone)
+            await asyncio.gather(*(self._forget(connection, id, state, firsts.get(id), cutoff) for id, state in group))
 
-    async def _forget(self, connection: Connection, id: str, state: State, first: Stored | None, cutoff: float) -> bool:
+    async def _forget(self, connection: Connection, id: str, state: State, first: Stored | None, cutoff: float) -> None:
         try:
             outcome = first and first.outcome
             if first and not (outcome and outcome.at < cutoff and outcome.state is state):
-                return False
+                return
             alone = first and keys.CALLS not in first.record
             others = [] if alone else await load(connection, await connection.members(keys.calls_of(id)))
         except _UNREADABLE as error:
             self._report(id, error)
-            return False
+            return
         if any(stored.call.state not in ENDED for stored in others):
-            return False  # its cancellation is still under way
+            return  # its cancellation is still under way
 
         for change in await deletion(connection, id, state, first, others):
             if await connection.send_now(change, urgent=False) is not None:
-                return False
-        return True
+                return
 
     def _report(self, id: str, error: Exception) -> None:
         if id not in self._reported:

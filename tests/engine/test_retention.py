@@ -9,7 +9,7 @@ from reach_core.protocol import keys
 from reach_core.storage import Change, Put
 from reach_core.testing import Sandbox
 from reach_core.worker.retention import Retention
-from tests.support.project import Project, until
+from tests.support.project import Project, until, until_state
 from tests.support.redis_server import RedisServer
 
 
@@ -60,6 +60,27 @@ async def test_the_cap_gets_past_more_than_a_page_of_unreadable_tasks(sqlite_pro
         await damage(reach, ids[:210], keys.CALL)
     async with sqlite_project.open(echo, max_finished_tasks=3) as reach:
         await until_left(reach, ids[:210] + ids[-3:])
+
+
+@pytest.mark.parametrize("ending", ["completed", "cancelled"])
+async def test_the_cap_keeps_the_tasks_that_ended_last(project, ending):
+    may_end = asyncio.Event()
+
+    @agent
+    async def slow() -> None:
+        await may_end.wait()
+
+    async with project.open(slow, echo) as reach:
+        first = await reach.submit(slow)
+        await asyncio.gather(*(reach.run(echo, "a") for _ in range(210)))
+        await (last := await reach.submit(echo, "b")).result()
+        if ending == "cancelled":
+            await first.cancel()
+        may_end.set()
+        await until_state(first, ending)
+    async with project.open(max_finished_tasks=2) as reach:
+        await Retention(reach._runtime).forget_old_tasks()
+        assert [task.task_id for task in await reach.tasks()] == [last.id, first.id]
 
 
 async def test_two_workers_that_apply_the_cap_at_once_delete_no_more_than_one_would(project, monkeypatch):
