@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from reach_insights.doctor import examine
@@ -108,6 +109,29 @@ async def test_work_without_a_worker_is_a_problem_and_a_review_only_a_warning(pr
         await reach.submit(echo, "a", priority="low")
         done = await asyncio.to_thread(project.run, "doctor", "--watch", "0", check=1)
     assert "reach worker --agent echo --lane low" in " ".join(done.stdout.split())
+
+
+async def test_a_worker_for_its_own_tasks_counts_for_those_and_no_others(project):
+    @agent(concurrency=1)
+    async def hold() -> None:
+        await asyncio.Event().wait()
+
+    async with project.open(worker={"drain": 0}) as own, project.open() as other:
+        await own.serve([hold], tasks=[])
+        await until_state(await own.submit(hold), "processing")
+        assert "1 live" in (await found("ok"))["workers"]
+        await own.submit(hold)
+        assert "1 live" in (await found("ok"))["workers"]
+        left_out = await other.submit(hold)
+        assert f"{left_out.id} is not among them" in (await found("problem"))["workers"]
+
+
+async def test_a_table_that_applies_to_no_agent_is_a_warning_unless_it_is_served_elsewhere(sqlite_project):
+    sqlite_project.app("from reach_core import agent\n@agent(tags=['cheap'])\ndef tagged() -> None: ...", "tagged.py")
+    tables = {"agents": {"tagged": {}, "cheap": {}, "far": {}}, "tags": {"cheap": {}, "billing": {}}}
+    sqlite_project.configure(**tables, served_elsewhere=["far"])
+    warnings = (await found("warning"))["configuration"]
+    assert re.findall(r"\[(\S+)\] applies to no", warnings) == ["agents.cheap", "tags.billing"]
 
 
 async def test_a_backlog_and_a_pending_count_that_keep_rising_are_problems(sqlite_project, monkeypatch):

@@ -1,5 +1,7 @@
 """Does everything load that a worker would load?"""
 
+from collections.abc import Iterator
+
 from reach_core import Reach, ReachError
 from reach_core.extend import Host, suggest
 from reach_insights.doctor.finding import Finding
@@ -31,16 +33,22 @@ def check_configuration(reach: Reach) -> list[Finding]:
         if model != "default" and model not in config.models:
             message = f"agent {name} uses the model {model!r}, which is not configured{suggest(model, config.models)}"
             findings.append(Finding("configuration", "problem", message, f"Add [models.{model}] to reach.toml."))
-    groups = tuple(f"{name}." for name, agent in reach.installed.items() if agent.discover)
-    for name in config.agents:  # any other unknown name may be served elsewhere
-        if name.startswith(groups):
-            continue  # a group checks its own inner names
-        if name not in (*reach.installed, *config.served_elsewhere) and (hint := suggest(name, reach.installed)):
-            message = f"[agents.{name}] applies to no installed agent{hint}"
-            findings.append(
-                Finding("configuration", "warning", message, "Correct it, unless a script serves that agent.")
-            )
+    findings += _check_tables(reach)
     return findings or [Finding("configuration", "ok", f"agents in {config.root} and plugins: {len(reach.installed)}")]
+
+
+def _check_tables(reach: Reach) -> Iterator[Finding]:
+    """A worker refuses only the names that resemble its own. Any other may be as wrong, so it gets a warning here."""
+    config = reach.config
+    tags = {tag for name, agent in reach.installed.items() for tag in config.options(name, agent.options, None).tags}
+    groups = tuple(f"{name}." for name, agent in reach.installed.items() if agent.discover)
+    agents = [name for name in config.agents if not name.startswith(groups)]  # a group checks its own inner names
+    for table, written, known in (("agents", agents, set(reach.installed)), ("tags", config.tags, tags)):
+        for name in written:
+            if name not in known and name not in config.served_elsewhere:
+                message = f"[{table}.{name}] applies to no installed agent{suggest(name, known)}"
+                remedy = f'Correct it or, if it is for another program, set served_elsewhere = ["{name}"].'
+                yield Finding("configuration", "warning", message, remedy)
 
 
 def check_plugins(reach: Reach) -> list[Finding]:

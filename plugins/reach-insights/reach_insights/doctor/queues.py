@@ -4,24 +4,53 @@ import asyncio
 from collections.abc import Sequence
 from itertools import pairwise
 
-from reach_core import Backlog, Reach
+from reach_core import Backlog, Call, Code, Reach
 from reach_core.cli import duration
 from reach_insights.doctor.finding import Finding
 
 _INTERVALS = 5
 _MOST_REVIEWS = 1000
+_MOST_TASKS = 1000
 
 
 async def check_workers(reach: Reach) -> list[Finding]:
-    workers, findings = await reach.overview.workers(), []
+    workers, served = await reach.overview.workers(), await reach.overview.served()
+    served_for_some = {queue for worker in workers for queue in worker.for_own_tasks}
+    findings = []
     for backlog in await reach.overview.backlogs():
         agent, lane, calls = backlog.agent, backlog.lane, backlog.ready + backlog.pending
-        if not any(agent in worker.agents and lane in worker.lanes for worker in workers):
+        remedy = f"Start one where its code is: reach worker --agent {agent} --lane {lane}"
+        if (agent, lane) in served:
+            continue
+        if (agent, lane) not in served_for_some:
             waited = f", the oldest for {duration(backlog.oldest_wait)}" if backlog.ready else ""
             message = f"no live worker serves {agent} in the {lane} lane; calls waiting: {calls:,}{waited}"
-            remedy = f"Start one where its code is: reach worker --agent {agent} --lane {lane}"
             findings.append(Finding("workers", "problem", message, remedy))
+        elif backlog.ready and (finding := await _check_other_tasks(reach, backlog, remedy)):
+            findings.append(finding)
     return findings or [Finding("workers", "ok", f"{len(workers)} live, and no work lacks one")]
+
+
+async def _check_other_tasks(reach: Reach, backlog: Backlog, remedy: str) -> Finding | None:
+    """A `reach run` serves its own tasks only. A queue does not say whose its calls are, so this reads the tasks."""
+    queue = backlog.agent, backlog.lane
+    situation = f"{backlog.agent} in the {backlog.lane} lane is served only for particular tasks, as by `reach run`"
+    for state in ("dispatched", "processing", "suspended", "manual_review"):
+        tasks = await reach.tasks(state=state, limit=_MOST_TASKS)
+        for task in tasks:
+            if queue not in await reach.overview.served(task.task_id):
+                calls = (await reach.task(task.task_id).trace()).calls
+                if any((call.agent, call.lane) == queue and _can_start(call) for call in calls):
+                    return Finding("workers", "problem", f"{situation}, and {task.task_id} is not among them", remedy)
+        if len(tasks) == _MOST_TASKS:
+            return Finding("workers", "warning", f"{situation}; there are too many tasks to check each", remedy)
+    return None
+
+
+def _can_start(call: Call) -> bool:
+    """Whether it may be in a queue: it is new, or suspended for something other than a child, a person or a time."""
+    waits = call.history[-1].code in (Code.CHILDREN, Code.PERSON, Code.SLEEP)
+    return call.state == "dispatched" or (call.state == "suspended" and not waits)
 
 
 async def check_people(reach: Reach) -> list[Finding]:
