@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -19,7 +19,7 @@ LANES: tuple[Lane, ...] = get_args(Lane)
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 _Model = TypeVar("_Model", bound=BaseModel)
-_OFTEN_MISPLACED = ("storage", "namespace", "apps", "retention", "log_level", "served_elsewhere")
+_TOP_LEVEL_KEYS = ("storage", "namespace", "apps", "retention", "max_finished_tasks", "log_level", "served_elsewhere")
 
 
 class Settings(BaseModel):
@@ -128,6 +128,7 @@ class Config(Settings):
     sqlite: SQLiteSettings = Field(default_factory=SQLiteSettings)
 
     _root: Path = PrivateAttr(default_factory=Path.cwd)
+    _unread_variables: list[str] = PrivateAttr(default_factory=list)
 
     @classmethod
     def load(cls, path: str | Path | None = None, **overrides: Any) -> Config:
@@ -136,8 +137,11 @@ class Config(Settings):
         `REACH_*` variables override the file, and `overrides` override both.
         """
         file, values = read_config_file(path)
-        config = check(cls, _merge(_merge(values, _environment()), overrides), "")
+        values = _merge(_merge(values, _environment()), overrides)
+        config = check(cls, values, "")
         config._root = file.parent if file else Path.cwd()
+        config._unread_variables = _unread_variables(values)
+        config._check_variables()
         return config
 
     @property
@@ -152,6 +156,7 @@ class Config(Settings):
 
     def section(self, name: str, model: type[_Model]) -> _Model:
         """Return a plugin's table, checked by the plugin's model. An absent table is an empty one."""
+        self._refuse_variables_like(model.model_fields, table=name)
         return check(model, self.sections.get(name, {}), name)
 
     def options(self, name: str, own: AgentOptions, lane: Lane | None) -> AgentOptions:
@@ -159,6 +164,28 @@ class Config(Settings):
         named = self.agents.get(name)
         tags = _overlay([self.defaults, own, named]).tags
         return _overlay([self.defaults, self.lanes.get(lane) if lane else None, own, *map(self.tags.get, tags), named])
+
+    def _check_variables(self) -> None:
+        self._refuse_variables_like([*_TOP_LEVEL_KEYS, "config"])
+        for table, value in self:
+            if isinstance(value, Settings):
+                self._refuse_variables_like(type(value).model_fields, table=table)
+        for table, names in (("lanes", LANES), ("tags", self.tags), ("agents", self.agents)):
+            for name in names:
+                self._refuse_variables_like(AgentOptions.model_fields, table=f"{table}__{name}")
+        for name in self.models:
+            self._refuse_variables_like(ModelSettings.model_fields, table=f"models__{name}")
+
+    def _refuse_variables_like(self, keys: Collection[str], *, table: str = "") -> None:
+        """Other programs use `REACH_*` too, so an unread variable is a mistake only if it nearly names a key."""
+        prefix = f"REACH_{table.upper()}__" if table else "REACH_"
+        mistyped_prefix = prefix.replace("__", "_")
+        for name in self._unread_variables:
+            if name.startswith(mistyped_prefix) and (key := near_miss(name.removeprefix(mistyped_prefix), keys)):
+                raise ConfigError(
+                    f"configuration: nothing reads the variable {name} (did you mean {prefix}{key.upper()}?): "
+                    "rename or unset it"
+                )
 
 
 def check(model: type[_Model], values: object, table: str) -> _Model:
@@ -174,7 +201,7 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
                 problems.append(f"unknown key {key}{suggest(str(detail['loc'][-1]), known)}")
             else:
                 problems.append(f"{key}: {detail['msg'].removeprefix('Value error, ')}")
-            if "." in key and key.rpartition(".")[2] in _OFTEN_MISPLACED:
+            if "." in key and key.rpartition(".")[2] in _TOP_LEVEL_KEYS:
                 problems[-1] += " (a top-level key goes above the first [table])"
         raise ConfigError("configuration: " + "; ".join(problems)) from None
 
@@ -191,6 +218,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
+def near_miss(name: str, known: Iterable[str]) -> str | None:
+    """Stricter than `suggest`, which would take `translate` for `transcribe`: about one slip in four letters."""
+    by_lower_case = {each.lower(): each for each in sorted(known)}
+    close = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75 if len(name) > 3 else 0.66)
+    return by_lower_case[close[0]] if close else None
+
+
 def _overlay(layers: Iterable[AgentOptions | None]) -> AgentOptions:
     values = {key: getattr(layer, key) for layer in layers if layer for key in layer.model_fields_set}
     return AgentOptions(**values)
@@ -201,6 +235,21 @@ def _merge(base: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in over.items()
     }
+
+
+def _unread_variables(values: dict[str, Any]) -> list[str]:
+    """The `REACH_*` variables that set no key, and that no value names, as that of `api_key_env` does."""
+    read = {"REACH_CONFIG", *(f"REACH_{key.upper()}" for key in Config.model_fields), *_texts_in(values)}
+    names = [name for name, value in os.environ.items() if value and name.startswith("REACH_") and "__" not in name]
+    return [name for name in names if name not in read and name.upper() not in read]
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _environment() -> dict[str, Any]:

@@ -74,6 +74,8 @@ class Directory:
         self._discovering: dict[str, asyncio.Task[Sequence[Agent[Any, Any]]]] = {}
         self.discovered: dict[str, Agent[Any, Any]] = {}
         """The inner agents of the groups that have been asked for theirs."""
+        self._checking = asyncio.Lock()
+        self._checked: set[str] = set()
 
     @property
     def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
@@ -125,9 +127,10 @@ class Directory:
             work.cancel()
         await asyncio.gather(*self._discovering.values(), return_exceptions=True)
 
-    async def check_tables(self) -> None:
-        """Raises `ConfigError` if an `[agents.X]` or `[tags.X]` that is meant for a local agent is misspelt."""
-        if not (suspects := misspellings(self._config, self.local.values())):
+    async def check_tables(self, *sent_to: Agent[Any, Any]) -> None:
+        """Raises `ConfigError` if an `[agents.X]` or `[tags.X]` that is meant for an agent at hand misses it."""
+        imported = [agent for _, agent in (self._installed or {}).values()]
+        if not (suspects := misspellings(self._config, [*sent_to, *self.local.values(), *imported])):
             return  # without importing `apps`
         others = [read_profile(profile) for profile in (await self._published()).values()]
         others += [self.profile(agent) for _, agent in self.installed.values()]
@@ -138,6 +141,13 @@ class Directory:
         if problems := [str(suspect) for suspect in suspects if suspect.name not in known[suspect.table]]:
             raise ConfigError("configuration: " + "; ".join(problems))
 
+    async def _check_before_sending(self, name: str, agent: Agent[Any, Any] | None) -> None:
+        """The sender gives a task its lane, its TTL and its caps, so a wrong table would lose those for good."""
+        async with self._checking:
+            if name not in self._checked:
+                await self.check_tables(*filter(None, [agent]))
+                self._checked.add(name)
+
     def cached(self, wanted: AgentRef) -> Destination | None:
         until, destination = self._destinations.get(wanted) or (0, None)
         return destination if time.monotonic() < until else None
@@ -147,6 +157,8 @@ class Directory:
         if destination := self.cached(wanted):
             return destination
         profile, agent = await self.find(wanted)
+        if not self.local:  # a worker has checked at its start
+            await self._check_before_sending(profile.name, agent)
         if profile.name in within:
             raise UsageError(f"pipeline {profile.name} contains itself")
         if profile.stages and within and any(options.get("approval") for options in profile.options.values()):

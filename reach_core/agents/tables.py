@@ -1,46 +1,62 @@
-"""Finds an `[agents.X]` or `[tags.X]` whose name is misspelt, and whose limits would therefore apply to nothing.
+"""Finds an `[agents.X]` or `[tags.X]` whose name is wrong, and whose limits would therefore apply to nothing.
 
 One `reach.toml` may serve several programs, so an unknown name is no mistake in itself. It is taken for one only if it
-is nearly the name of an agent that is served here, or of such an agent's tag.
+resembles the name of an agent that is at hand, or of such an agent's tag.
 """
 
-from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from reach_core.agents.agent import Agent
-from reach_core.config import Config
+from reach_core.config import Config, near_miss
 
 
 class Misspelling(NamedTuple):
     table: str
     name: str
     meant: str
+    """The heading of the table that was probably meant."""
 
     def __str__(self) -> str:
         return (
-            f"[{self.table}.{self.name}] applies to no known agent (did you mean {self.meant!r}?); "
+            f"[{self.table}.{self.name}] applies to no known agent (did you mean {self.meant}?); "
             f'if it is for another program, set served_elsewhere = ["{self.name}"]'
         )
 
 
-def misspellings(config: Config, served: Collection[Agent[Any, Any]]) -> list[Misspelling]:
-    """The tables whose names are near misses. Agents that are not served here may yet account for them."""
-    layers = [config.defaults, *config.agents.values(), *(agent.options for agent in served)]
-    names = {agent.name for agent in served}
-    tags = {tag for options in layers for tag in options.tags}
-    groups = tuple(f"{agent.name}." for agent in served if agent.discover)  # these check their own inner names
+def misspellings(config: Config, agents: Collection[Agent[Any, Any]]) -> list[Misspelling]:
+    """The tables that seem to be meant for these agents, and miss them. Other agents may yet account for them."""
+    layers = [config.defaults, *config.agents.values(), *(agent.options for agent in agents)]
+    known = {"agents": {agent.name for agent in agents}, "tags": {tag for options in layers for tag in options.tags}}
+    groups = tuple(f"{agent.name}." for agent in agents if agent.discover)  # these check their own inner names
     return [
         Misspelling(table, name, meant)
-        for table, written, known in (("agents", config.agents, names), ("tags", config.tags, tags))
+        for table, written in (("agents", config.agents), ("tags", config.tags))
         for name in written
-        if name not in known and name not in config.served_elsewhere and not name.startswith(groups)
-        if (meant := _near_miss(name, known))
+        if name not in known[table] and name not in config.served_elsewhere and not name.startswith(groups)
+        if (meant := _meant(table, name, known))
     ]
 
 
-def _near_miss(name: str, known: Iterable[str]) -> str | None:
-    """Stricter than `suggest`, which would take `translate` for `transcribe`: about one slip in four letters."""
-    by_lower_case = {each.lower(): each for each in sorted(known)}
-    close = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75 if len(name) > 3 else 0.66)
-    return by_lower_case[close[0]] if close else None
+def _meant(table: str, name: str, known: dict[str, set[str]]) -> str | None:
+    other_table = "tags" if table == "agents" else "agents"
+    if name in known[other_table]:
+        return f"[{other_table}.{name}]"
+    if similar := _similar(name, known[table]):
+        return repr(similar)
+    if similar := _similar(name, known[other_table]):
+        return f"[{other_table}.{similar}]"
+    return None
+
+
+def _similar(name: str, known: Collection[str]) -> str | None:
+    """A name that differs by a slip of the pen, or by whole words, as `look_up` does from `look_up_agent`."""
+    words = _words(name)
+    sharing_words = (each for each in sorted(known) if _words(each) <= words or words <= _words(each))
+    return near_miss(name, known) or next(sharing_words, None)
+
+
+def _words(name: str) -> set[str]:
+    """Words end at punctuation, and where a capital follows a small letter."""
+    return {word.lower() for word in re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)}
