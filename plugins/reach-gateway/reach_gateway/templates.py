@@ -123,9 +123,7 @@ def _as_text(value: Any) -> str:
 
 
 def _refuse_fields_in_code(words: list[str]) -> None:
-    for interpreter, code in words_run_as_code(words):
+    for program, code, advice in words_run_as_code(words):
         if fields := _fields_in([code]):
             field = "{" + fields[0] + "}"
-            raise UsageError(
-                f"{interpreter.name} would run {field} as code: {interpreter.advice}, or write {{{field}}} for the text"
-            )
+            raise UsageError(f"{program} would run {field} as code: {advice}, or write {{{field}}} for the text")

@@ -249,7 +249,7 @@ async def test_an_async_function_is_cancelled_at_its_timeout(old):
         ({"command": "python lint.py"}, "gateway.x.command: Input should be a valid list"),
         ({"command": []}, "begins with its program"),
         ({"command": ["{program}"]}, "cannot come from the payload"),
-        ({"command": ["bash", "-ec", "echo {text}"]}, "the shell would run {text} as code"),
+        ({"command": ["bash", "-ec", "echo {text}"]}, "bash would run {text} as code"),
         ({"command": ["ls", ["-l"]]}, "write a switch as"),
         ({"command": ["ls", {"width": "--width={width}"}]}, "a switch takes no value"),
         ({"command": ["true"], "encoding": "utf-9"}, "gateway.x.encoding"),
