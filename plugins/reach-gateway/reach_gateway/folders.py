@@ -16,17 +16,16 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from reach_gateway.environment import importing, repeat_import
 from reach_gateway.import_locks import loading
+from reach_gateway.scope import active_folder
 
-active_folder: ContextVar[Folder | None] = ContextVar("reach_gateway_folder", default=None)
-"""The folder whose modules and `sys.path` the running code sees, or `None` for the program's."""
 folders: dict[Path, Folder] = {}
 names_in_folders: set[str] = set()
 """The top-level names of the modules that any folder has loaded."""
@@ -55,7 +54,7 @@ class Importer(ABC):
         package = self.load(package_name) if package_name else None
         with loading(self, name):
             if module := self.loaded(name):
-                return module
+                return _imported_again(module)
             if package and not hasattr(package, "__path__"):
                 raise ModuleNotFoundError(f"No module named {name!r}; {package_name!r} is not a package", name=name)
             if not (spec := self.find(name, package.__path__ if package else None)):
@@ -86,13 +85,14 @@ class Importer(ABC):
         for other in self._shared(name):
             if other and _is_from(other, spec.origin):
                 self._keep(name, other)
-                return other
+                return _imported_again(other)
         module = module_from_spec(spec)
         self._keep(name, module)  # before it runs, so that a circular import finds it
         entry = sys.modules[name]
         try:
             assert spec.loader
-            spec.loader.exec_module(module)
+            with importing(spec.origin):
+                spec.loader.exec_module(module)
         except BaseException:
             self._forget(name)
             if sys.modules.get(name) is module:
@@ -137,7 +137,7 @@ class Folder(Importer):
             name += "_script"  # `import` gives the plain name to the built-in module, or to the package
         for module in (sys.modules["__main__"], self.loaded(name)):
             if module and _is_from(module, str(file)):
-                return module
+                return _imported_again(module)
         spec = spec_from_file_location(name, file)
         assert spec
         spec.loader_state = self
@@ -231,6 +231,11 @@ def _publish(name: str, module: ModuleType) -> None:
     if entry is not module and not isinstance(entry, _Dispatcher):
         _defaults[name] = entry
         sys.modules[name] = _Dispatcher(name)
+
+
+def _imported_again(module: ModuleType) -> ModuleType:
+    repeat_import(getattr(module, "__file__", None))
+    return module
 
 
 def _is_built_in(name: str) -> bool:

@@ -56,6 +56,12 @@ class FunctionAgent(Agent[Any, Any]):
     def _folder(self) -> Folder | None:
         return self._target.folder if isinstance(self._target, Reference) else None
 
+    @property
+    def _script(self) -> str:
+        if isinstance(self._target, Reference):
+            return self._target.script
+        return getattr(self._target, "__module__", None) or self.name
+
     def _payload_schema(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         payload_type = self._parameters.type
         with inside(self._folder):
@@ -68,7 +74,7 @@ class FunctionAgent(Agent[Any, Any]):
         was not written to be run twice, and a plain `def` is never unloaded.
         """
         arguments, keywords = self._parameters.bind(payload)
-        with _failures_explained(), running(self.name, self._folder):
+        with _failures_explained(), running(self.name, self._script, self._folder):
             result = self._function(*arguments, **keywords)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 return run_on(shared_loop(), self._finish(result))
@@ -76,7 +82,7 @@ class FunctionAgent(Agent[Any, Any]):
         return None  # it called `sys.exit(0)`
 
     async def _finish(self, work: Awaitable[Any] | AsyncGenerator[Any, Any]) -> Any:
-        with _failures_explained(), running(self.name, self._folder):
+        with _failures_explained(), running(self.name, self._script, self._folder):
             if isinstance(work, AsyncGenerator):
                 return _as_json([item async for item in work])
             return _as_json(await work)

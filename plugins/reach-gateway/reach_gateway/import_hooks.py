@@ -26,12 +26,12 @@ from reach_gateway.folders import (
     Folder,
     Importer,
     activated,
-    active_folder,
     folder_of,
     folders,
     names_in_folders,
 )
 from reach_gateway.lists import ListByCaller
+from reach_gateway.scope import active_folder
 
 _python_import, _python_import_module, _python_reload = builtins.__import__, importlib.import_module, importlib.reload
 _calling_folder: ContextVar[Folder | None] = ContextVar("reach_gateway_calling_folder", default=None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reach_core.extend import end_forked_child, follow_threads
+from reach_gateway.environment import use_own_variables
 from reach_gateway.errors import OldCodeError
 from reach_gateway.folders import Folder
 from reach_gateway.import_hooks import inside
@@ -26,16 +27,17 @@ class _Arguments(ListByCaller):
 
 
 @contextmanager
-def running(program: str, folder: Folder | None) -> Iterator[None]:
-    """Run the block as wrapped code, with its own arguments and standard streams, and the folder's modules."""
+def running(program: str, script: str, folder: Folder | None) -> Iterator[None]:
+    """Run the block as wrapped code, with its own arguments, variables and streams, and the folder's modules."""
     follow_threads(current_scope.get)
     _guard_working_directory()
     if not isinstance(sys.argv, _Arguments):
         sys.argv = _Arguments(sys.argv)
-    scope = Scope(argv=[program])
+    scope = Scope(argv=[program], script=script, has_folder=folder is not None)
     token = current_scope.set(scope)
     try:
         with redirected_streams(), inside(folder):
+            use_own_variables()
             yield
     except BaseException as error:
         if scope.is_in_forked_child:

@@ -30,6 +30,7 @@ class Reference:
             raise UsageError(f'{text!r} should read "file.py:function" or "package.module:function"')
         if self.source.endswith(".py") and not (root / self.source).is_file():
             raise UsageError(f"there is no file {root / self.source}")
+        self.script = _script(self.source, root)
         self._root = root
 
     @cached_property
@@ -55,6 +56,12 @@ class Reference:
         return found
 
 
+def _script(source: str, root: Path) -> str:
+    """One name for a script, whether it is given as `old/job.py` or as `old.job`."""
+    file = source if source.endswith(".py") else source.replace(".", "/") + ".py"
+    return str((root / file).resolve())
+
+
 @cache
 def _module_globals(source: str, root: Path, folder: Folder) -> Mapping[str, Any] | ConfigError:
     # In a thread, where the module can call `asyncio.run` and cannot take over the worker's signals.
@@ -64,7 +71,7 @@ def _module_globals(source: str, root: Path, folder: Folder) -> Mapping[str, Any
 def _import(source: str, root: Path, folder: Folder) -> Mapping[str, Any] | ConfigError:
     asyncio.set_event_loop(shared_loop())  # a client made now must belong to the loop that will use it
     try:
-        with running(source, folder), restored_streams():
+        with running(source, _script(source, root), folder), restored_streams():
             if source.endswith(".py"):
                 return vars(folder.load_script((root / source).resolve()))
             return vars(importlib.import_module(source))
