@@ -8,14 +8,20 @@ from typing import Any
 from reach_core.errors import ConfigError
 
 
-def read_config_file(path: str | Path | None) -> tuple[Path | None, dict[str, Any]]:
-    """Read `path`, else `$REACH_CONFIG`, else the nearest `reach.toml` at or above the working directory."""
+def find_config_file(path: str | Path | None) -> Path | None:
+    """`path`, else `$REACH_CONFIG`, else the nearest `reach.toml` at or above the working directory."""
+    if named := path or os.environ.get("REACH_CONFIG"):
+        return Path(named)
     here = Path.cwd()
-    nearest = (file for folder in (here, *here.parents) if (file := folder / "reach.toml").is_file())
-    if not (path := path or os.environ.get("REACH_CONFIG") or next(nearest, None)):
+    return next((file for folder in (here, *here.parents) if (file := folder / "reach.toml").is_file()), None)
+
+
+def read_config_file(path: str | Path | None) -> tuple[Path | None, dict[str, Any]]:
+    """Read the file that `find_config_file` gives, if any."""
+    if not (path := find_config_file(path)):
         return None, {}
     try:
-        return Path(path).resolve(), tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return path.resolve(), tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise ConfigError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from error
     except (OSError, ValueError) as error:

@@ -16,7 +16,7 @@ from time import monotonic
 import click
 
 from reach_core.cli import exits
-from reach_core.cli.serving import Stop, unless
+from reach_core.cli.serving import unless
 from reach_core.config import Lane
 from reach_core.errors import ConfigError
 from reach_core.logs import get_logger
@@ -29,14 +29,25 @@ _REFUSALS = 3
 
 
 class Supervisor:
-    def __init__(self, counts: Mapping[Lane, int], lanes: Sequence[Lane], options: list[str], stop: Stop) -> None:
+    """Setting `drain`, and then `hurry`, is passed on to the processes as a first and a second SIGTERM would be."""
+
+    def __init__(
+        self,
+        counts: Mapping[Lane, int],
+        lanes: Sequence[Lane],
+        options: list[str],
+        *,
+        drain: asyncio.Event,
+        hurry: asyncio.Event,
+    ) -> None:
         self._plan = [[lane] for lane in lanes for _ in range(counts.get(lane, 0))]
         if unlisted := [lane for lane in lanes if lane not in counts]:
             self._plan.append(unlisted)
         if not self._plan:
             raise ConfigError(f"configuration: worker.processes gives no process to {', '.join(lanes)}")
         self._options = options
-        self._stop = stop
+        self._drain = drain
+        self._hurry = hurry
         self._serving = asyncio.Event()
         self._log = get_logger()
         # Not as arguments, which every user of the machine can read: a URL may hold a password.
@@ -52,10 +63,10 @@ class Supervisor:
 
     async def _keep(self, index: int) -> int:
         pause, refusals = _FIRST_PAUSE, 0
-        while not self._stop.drain.is_set():
+        while not self._drain.is_set():
             began = monotonic()
             code, served = await self._run_once(index)
-            if self._stop.drain.is_set():
+            if self._drain.is_set():
                 return exits.FAILED if code and served else exits.DONE
             if not self._serving.is_set():
                 return code if code > 0 else exits.FAILED
@@ -66,7 +77,7 @@ class Supervisor:
                 return exits.USAGE
             pause = _FIRST_PAUSE if monotonic() - began > _STEADY_AFTER else min(pause * 2, _LONGEST_PAUSE)
             self._log.warning("worker process ended, and will be restarted", **fields, pause=pause)
-            await unless(self._stop.drain, asyncio.sleep(pause))
+            await unless(self._drain, asyncio.sleep(pause))
         return exits.DONE
 
     async def _run_once(self, index: int) -> tuple[int, bool]:
@@ -89,7 +100,7 @@ class Supervisor:
         return code, served
 
     async def _pass_on_stops(self, child: asyncio.StreamWriter) -> None:
-        for request in (self._stop.drain, self._stop.hurry):
+        for request in (self._drain, self._hurry):
             await request.wait()
             with suppress(OSError, RuntimeError):  # it has just ended
                 child.write(b".")

@@ -7,6 +7,7 @@ import click
 
 from reach_core.cli.commands import load_config
 from reach_core.cli.output import write
+from reach_core.cli.reloading import serve_and_reload
 from reach_core.cli.serving import Stop, serves, started, unless
 from reach_core.cli.supervisor import Supervisor
 from reach_core.client.reach import Reach
@@ -25,22 +26,31 @@ from reach_core.logs import get_logger
 )
 @click.option("--agent", "agents", metavar="NAME", multiple=True, help="Serve only this agent. Can be repeated.")
 @click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls at once, per agent and process.")
+@click.option("--reload", is_flag=True, help="Restart on edits to Python files and reach.toml, for development.")
 @click.option("--supervised", is_flag=True, hidden=True)
 @serves
-async def worker(lanes: tuple[Lane, ...], agents: tuple[str, ...], concurrency: int | None, supervised: bool) -> None:
+async def worker(
+    lanes: tuple[Lane, ...], agents: tuple[str, ...], concurrency: int | None, reload: bool, supervised: bool
+) -> None:
     """Serve the agents of `apps` and of the installed plugins.
 
     Ctrl-C or SIGTERM lets running calls finish for up to [worker] drain, and hands back the rest. A second one hands
     them back at once.
     """
-    config, stop = load_config(), Stop()
+    stop = Stop()
     served = [lane for lane in LANES if lane in (lanes or LANES)]
+    options = [f"--agent={agent}" for agent in agents] + ([f"--concurrency={concurrency}"] if concurrency else [])
+    if reload:
+        started()
+        await serve_and_reload(served, options, stop)
+        return
+    config = load_config()
     if supervised:
         _obey_supervisor(stop)
     elif config.worker.processes:
         started()
-        options = [f"--agent={agent}" for agent in agents] + [f"--concurrency={concurrency}"] * bool(concurrency)
-        raise click.exceptions.Exit(await Supervisor(config.worker.processes, served, options, stop).run())
+        supervisor = Supervisor(config.worker.processes, served, options, drain=stop.drain, hurry=stop.hurry)
+        raise click.exceptions.Exit(await supervisor.run())
     log = get_logger().bind(pid=os.getpid())
     async with Reach(config=config) as reach:
         if not (names := list(agents or reach.installed)):
