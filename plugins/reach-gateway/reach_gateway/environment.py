@@ -132,7 +132,7 @@ def _pass_on_to_new_processes() -> None:
             return code
         return code << 8 if code >= 0 else -code  # the form of `os.wait`
 
-    subprocess.Popen.__init__ = start_with_variables  # type: ignore[method-assign]
+    subprocess.Popen.__init__ = start_with_variables  # type: ignore[method-assign, assignment]
     os.system = system
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: _export([name for each in _by_script.values() for name in each]))

@@ -113,7 +113,7 @@ def words_run_as_code(words: Sequence[str]) -> Iterator[tuple[str, str, str]]:
 
     An interpreter counts wherever it stands, since it may follow a program such as `env`, `sudo` or `uv run`.
     """
-    for position, (before, word) in enumerate(pairwise([None, *words])):
+    for position, (before, word) in enumerate(pairwise(["", *words])):
         program = PureWindowsPath(word).name  # which splits at either kind of slash
         plain_name = program.lower().removesuffix(".exe").rstrip("0123456789.")
         if plain_name == "ssh" and before in ("-e", "--rsh"):
