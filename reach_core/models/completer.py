@@ -1,7 +1,8 @@
 """What `ctx.complete` and `ctx.record_usage` hand their work to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,3 +44,10 @@ class Completer(ABC):
     @abstractmethod
     def price(self, name: str, usage: Usage) -> Usage:
         """Fill in the cost, if the tokens were measured. `name` is a `[models.X]` table's, or else the provider's."""
+
+    def admit_step(self, step: Any, function: Hashable, recorded: list[Usage]) -> AbstractAsyncContextManager[None]:
+        """Entered around each step of a call that obeys a cap, and may hold it back.
+
+        `step` is its `Effect`, `function` stands for its code, and `recorded` fills as it uses `ctx.record_usage`.
+        """
+        return nullcontext()

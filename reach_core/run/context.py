@@ -428,6 +428,8 @@ class Context:
             usage = Usage(cost=usage.cost)  # only this is news
         now = run.runtime.connection.now()
         run.writer.usage_to_store.append(ModelAttempt(model=model, started_at=now, outcome="recorded", usage=usage))
+        if (of_step := steps.step_usage.get()) is not None:
+            of_step.append(usage)
 
     def block_on(self, work: Coroutine[Any, Any, _T]) -> _T:
         """From a plain function's thread, wait for one of this context's methods: `ctx.block_on(ctx.call(...))`."""

@@ -13,16 +13,20 @@ from typing import Any
 
 from reach_core.agents.agent import annotation_of
 from reach_core.errors import InvalidPayload, UsageError
+from reach_core.models.completer import Completer
 from reach_core.protocol import exceptions, format_1
 from reach_core.protocol.codec import UNTYPED, codec_for
 from reach_core.protocol.inputs import Captured, arguments_of
 from reach_core.protocol.journal import Entry
+from reach_core.protocol.usage import Usage
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import STEP
 from reach_core.run.run import Run
 from reach_core.run.ticket import Ticket
 
 running_step: ContextVar[Entry | None] = ContextVar("reach_step", default=None)
+step_usage: ContextVar[list[Usage] | None] = ContextVar("reach_step_usage", default=None)
+"""What the running step has recorded with `ctx.record_usage`."""
 _remembered_annotation_of = lru_cache(maxsize=1024)(annotation_of)
 
 
@@ -44,18 +48,33 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     former = partial(format_1.step_identity, bound, key, run.agent.function) if run.has_journal else None
     effect: Effect[Any] = Effect(run, STEP, f"step {name}", inputs, key=key, codec=codec, format_1_identity=former)
     effect.ticket.asked.changed = captured.containers
+    carry_out = _carry_out_within_caps if run.call.is_capped else _carry_out
     async with effect:
         if effect.has_value:
             return effect.value
         if run.tree.others or not inspect.iscoroutinefunction(function):
-            task = asyncio.Task(_carry_out(run, effect, bound, captured))
+            task = asyncio.Task(carry_out(run, effect, bound, captured))
             run.keep(task)
             raised = await asyncio.shield(task)
         else:  # no sibling can cancel it, so it needs no task
-            raised = await _carry_out(run, effect, bound, captured)
+            raised = await carry_out(run, effect, bound, captured)
         if raised is not None:
             raise raised
         return effect.value
+
+
+async def _carry_out_within_caps(
+    run: Run, effect: Effect[Any], bound: partial[Any], captured: Captured
+) -> BaseException | None:
+    # By its code, which tells one lambda from another, and is the same for every closure of one function.
+    function = run.call.agent, getattr(bound.func, "__code__", effect.ticket.entry.target)
+    recorded: list[Usage] = []
+    token = step_usage.set(recorded)
+    try:
+        async with run.runtime.service(Completer).admit_step(effect, function, recorded):
+            return await _carry_out(run, effect, bound, captured)
+    finally:
+        step_usage.reset(token)
 
 
 async def _carry_out(run: Run, effect: Effect[Any], bound: partial[Any], captured: Captured) -> BaseException | None:

@@ -1,7 +1,7 @@
 """The configured models of one worker: their settings, adapters, rate limiters and prices."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, Self
 
 from msgspec import structs
@@ -21,6 +21,7 @@ from reach_core import (
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.completion import complete
 from reach_core.builtin.models.limiter import Limiter
+from reach_core.builtin.models.step_costs import StepCosts
 from reach_core.builtin.models.tool_loop import ToolLoop
 from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, suggest
 
@@ -29,6 +30,7 @@ class Models(Completer):
     def __init__(self, reach: Reach) -> None:
         self.host = host = Host(reach)
         self.budgets = Budgets(host)
+        self._step_costs = StepCosts(self.budgets)
         self.configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
         self._adapters: dict[tuple[str, int], ModelAdapter] = {}
         self._limiters: dict[str, Limiter] = {}
@@ -86,6 +88,9 @@ class Models(Completer):
         if name not in self._limiters:
             self._limiters[name] = Limiter(self.host, name, self.configured[name][1])
         return self._limiters[name]
+
+    def admit_step(self, step: Any, function: Hashable, recorded: list[Usage]) -> AbstractAsyncContextManager[None]:
+        return self._step_costs.admit(step, function, recorded)
 
     def price(self, name: str, usage: Usage) -> Usage:
         if usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
