@@ -12,7 +12,7 @@ from msgspec import Struct, json
 
 from reach_core.agents.agent import Agent
 from reach_core.agents.loading import installed_agents
-from reach_core.agents.tables import misspellings
+from reach_core.agents.tables import check_pipeline_tables, misspellings
 from reach_core.config import LANES, Config, Lane, suggest
 from reach_core.errors import ConfigError, UnknownAgent, UsageError
 from reach_core.plugins import Plugins
@@ -130,7 +130,9 @@ class Directory:
     async def check_tables(self, *sent_to: Agent[Any, Any]) -> None:
         """Raises `ConfigError` if an `[agents.X]` or `[tags.X]` that is meant for an agent at hand misses it."""
         imported = [agent for _, agent in (self._installed or {}).values()]
-        if not (suspects := misspellings(self._config, [*sent_to, *self.local.values(), *imported])):
+        at_hand = [*sent_to, *self.local.values(), *imported]
+        check_pipeline_tables(self._config, at_hand)
+        if not (suspects := misspellings(self._config, at_hand)):
             return  # without importing `apps`
         others = [read_profile(profile) for profile in (await self._published()).values()]
         others += [self.profile(agent) for _, agent in self.installed.values()]

@@ -10,6 +10,13 @@ from typing import Any, NamedTuple
 
 from reach_core.agents.agent import Agent
 from reach_core.config import Config, near_miss
+from reach_core.errors import ConfigError
+
+_FOR_RUNNING = {
+    *("concurrency", "timeout", "retries", "backoff", "on_exhausted", "repeatable"),
+    *("model", "temperature", "model_timeout", "max_output_tokens"),
+}
+"""Options that only the agent whose code runs can obey."""
 
 
 class Misspelling(NamedTuple):
@@ -37,6 +44,17 @@ def misspellings(config: Config, agents: Collection[Agent[Any, Any]]) -> list[Mi
         if name not in known[table] and name not in config.served_elsewhere and not name.startswith(groups)
         if (meant := _meant(table, name, known))
     ]
+
+
+def check_pipeline_tables(config: Config, agents: Collection[Agent[Any, Any]]) -> None:
+    """A pipeline has no call of its own, so such options in its table would be lost just as under a wrong name."""
+    for agent in agents:
+        table = config.agents.get(agent.name)
+        if agent.stages and table and (lost := sorted(table.model_fields_set & _FOR_RUNNING)):
+            raise ConfigError(
+                f"configuration: [agents.{agent.name}] sets {', '.join(lost)}, which a pipeline does not pass on: "
+                "use the tables of its stages"
+            )
 
 
 def _meant(table: str, name: str, known: dict[str, set[str]]) -> str | None:
