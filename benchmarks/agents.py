@@ -37,4 +37,14 @@ async def ask_model(ctx: Context, question: str) -> str:
     return await ctx.complete("Repeat this.", question)
 
 
-AGENTS = [*steps, chain, controller, fan_out, in_turn, ask_model]
+@agent
+async def listener(ctx: Context) -> int:
+    return await ctx.receive("go", output=int, timeout=86400)
+
+
+@agent
+async def same(number: int) -> int:
+    return number
+
+
+AGENTS = [*steps, chain, controller, fan_out, in_turn, ask_model, listener, same]

@@ -5,6 +5,7 @@ SECTIONS = {
     "priority": "A high task under a flood",
     "growth": "Growth",
     "cost": "Cost",
+    "waiting": "Work that waits",
     "startup": "Start-up",
     "paths": "Other paths",
     "models": "Model calls beside the bare SDK",

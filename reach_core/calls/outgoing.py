@@ -129,9 +129,10 @@ class Outgoing:
         if self._events is not None:
             self._events.append(event)
 
-    def publish(self, call: Call, kind: StreamKind, data: bytes) -> None:
+    def publish(self, call: Call, kind: StreamKind, data: bytes, source: str | None = None) -> None:
         """Add an event to the task's stream, unless that has had its `end`."""
-        stream, event = keys.stream(call.task_id), encode(StoredEvent(kind, call.message_id, self.now, Raw(data)))
+        stream = keys.stream(call.task_id)
+        event = encode(StoredEvent(kind, call.message_id, self.now, Raw(data), source))
         is_open = Equals(keys.call(call.task_id), keys.OUTCOME, None)
         self._operations.append(When([is_open], [Append(stream, keys.LENGTH, event)]))
         self.size += len(event)

@@ -52,7 +52,9 @@ async def follow(runtime: Runtime, task_id: str, after: str | None) -> AsyncIter
 def _event(number: int, stored: bytes) -> StreamEvent:
     event = read_event(stored)
     data = ANY.decode(bytes(event.data), "an event")
-    return StreamEvent(id=f"{number:010}", kind=event.kind, message_id=event.message_id, at=event.at, data=data)
+    return StreamEvent(
+        id=f"{number:010}", kind=event.kind, message_id=event.message_id, at=event.at, data=data, source=event.source
+    )
 
 
 async def _end(runtime: Runtime, task_id: str, length: int) -> StreamEvent | None:

@@ -15,13 +15,16 @@ class StreamEvent(Struct, frozen=True, kw_only=True):
     message_id: str
     at: float
     data: Any
+    source: str | None = None
+    """Which of the call's effects it comes from, such as the model request whose text a `reset` takes back."""
 
 
-class StoredEvent(Struct, array_like=True, gc=False):
+class StoredEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     kind: StreamKind
     message_id: str
     at: float
     data: Raw
+    source: str | None = None
 
 
 read_event = json.Decoder(StoredEvent).decode

@@ -178,7 +178,7 @@ class Effect(Generic[_Value]):
     def publish(self, kind: StreamKind, data: object) -> None:
         """Add an event to the task's stream. It is stored before anything that the call stores later."""
         self._run.writer.check_room_for_event()
-        self._run.writer.publish(kind, ANY.encode(data, "an event", self._run.runtime.config.limits))
+        self._run.writer.publish(kind, ANY.encode(data, "an event", self._run.runtime.config.limits), source=self.id)
 
     # For effects that ask models.
 

@@ -28,7 +28,7 @@ class Writer:
         self._call = call
         self._key = key
         self._token = token
-        self._events: list[tuple[StreamKind, bytes, str]] = []
+        self._events: list[tuple[StreamKind, bytes, str | None, str]] = []
         self._events_published = 0
         self._is_stream_full = False
 
@@ -57,12 +57,12 @@ class Writer:
 
     # The task's stream. Events that come together share a commit.
 
-    def publish(self, kind: StreamKind, data: bytes, *, mark: str = "") -> None:
+    def publish(self, kind: StreamKind, data: bytes, *, source: str | None = None, mark: str = "") -> None:
         """`mark` is counted in the journal, in the commit that stores the event."""
         if self.on_lease_lost:
             if not self._events:
                 asyncio.get_running_loop().call_soon(self._send_events)
-            self._events.append((kind, data, mark))
+            self._events.append((kind, data, source, mark))
             self._events_published += 1
             if len(self._events) >= _EVENTS_AT_ONCE:
                 self._send_events()
@@ -88,8 +88,8 @@ class Writer:
             return
         commit = self._fenced()
         commit.limit_events(self._call.task_id, self._runtime.config.limits.stream_events - len(events))
-        for kind, data, mark in events:
-            commit.publish(self._call, kind, data)
+        for kind, data, source, mark in events:
+            commit.publish(self._call, kind, data, source)
             if mark:
                 commit.count(keys.journal(self._call.message_id), EMITTED + mark)
         commit.send(self._events_answered)

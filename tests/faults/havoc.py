@@ -10,17 +10,27 @@ import time
 from collections import Counter
 from pathlib import Path
 from random import Random
+from types import ModuleType
+from typing import NamedTuple
 
 from tests.faults import submitter, trees
 from tests.support.project import until
 
-AGENTS = ["branch", "leaf", "blocking", "relay"]
+
+class Workload(NamedTuple):
+    agents: ModuleType
+    names: list[str]
+    client: ModuleType
+
+
+TREES = Workload(trees, ["branch", "leaf", "blocking", "relay"], submitter)
 
 
 class Havoc:
     """The seed fixes the trees, the order of the faults and their victims. Where each lands is up to the scheduler."""
 
-    def __init__(self, project, *, seed, count, per_second, lease, redis=None, proxy=None):
+    def __init__(self, project, *, seed, count, per_second, lease, redis=None, proxy=None, workload=TREES):
+        self.workload = workload
         self.project, self.redis, self.proxy = project, redis, proxy
         self.seed, self.count, self.per_second, self.lease = seed, count, per_second, lease
         self.random = Random(seed)
@@ -32,7 +42,7 @@ class Havoc:
         """Go through every fault in a random order, again and again, until all trees are submitted."""
         faults = faults or [self.kill, self.freeze, self.terminate, self.kill_client]
         faults += [self.kill_redis, self.cut_connections, self.lose_replies] if self.proxy else []
-        self.project.configure(apps=[trees.__file__, *self.project.settings.get("apps", [])])
+        self.project.configure(apps=[self.workload.agents.__file__, *self.project.settings.get("apps", [])])
         # So few waiters fit in memory that some are unloaded, and some are not.
         self.project.configure(worker={"lease": self.lease, "max_waiting": 10, "drain": 0.05})
         self.workers = [self._start_worker() for _ in range(3)]
@@ -116,14 +126,19 @@ class Havoc:
             return "worker started" in log.read(2000)
 
     def _start_worker(self):
-        return self.project.start("worker", *(f"--agent={name}" for name in AGENTS))
+        return self.project.start("worker", *(f"--agent={name}" for name in self.workload.names), env=_environment())
 
     def _start_client(self):
-        command = [sys.executable, "-m", submitter.__name__, *map(str, (self.seed, self.count, self.per_second))]
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        command = [sys.executable, "-m", self.workload.client.__name__]
+        command += map(str, (self.seed, self.count, self.per_second))
         with (self.project.folder / submitter.ACCEPTED).open("a") as output:
             self.client = subprocess.Popen(
-                command, cwd=self.project.folder, env=environment, stdout=output, start_new_session=True
+                command, cwd=self.project.folder, env=_environment(), stdout=output, start_new_session=True
             )
         self.project.processes.append(self.client)
+
+
+def _environment():
+    """For processes that import from `tests`."""
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}

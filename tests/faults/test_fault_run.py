@@ -6,8 +6,9 @@ from collections import Counter
 
 import pytest
 
+from tests.faults import customers, orders
 from tests.faults.audit import audit, owners, queued, read_ledger
-from tests.faults.havoc import Havoc
+from tests.faults.havoc import Havoc, Workload
 from tests.faults.proxy import Proxy
 from tests.faults.sizes import report, size
 from tests.support.project import Project, until
@@ -71,6 +72,21 @@ async def test_every_promise_holds_under_every_fault(havoc):
         handed_back=moves["handed_back"],
         refused_as_former_owner=sum(_log_of(process).count("no longer this worker's") for process in project.processes),
     )
+
+
+@pytest.mark.timeout(size(short=240, full=1800))
+async def test_signals_sessions_spawns_and_streams_hold_under_every_fault(havoc):
+    project, havoc.workload = havoc.project, Workload(orders, ["order", "survey"], customers)
+    havoc.count, havoc.per_second = size(short=(80, 15), full=(4000, 40))
+    await havoc.run()
+    async with project.open(apps=[]) as client:
+        await until(lambda: not queued(project), within=120)
+        await havoc.until_all_serve()
+        await havoc.stop()
+        problems, figures = await customers.audit(client, project.folder, havoc.count)
+    assert problems == {}
+    assert [process.log for process in project.processes if "Traceback" in _log_of(process)] == []
+    report("fault run of orders", orders=havoc.count, **figures, **havoc.faults)
 
 
 @pytest.mark.timeout(240)
