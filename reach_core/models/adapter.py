@@ -32,6 +32,12 @@ class ChatRequest:
     on_delta: Callable[[str], None] | None = None
     """If given, the reply is streamed: this gets each piece of its text, and "" for any other sign of life."""
 
+    def lone_prompt(self, adapter: str) -> str:
+        """The user's text, for an adapter that can send nothing else. Raises `ModelRejected` if there is more."""
+        if len(self.messages) > 1 or self.tools or self.messages[0].files:
+            raise ModelRejected(f"the adapter {adapter!r} has no `chat`, which tools, history and files need")
+        return self.messages[0].text
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelResponse:
@@ -46,6 +52,7 @@ class ModelResponse:
     provider_finish_reason: str = ""
     """The provider's own word for why the reply ended, to show when `finish_reason` is "other"."""
     tool_calls: Sequence[ToolCall] = ()
+    """Each has an id of its own. They run only if `finish_reason` is "stop"."""
     native: dict[str, Any] = field(default_factory=dict)
     """Comes back as `Message.native` when the conversation goes on."""
 
@@ -85,10 +92,8 @@ class ModelAdapter(ABC):
 
     async def chat(self, request: ChatRequest) -> ModelResponse:
         """Return the model's next message, or raise a `ModelError`. This default serves only a lone prompt."""
-        first = request.messages[0]
-        if len(request.messages) > 1 or request.tools or first.files:
-            raise ModelRejected(f"the adapter {self.name!r} has no `chat`, which tools, history and files need")
-        response = await self.complete(request.system_prompt, first.text, request.response_format, request.temperature)
+        user_prompt = request.lone_prompt(self.name)
+        response = await self.complete(request.system_prompt, user_prompt, request.response_format, request.temperature)
         if request.on_delta:
             request.on_delta(response.text)
         return response

@@ -1,25 +1,35 @@
 """The tests that every model adapter has to pass."""
 
 import asyncio
+import base64
 import json
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import pytest
 
 from reach_core.errors import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable
-from reach_core.models.adapter import FinishReason, ModelAdapter
+from reach_core.models.adapter import ChatRequest, FinishReason, ModelAdapter, Tool
+from reach_core.models.messages import File, Message, ToolCall
 from reach_core.protocol.usage import Usage
 
 SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
+TOOL = Tool(name="rate", description="Give a rating.", parameters=SCHEMA)
+GO = Message(role="user", text="Go.")
 
 
 class Provider(Protocol):
-    """A local server that speaks the adapter's protocol. Each method sets how it treats all later requests."""
+    """A local server that speaks the adapter's protocol. Each method sets how it treats all later requests.
+
+    It streams a reply if the request asks for that.
+    """
 
     def answer(self, text: str, finish: FinishReason, usage: tuple[int, int, int] | None) -> None:
         """Reply with `text`. `usage` is input tokens, output tokens, and how many of the input tokens were cached."""
+
+    def call(self, calls: Sequence[tuple[str, dict[str, Any]]], finish: FinishReason) -> None:
+        """Reply with tool calls, each a name and its arguments. Needed only if the adapter has `chat`."""
 
     def fail(self, status: int, message: str, headers: Mapping[str, str]) -> None:
         """Reply with an error."""
@@ -36,7 +46,10 @@ class Provider(Protocol):
 
 @pytest.mark.asyncio
 class AdapterContract:
-    """Subclass this as `TestYours`, with two fixtures: `provider`, and an `adapter` that sends it `self.KEY`."""
+    """Subclass this as `TestYours`, with two fixtures: `provider`, and an `adapter` that sends it `self.KEY`.
+
+    The tests of tools and history are skipped for an adapter that refuses those with `ModelRejected`.
+    """
 
     KEY = "sk-contract-0123456789abcdef"
 
@@ -125,3 +138,93 @@ class AdapterContract:
             await request
         provider.answer("ok", "stop", None)
         assert (await adapter.complete("", "Go.")).text == "ok"
+
+    async def test_deltas_add_up_to_the_answer(self, adapter: ModelAdapter, provider: Provider) -> None:
+        provider.answer(f"One, two: 你好 {self.KEY} s", "stop", (100, 7, 60))
+        deltas: list[str] = []
+        response = await adapter.chat(ChatRequest(system_prompt="", messages=[GO], on_delta=deltas.append))
+        assert "".join(deltas) == response.text
+        assert response.text.startswith("One, two: 你好")
+        assert self.KEY not in response.text
+        assert (response.finish_reason, response.usage.tokens) == ("stop", 107)
+
+    @pytest.mark.parametrize("body", [b"", b"data: {\n\n", b"data: {}\n\n", b"<html>Sign in</html>"])
+    async def test_a_garbled_stream_is_worth_another_try(
+        self, adapter: ModelAdapter, provider: Provider, body: bytes
+    ) -> None:
+        provider.garble(body)
+        with pytest.raises(ModelUnavailable):
+            await adapter.chat(ChatRequest(system_prompt="", messages=[GO], on_delta=lambda piece: None))
+
+    async def test_a_file_is_sent_or_refused_but_never_dropped(self, adapter: ModelAdapter, provider: Provider) -> None:
+        provider.answer("ok", "stop", None)
+        file = File(content=b"the bytes of a picture", name="a.png", type="image/png")
+        try:
+            await adapter.chat(ChatRequest(system_prompt="", messages=[Message(role="user", files=(file,))]))
+        except ModelRejected:
+            assert not provider.received()
+        else:
+            assert base64.b64encode(file.content).decode() in json.dumps(provider.received())
+
+    @pytest.mark.parametrize("streamed", [False, True])
+    async def test_tools_are_called_and_their_results_go_back(
+        self, adapter: ModelAdapter, provider: Provider, streamed: bool
+    ) -> None:
+        await _skip_without_chat(adapter, provider)
+        on_delta = (lambda piece: None) if streamed else None
+        provider.call([("rate", {"score": 123}), ("rate", {})], "stop")
+        reply = await adapter.chat(ChatRequest(system_prompt="", messages=[GO], tools=[TOOL], on_delta=on_delta))
+        first, second = calls = tuple(reply.tool_calls)
+        assert reply.finish_reason == "stop"
+        assert [(call.name, json.loads(call.arguments)) for call in calls] == [("rate", {"score": 123}), ("rate", {})]
+        assert len({first.id, second.id, ""}) == 3
+        assert TOOL.description in json.dumps(provider.received()[-1])
+
+        provider.answer("Done.", "stop", None)
+        history = [
+            GO,
+            Message(role="assistant", text=reply.text, tool_calls=calls, native=reply.native),
+            Message(role="tool", tool_call_id=first.id, text="Rated."),
+            Message(role="tool", tool_call_id=second.id, text="No score.", is_error=True),
+        ]
+        reply = await adapter.chat(ChatRequest(system_prompt="", messages=history, tools=[TOOL], on_delta=on_delta))
+        assert (reply.text, list(reply.tool_calls)) == ("Done.", [])
+        for part in "Go.", "123", "Rated.", "No score.":
+            assert part in json.dumps(provider.received()[-1])
+
+    @pytest.mark.parametrize("streamed", [False, True])
+    async def test_calls_in_a_reply_that_is_cut_off_do_not_pass_for_whole(
+        self, adapter: ModelAdapter, provider: Provider, streamed: bool
+    ) -> None:
+        await _skip_without_chat(adapter, provider)
+        provider.call([("rate", {"score": 1})], "length")
+        on_delta = (lambda piece: None) if streamed else None
+        reply = await adapter.chat(ChatRequest(system_prompt="", messages=[GO], tools=[TOOL], on_delta=on_delta))
+        assert reply.finish_reason == "length"
+
+    async def test_a_history_from_another_protocol_with_malformed_arguments_is_sent(
+        self, adapter: ModelAdapter, provider: Provider
+    ) -> None:
+        await _skip_without_chat(adapter, provider)
+        call = ToolCall(id="functions.rate:0", name="rate", arguments='{"score": 12')
+        history = [
+            GO,
+            Message(role="assistant", text="Rating.", tool_calls=(call,), native={"another": "its signature"}),
+            Message(role="tool", tool_call_id=call.id, text="That is not JSON.", is_error=True),
+            Message(role="user", text="Never mind."),
+        ]
+        assert (await adapter.chat(ChatRequest(system_prompt="", messages=history))).text == "ok"
+        request = json.dumps(provider.received()[-1])
+        for part in "Rating.", "That is not JSON.", "Never mind.":
+            assert part in request
+        assert "its signature" not in request
+
+
+async def _skip_without_chat(adapter: ModelAdapter, provider: Provider) -> None:
+    provider.answer("ok", "stop", None)
+    try:
+        await adapter.chat(ChatRequest(system_prompt="", messages=[GO], tools=[TOOL]))
+    except ModelRejected:
+        if provider.received():
+            raise
+        pytest.skip("the adapter serves only lone prompts")

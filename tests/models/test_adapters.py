@@ -14,10 +14,21 @@ from pydantic import ValidationError
 from reach_anthropic import AnthropicAdapter
 from reach_openai import OpenAICompatAdapter
 
-from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable, Usage
+from reach_core import (
+    ContextTooLong,
+    HTTPAdapter,
+    ModelAccessDenied,
+    ModelAdapter,
+    ModelError,
+    ModelRejected,
+    ModelThrottled,
+    ModelUnavailable,
+    Usage,
+)
+from reach_core.builtin.models import refusals
 from reach_core.builtin.models.proxies import proxy_for
 from reach_core.testing import AdapterContract
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Call, ModelServer, Reply
 
 KEY = AdapterContract.KEY
 SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
@@ -57,6 +68,9 @@ class Provider:
     def answer(self, text, finish, usage):
         self.always(Reply(text, finish=finish, usage=usage))
 
+    def call(self, calls, finish):
+        self.always(Reply(calls=[Call(*call) for call in calls], finish=finish))
+
     def fail(self, status, message, headers):
         self.always(Reply(message, status=status, headers=headers))
 
@@ -74,6 +88,47 @@ class TestContract(AdapterContract):
     @pytest.fixture
     def provider(self, server):
         return Provider(server)
+
+
+class TestContractOverResponses(TestContract):
+    @pytest.fixture
+    def kind(self):
+        return OpenAICompatAdapter
+
+    @pytest.fixture
+    def adapter(self, make, monkeypatch):
+        monkeypatch.setenv("MY_KEY", KEY)
+        return make(api_key_env="MY_KEY", api="responses")
+
+
+class OnlyComplete(ModelAdapter):
+    name = "simple"
+
+    def __init__(self, inner):
+        super().__init__(inner.settings)
+        self.inner = inner
+
+    async def complete(self, system_prompt, user_prompt, response_format=None, temperature=0.2):
+        return await self.inner.complete(system_prompt, user_prompt, response_format, temperature)
+
+
+class OnlyWrite(OpenAICompatAdapter):
+    write_chat = HTTPAdapter.write_chat
+
+    def write(self, system, user, schema, temperature, refused):
+        return {"model": "m", "messages": [{"role": "system", "content": system}, {"role": "user", "content": user}]}
+
+
+@pytest.mark.parametrize("kind", [OnlyWrite])
+@pytest.mark.parametrize("wrap", [OnlyComplete, lambda adapter: adapter], ids=["complete", "write"])
+async def test_an_adapter_for_lone_prompts_meets_the_contract_and_refuses_tools(adapter, server, wrap):
+    contract, simple, provider = AdapterContract(), wrap(adapter), Provider(server)
+    await contract.test_a_file_is_sent_or_refused_but_never_dropped(simple, provider)
+    with pytest.raises(pytest.skip.Exception):
+        await contract.test_tools_are_called_and_their_results_go_back(simple, provider, streamed=False)
+    await contract.test_prompts_go_out_and_the_answer_comes_back(simple, provider)
+    await contract.test_structured_text_is_left_for_the_engine(simple, provider)
+    await contract.test_deltas_add_up_to_the_answer(simple, provider)
 
 
 async def test_the_named_key_is_sent_and_never_logged(adapter, server, caplog):
@@ -190,6 +245,10 @@ def error(message="No.", **fields):
     return {"error": {"message": message, **fields}}
 
 
+def base_resp(code, message):
+    return {"choices": None, "base_resp": {"status_code": code, "status_msg": message}}
+
+
 @pytest.mark.parametrize(
     ("status", "body", "expected", "shown"),
     [
@@ -205,7 +264,21 @@ def error(message="No.", **fields):
         (200, error(type="authentication_error"), ModelAccessDenied, "401: No."),
         (200, {"choices": [{"message": {"content": "Once"}, **error(code=502)}]}, ModelUnavailable, "502: No."),
         (403, error(code=403, metadata={"reasons": ["violence"]}), ModelRejected, "403: .*violence"),
-        (500, error("the request exceeds the available context size"), ModelRejected, "500: the request"),
+        (500, error("the request exceeds the available context size"), ContextTooLong, "500: the request"),
+        (400, error("Your input exceeds the context window of this model"), ContextTooLong, "400: Your"),
+        (400, error("The input token count (9) exceeds the maximum (8)"), ContextTooLong, "400: The input"),
+        (500, error("image input is not supported - hint: add a mmproj"), ModelRejected, "500: image"),
+        (400, error(type="overloaded_error"), ModelUnavailable, "400: No."),
+        *((status, error(), ModelUnavailable, f"{status}: No.") for status in (424, 425, 498, 499)),
+        (429, error("Use a valid API key with a paid plan for more"), ModelThrottled, "429: Use"),
+        (400, error("'Why invalid api key?' was flagged", code="invalid_prompt"), ModelRejected, "400: 'Why"),
+        (403, error(code="content_policy_violation"), ModelRejected, "403: No."),
+        (200, {"error": "Unexpected endpoint or method."}, ModelAccessDenied, "200: Unexpected"),
+        (200, base_resp(1008, "insufficient balance"), ModelAccessDenied, "402: insufficient"),
+        (200, base_resp(1002, "rate limit"), ModelThrottled, "429: rate limit"),
+        (200, base_resp(2013, "invalid params"), ModelRejected, "400: invalid"),
+        (200, base_resp(2013, "context window exceeds limit"), ContextTooLong, "400: context"),
+        (200, base_resp(1000, "unknown error"), ModelUnavailable, "200: unknown"),
     ],
 )
 async def test_an_error_is_sorted_by_its_meaning(adapter, server, status, body, expected, shown):
@@ -215,14 +288,17 @@ async def test_an_error_is_sorted_by_its_meaning(adapter, server, status, body, 
     assert type(caught.value) is expected
 
 
-async def test_a_server_that_answers_only_without_a_schema_is_sent_none(adapter, server):
+async def test_a_server_that_answers_only_without_a_schema_is_sent_none_for_a_while(adapter, server, monkeypatch):
     server.respond = lambda request: "" if request.schema else "{}"
-    first, second = [await adapter.complete("Reply in JSON.", "Go.", SCHEMA) for _ in range(2)]
-    assert (first.text, first.usage.tokens, second.text, second.usage.tokens) == ("{}", 30, "{}", 15)
-    assert [bool(request.schema) for request in server.requests] == [True, False, False]
+    responses = [await adapter.complete("Reply in JSON.", "Go.", SCHEMA) for _ in range(4)]
+    assert [(response.text, response.usage.tokens) for response in responses] == [("{}", 30)] * 3 + [("{}", 15)]
+
+    server.respond = lambda request: "{}"
+    monkeypatch.setattr(refusals, "monotonic", lambda: time.monotonic() + 601)
+    assert "response_format" in (await adapter.complete("Reply in JSON.", "Go.", SCHEMA)).sent
 
 
-@pytest.mark.parametrize(("second", "tokens"), [("", 30), (Reply(status=503), 15)])
+@pytest.mark.parametrize(("second", "tokens"), [("", 30), ("{}", 30), (Reply(status=503), 15)])
 async def test_an_empty_reply_that_is_not_the_schemas_fault_teaches_nothing(adapter, server, second, tokens):
     server.queue("", second)
     assert (await adapter.complete("Reply in JSON.", "Go.", SCHEMA)).usage.tokens == tokens

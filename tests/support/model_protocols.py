@@ -98,7 +98,7 @@ class Responses:
     name = "responses"
 
     def messages(self, body):
-        messages = [Said("system", body["instructions"])] if body.get("instructions") else []
+        messages = []
         for item in body["input"]:
             if item.get("type") == "function_call_output":
                 messages.append(_said("tool", item["output"], item["call_id"]))

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from reach_core import HTTPAdapter, ModelResponse, ProviderError, Usage
+import msgspec
+
+from reach_anthropic.messages import native_blocks, write_messages
+from reach_anthropic.stream import MessageStream
+from reach_core import ChatRequest, HTTPAdapter, ModelResponse, ProviderError, ToolCall, Usage
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -22,6 +27,7 @@ _STOP_REASONS: dict[str | None, Literal["stop", "length", "refusal"]] = {
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 class AnthropicAdapter(HTTPAdapter):
@@ -55,45 +61,88 @@ class AnthropicAdapter(HTTPAdapter):
 
     async def post(self, client: AsyncAnthropic, body: dict[str, Any]) -> Response:
         from anthropic import APIConnectionError, APIStatusError
-        from httpx2 import Response
+        from httpx2 import RequestError, Response
 
+        content = msgspec.json.encode(body)  # several times faster than the SDK's encoder, on a long history
         try:
-            return await client.post("/v1/messages", body=body, cast_to=Response)
+            reply: Response = await client.post(
+                "/v1/messages", content=content, cast_to=Response, stream=bool(body.get("stream"))
+            )
         except APIStatusError as error:
             return error.response
-        except APIConnectionError as error:
+        except (APIConnectionError, RequestError) as error:
             raise ConnectionError(repr(error.__cause__ or error)) from error
+        return reply
 
-    def write(
-        self, system: str, user: str, schema: dict[str, Any] | None, temperature: float, refused: Set[str]
-    ) -> dict[str, Any]:
+    async def guard_headers(self, request: Any) -> None:
+        await super().guard_headers(request)
+        if b'"block_binding"' in request.content:
+            betas = [*request.headers.get_list("anthropic-beta"), _BINDING_BETA]
+            request.headers["anthropic-beta"] = ",".join(betas)
+
+    def write_chat(self, request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
+        with_thinking = "thinking once" not in refused
         body: dict[str, Any] = {
             "model": self.settings.model,
             "max_tokens": self.settings.max_output_tokens,
-            "messages": [{"role": "user", "content": user}],
+            "messages": list(write_messages(request.messages, with_thinking=with_thinking)),
         }
-        if system:
-            body["system"] = system
+        if request.system_prompt:
+            body["system"] = request.system_prompt
+        if request.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+        # Other servers hold the whole reply to the schema, and the model can then call no tool.
+        schema = None if request.tools and not self.host.endswith(".anthropic.com") else request.response_format
         if schema and (native := _json_schema(schema)) and refused.isdisjoint({"json_schema", str(native)}):
             body["output_config"] = {"format": native}
+        if with_thinking and "stale thinking" in refused and _has_thinking(body):
+            body["thinking"] = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        if request.on_delta:
+            body["stream"] = True
         return body
+
+    def assembler(self, body: dict[str, Any]) -> MessageStream:
+        return MessageStream()
 
     def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
         native, text = body.get("output_config", {}).get("format"), failure.text.lower()
+        if re.search("thinking|signature|anthropic-beta", text) and _has_thinking(body):
+            # Thinking is tied to all that came before it, which a deploy or a trimmed history changes.
+            is_stale = re.search("block_binding|prefix|conversation", text)
+            has_asked = "block_binding" in body.get("thinking", ())
+            return "stale thinking" if is_stale and not has_asked else "thinking once"
         if native and re.search(r"\bschemas?\b|grammar", text):
             return str(native)  # this schema only
         return "json_schema" if native and re.search("output.(config|format)|json_schema|structured", text) else None
 
     def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
-        sent = {name: body[name] for name in ("model", "max_tokens", "temperature") if name in body}
+        content, reason = reply["content"], reply.get("stop_reason")
+        calls = [_read_call(block) for block in content if block["type"] == "tool_use"]
+        sent = {name: body[name] for name in ("model", "max_tokens", "temperature", "stream") if name in body}
         return ModelResponse(
-            text="".join(block["text"] for block in reply["content"] if block["type"] == "text"),
-            finish_reason=_STOP_REASONS.get(reply.get("stop_reason"), "other"),
+            text="".join(block["text"] for block in content if block["type"] == "text"),
+            finish_reason="stop" if calls and reason == "tool_use" else _STOP_REASONS.get(reason, "other"),
             model=reply.get("model") or body["model"],
             usage=_usage(reply.get("usage") or {}),
             sent=sent | ({"response_format": "json_schema"} if "format" in body.get("output_config", ()) else {}),
-            provider_finish_reason=str(reply.get("stop_reason") or ""),
+            provider_finish_reason=str(reason or ""),
+            tool_calls=calls,
+            native=native_blocks(content),
         )
+
+
+def _has_thinking(body: dict[str, Any]) -> bool:
+    replies = (message["content"] for message in body["messages"] if message["role"] == "assistant")
+    return any(block["type"].endswith("thinking") for blocks in replies for block in blocks)
+
+
+def _read_call(block: dict[str, Any]) -> ToolCall:
+    given = block.get("input")
+    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    return ToolCall(id=block.get("id") or "", name=block["name"], arguments=arguments)
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any] | None:

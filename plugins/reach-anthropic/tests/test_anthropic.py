@@ -4,7 +4,14 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 from reach_anthropic import AnthropicAdapter
 
-from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable, Usage
+from reach_core import (
+    ContextTooLong,
+    ModelAccessDenied,
+    ModelError,
+    ModelThrottled,
+    ModelUnavailable,
+    Usage,
+)
 from tests.support.model_server import ModelServer, Reply
 
 
@@ -100,7 +107,7 @@ async def test_one_refused_schema_does_not_cost_the_others_theirs(adapter, serve
         (400, {"message": "Your credit balance is too low to access the API."}, ModelAccessDenied),
         (429, {"type": "rate_limit_error"}, ModelThrottled),
         (529, {"type": "overloaded_error"}, ModelUnavailable),
-        (400, {"message": "prompt is too long"}, ModelRejected),
+        (400, {"message": "prompt is too long"}, ContextTooLong),
     ],
 )
 async def test_the_providers_codes_are_understood(adapter, server, status, error, kind):

@@ -1,23 +1,32 @@
-"""Chat completions, as OpenAI and the servers that imitate it speak them."""
+"""The adapter: it picks one of OpenAI's two APIs for each request, and sends it through the SDK."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from reach_core import (
+    ChatRequest,
     HTTPAdapter,
+    HTTPSettings,
     ModelAccessDenied,
     ModelError,
     ModelRejected,
     ModelResponse,
     ModelThrottled,
     ProviderError,
-    Usage,
 )
-from reach_openai.strict import make_strict
+from reach_openai import chat, responses
+from reach_openai.blame import WANTS_RESPONSES, refused_feature, sent_format
+from reach_openai.chat import LIMIT_FIELDS
+from reach_openai.chat_stream import ChatStream
+from reach_openai.parts import with_plain_ids
+from reach_openai.responses import ResponsesStream
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -25,27 +34,18 @@ if TYPE_CHECKING:
     from httpx2 import Response
     from openai import AsyncOpenAI
 
-_FINISH_REASONS: dict[str, Literal["stop", "length", "refusal"]] = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn", ""), "stop"),
-    "max_tokens": "length",
-    "model_length": "length",
-    "length": "length",
-    "model_context_window_exceeded": "length",
-    "content_filter": "refusal",
-    "sensitive": "refusal",
-}
 _NO_ACCESS = {
     *("credit_balance_exhausted", "organization_usage_limit_exceeded"),  # OpenAI
     *("organization_spend_limit_exceeded", "project_spend_limit_exceeded"),
     *("1113", "1211", "1308", "1309", "1310"),  # Zhipu
     "Arrearage",  # DashScope
 }
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
-_NO_SYSTEM_ROLE = re.compile(
-    r"(system|developer)\W+(role|message|prompt|instruction)|\broles?\b.*\bsystem|roles must alternate|only user and"
-)
-_HAN = re.compile(r"[\u3400-\u9fff]")
-_OTHER_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff]")  # Thai, Lao and Japanese kana
+_TRACED = ("model", "temperature", *LIMIT_FIELDS, "max_output_tokens", "enable_thinking", "stream")
+
+
+class OpenAISettings(HTTPSettings):
+    api: Literal["auto", "chat", "responses"] = "auto"
+    """Responses is picked for tools at OpenAI itself, and wherever the server's error asks for it."""
 
 
 class OpenAICompatAdapter(HTTPAdapter):
@@ -54,6 +54,8 @@ class OpenAICompatAdapter(HTTPAdapter):
     name = "openai"
     default_url = "https://api.openai.com/v1"
     variable_prefix = "OPENAI"
+    Settings = OpenAISettings
+    settings: OpenAISettings
 
     @cached_property
     def _tls(self) -> SSLContext:
@@ -70,66 +72,78 @@ class OpenAICompatAdapter(HTTPAdapter):
         return AsyncOpenAI(api_key=key, base_url=self.base_url, max_retries=0, timeout=None, http_client=http)
 
     async def post(self, client: AsyncOpenAI, body: dict[str, Any]) -> Response:
-        from httpx2 import Response
+        from httpx2 import RequestError, Response
         from openai import APIConnectionError, APIStatusError
 
+        path = "/responses" if _is_responses(body) else "/chat/completions"
+        content = msgspec.json.encode(body)  # several times faster than the SDK's encoder, on a long history
         try:
-            return await client.post("/chat/completions", body=body, cast_to=Response)
+            reply: Response = await client.post(
+                path, content=content, cast_to=Response, stream=bool(body.get("stream"))
+            )
         except APIStatusError as error:
             return error.response
-        except APIConnectionError as error:
+        except (APIConnectionError, RequestError) as error:
             raise ConnectionError(repr(error.__cause__ or error)) from error
+        return reply
 
-    def write(
-        self, system: str, user: str, schema: dict[str, Any] | None, temperature: float, refused: Set[str]
-    ) -> dict[str, Any]:
-        if system and "system role" in refused:
-            system, user = "", f"{system}\n\n{user}"
-        messages = [{"role": "system", "content": system}] if system else []
-        body: dict[str, Any] = {
-            "model": self.settings.model,
-            "messages": [*messages, {"role": "user", "content": user}],
-        }
-        if refused.isdisjoint({"temperature", f"temperature {temperature}"}):
-            body["temperature"] = temperature
-        # Other servers ignore the newer field without a word, which would lift the limit.
-        fields = reversed(_LIMIT_FIELDS) if self.host.endswith((".openai.com", ".azure.com")) else _LIMIT_FIELDS
-        field = next((field for field in fields if field not in refused), None)
-        if field and refused.isdisjoint({"limit", "limit once"}):
-            body[field] = self.settings.max_output_tokens
-        if "thinking" in refused:
-            body["enable_thinking"] = False
-        if schema is not None:
-            native = _json_schema(schema)
-            if refused.isdisjoint({"json_schema", str(native)}):
-                body["response_format"] = native
-            elif "json_object" not in refused and "json" in f"{system}{user}".lower():  # the mode demands the word
-                body["response_format"] = {"type": "json_object"}
+    def write_chat(self, request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
+        is_openai = self.host.endswith((".openai.com", ".openai.azure.com"))
+        if request.tools and (not is_openai or "schema with tools" in refused):
+            # Most servers hold the whole reply to the schema, and the model can then call no tool.
+            request = replace(request, response_format=None)
+        if "stream" in refused:
+            request = replace(request, on_delta=None)
+        if "call ids" in refused:
+            request = replace(request, messages=[with_plain_ids(message) for message in request.messages])
+
+        body: dict[str, Any] = {"model": self.settings.model}
+        if self._picks_responses(request, refused):
+            body |= responses.write(request, refused)
+            limit_field: str | None = "max_output_tokens"
+        else:
+            body |= chat.write(request, refused)
+            # Other servers ignore the newer field without a word, which would lift the limit.
+            fields = reversed(LIMIT_FIELDS) if self.host.endswith((".openai.com", ".azure.com")) else LIMIT_FIELDS
+            limit_field = next((field for field in fields if field not in refused), None)
+        if limit_field and refused.isdisjoint({"limit", "limit once"}):
+            body[limit_field] = self.settings.max_output_tokens
+        if refused.isdisjoint({"temperature", f"temperature {request.temperature}"}):
+            body["temperature"] = request.temperature
+        if request.on_delta:
+            body["stream"] = True
         return body
+
+    def _picks_responses(self, request: ChatRequest, refused: Set[str]) -> bool:
+        if self.settings.api != "auto":
+            return self.settings.api == "responses"
+        return "chat" in refused or (bool(request.tools) and self.host.endswith(".openai.com"))
+
+    def extras(self, body: dict[str, Any]) -> Mapping[str, Any]:
+        return responses.translate(self.settings.extra_body) if _is_responses(body) else self.settings.extra_body
+
+    def assembler(self, body: dict[str, Any]) -> ChatStream | ResponsesStream:
+        return ResponsesStream() if _is_responses(body) else ChatStream()
+
+    def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
+        sent = {name: body[name] for name in _TRACED if name in body}
+        if wanted := sent_format(body):
+            sent["response_format"] = wanted["type"]
+        if _is_responses(body):
+            return replace(responses.read(reply, body), sent=sent | {"api": "responses"})
+        return replace(chat.read(reply, body), sent=sent)
 
     def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
         text = failure.text.lower()
-        mode = body.get("response_format", {}).get("type")
-        if "enable_thinking" in text and "enable_thinking" not in body:
-            return "thinking"
-        if body["messages"][0]["role"] == "system" and _NO_SYSTEM_ROLE.search(text):
-            return "system role"
-        if "temperature" in text and "temperature" in body:
-            return f"temperature {body['temperature']}" if re.search("range|between| than", text) else "temperature"
-        if field := next((field for field in _LIMIT_FIELDS if field in body), None):
-            # Without the field the server's own, smaller limit holds. A long prompt's need not be the next one's.
-            context = re.search(r"maximum context length is (\d+)", text)
-            if context and str(body[field]) in text:
-                return "limit" if int(context[1]) <= body[field] else "limit once"
-            if field in text and "context" in text:
-                return "limit once"
-            if field in text:
-                return "limit" if re.search("too large|range|at most| than|exceed", text) else field
-        if mode == "json_schema" and re.search("invalid schema|schema conversion|grammar", text):
-            return str(body["response_format"])  # this schema only
-        named = re.search("response.format|json.(schema|object|mode)", text)
-        unexplained = failure.status in (400, 422) and not re.search("context|too long|content|1301|inspection", text)
-        return mode if named or unexplained else None
+        if failure.moderated:
+            return None
+        if WANTS_RESPONSES.search(text):
+            return "chat" if self.settings.api == "auto" else None
+        if feature := refused_feature(text, body):
+            return feature
+        is_unexplained = self.classify(failure) is ModelRejected and not re.search("too long|content|1301", text)
+        wanted = sent_format(body)
+        return f"maybe {wanted['type']}" if wanted and failure.status in (400, 422) and is_unexplained else None
 
     def classify(self, failure: ProviderError) -> type[ModelError]:
         if "insufficient_quota" in failure.text and failure.code not in _NO_ACCESS:
@@ -137,71 +151,12 @@ class OpenAICompatAdapter(HTTPAdapter):
             return ModelThrottled if dashscope else ModelAccessDenied  # there it can be a per-minute limit
         if failure.status == 429 and failure.text.startswith("Request too large"):
             return ModelRejected  # larger than a whole minute's quota
+        if WANTS_RESPONSES.search(failure.text.lower()) and self.settings.api == "auto":
+            return ModelRejected  # it may come as a 404
         if failure.code == "1301":
             return ModelRejected  # Zhipu's content filter
         return ModelAccessDenied if failure.code in _NO_ACCESS else super().classify(failure)
 
-    def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
-        choice = reply["choices"][0]
-        if choice.get("error"):
-            raise LookupError("the choice holds an error instead of a reply")
-        usage = _usage(reply.get("usage") or {})
-        reason = str(choice.get("finish_reason") or "")
-        finish = _finish(reason, usage, body)
-        message = choice["message"] if finish == "stop" else choice.get("message") or {}  # a blocked reply has none
-        refusal, text = message.get("refusal"), message.get("content") or ""
-        if isinstance(text, list):
-            text = "".join(part["text"] for part in text if part["type"] == "text")
-        if reply.get("system_fingerprint") == "fp_ollama":
-            _refuse_truncated(body, usage)
-        sent = {
-            name: body[name] for name in ("model", "temperature", *_LIMIT_FIELDS, "enable_thinking") if name in body
-        }
-        return ModelResponse(
-            text=refusal or text,
-            finish_reason="refusal" if refusal else finish,
-            model=reply.get("model") or body["model"],
-            usage=usage,
-            sent=sent | ({"response_format": body["response_format"]["type"]} if "response_format" in body else {}),
-            provider_finish_reason=reason,
-        )
 
-
-def _finish(reason: str, usage: Usage, body: dict[str, Any]) -> Literal["stop", "length", "refusal", "other"]:
-    limit = body.get("max_tokens") or body.get("max_completion_tokens")
-    if not reason and limit and (usage.output_tokens or 0) >= limit:
-        return "length"  # a server that gives no reason does not say so either
-    return _FINISH_REASONS.get(reason.partition(":")[0].lower(), "other")  # Gemini adds details after a colon
-
-
-def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    try:
-        wanted = {"schema": make_strict(schema), "strict": True}
-    except ValueError:
-        wanted = {"schema": schema, "strict": False}
-    return {"type": "json_schema", "json_schema": {"name": "output", **wanted}}
-
-
-def _usage(usage: dict[str, Any]) -> Usage:
-    read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    if isinstance(read, int) and isinstance(total := usage.get("total_tokens"), int):
-        written = max(written or 0, total - read)  # Gemini counts thinking in the total alone
-    if not (isinstance(read, int) and isinstance(written, int) and read > 0 and written >= 0):
-        return Usage.unknown()  # no request is free, so a zero stands for "not counted"
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
-    return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached if isinstance(cached, int) else None)
-
-
-def _refuse_truncated(body: dict[str, Any], usage: Usage) -> None:
-    """Ollama cuts a long prompt to about half its context, and answers the rest."""
-    fewest = sum(_fewest_tokens(message["content"]) for message in body["messages"])
-    if usage.input_tokens and 1000 < usage.input_tokens < fewest:
-        raise ModelRejected(
-            f"Ollama read only {usage.input_tokens} tokens of a prompt of {fewest} or more: raise OLLAMA_CONTEXT_LENGTH"
-        )
-
-
-def _fewest_tokens(text: str) -> int:
-    """A low estimate: a token for each word, or for every few characters in a script that has no spaces."""
-    words = re.findall(r"[^\s,;]+", text)
-    return max(len(words), len(_HAN.findall(text)) // 2 + len(_OTHER_UNSPACED.findall(text)) // 4)
+def _is_responses(body: dict[str, Any]) -> bool:
+    return "messages" not in body

@@ -5,7 +5,16 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 from reach_openai import OpenAICompatAdapter
 
-from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, Usage
+from reach_core import (
+    ChatRequest,
+    ContextTooLong,
+    Message,
+    ModelAccessDenied,
+    ModelError,
+    ModelRejected,
+    ModelThrottled,
+    Usage,
+)
 from tests.support.model_server import ModelServer, Reply
 
 
@@ -58,7 +67,8 @@ async def test_a_plain_request_holds_only_what_every_server_takes(adapter, serve
 
 def test_openai_itself_is_given_the_newer_limit_field():
     settings = OpenAICompatAdapter.Settings(adapter="openai", model="m", base_url=OpenAICompatAdapter.default_url)
-    body = OpenAICompatAdapter(settings).write("", "Go.", None, 0.2, set())
+    request = ChatRequest(system_prompt="", messages=[Message(role="user", text="Go.")])
+    body = OpenAICompatAdapter(settings).write_chat(request, set())
     assert (body["max_completion_tokens"], body.get("max_tokens")) == (8192, None)
 
 
@@ -89,7 +99,6 @@ async def test_a_schema_that_strict_cannot_express_is_sent_as_it_is(adapter, ser
     [
         (400, "This response_format type is unavailable now"),
         (422, "Failed to deserialize the JSON body: response_format: unknown variant `json_schema`"),
-        (400, "API 调用参数有误，请检查文档。"),
         (500, "json_schema is not implemented"),
     ],
 )
@@ -98,6 +107,20 @@ async def test_a_refused_json_schema_steps_down_once_for_every_type(adapter, ser
     responses = [await adapter.complete(SYSTEM, "Go.", schema) for schema in (ORDER, PART)]
     assert [mode(request.body) for request in server.requests] == ["json_schema", "json_object", "json_object"]
     assert [response.sent["response_format"] for response in responses] == ["json_object"] * 2
+
+
+async def test_an_unexplained_error_is_blamed_on_the_schema_only_when_it_keeps_coming(adapter, server):
+    refuse(server, lambda body: mode(body) == "json_schema", "API 调用参数有误，请检查文档。")
+    for _ in range(4):
+        await adapter.complete(SYSTEM, "Go.", ORDER)
+    assert [mode(request.body) for request in server.requests] == ["json_schema", "json_object"] * 3 + ["json_object"]
+
+
+async def test_stray_errors_cost_later_requests_nothing(adapter, server):
+    for _ in range(4):
+        server.queue(Reply("upstream hiccup", status=400))
+        await adapter.complete(SYSTEM, "Go.", ORDER)
+        assert (await adapter.complete(SYSTEM, "Go.", ORDER)).sent["response_format"] == "json_schema"
 
 
 async def test_a_server_without_json_modes_is_asked_in_the_prompt_alone(adapter, server):
@@ -175,7 +198,7 @@ async def test_qwen_is_told_not_to_think_when_it_demands_that(adapter, server):
         (429, {"code": "organization_usage_limit_exceeded"}, ModelAccessDenied),
         (429, {"code": "rate_limit_exceeded"}, ModelThrottled),
         (429, {"code": "rate_limit_exceeded", "message": "Request too large for m"}, ModelRejected),
-        (400, {"code": "context_length_exceeded"}, ModelRejected),
+        (400, {"code": "context_length_exceeded"}, ContextTooLong),
         (402, {"message": "Insufficient Balance"}, ModelAccessDenied),
         (400, {"message": "Model Not Exist"}, ModelAccessDenied),
         *((429, {"code": code}, ModelAccessDenied) for code in (1113, "1113", "1308", "1309", "1310")),
@@ -231,7 +254,7 @@ async def test_an_answer_to_a_prompt_that_ollama_cut_short_is_refused(adapter, s
     usage = {"prompt_tokens": 4096, "completion_tokens": 2}
     server.respond = lambda request: choice({"content": "ok"}, usage=usage, system_fingerprint="fp_ollama")
     assert (await adapter.complete("", "word " * 3000)).text == "ok"
-    with pytest.raises(ModelRejected, match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(ContextTooLong, match="OLLAMA_CONTEXT_LENGTH"):
         await adapter.complete("", "word " * 9000)
 
 
@@ -239,7 +262,7 @@ async def test_ollamas_cut_is_seen_in_text_without_spaces(adapter, server):
     usage = {"prompt_tokens": 2048, "completion_tokens": 2}
     server.respond = lambda request: choice({"content": "ok"}, usage=usage, system_fingerprint="fp_ollama")
     assert (await adapter.complete("", "设备巡检记录" * 600)).text == "ok"
-    with pytest.raises(ModelRejected, match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(ContextTooLong, match="OLLAMA_CONTEXT_LENGTH"):
         await adapter.complete("", "设备巡检记录" * 1100)
 
 

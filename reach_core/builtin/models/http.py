@@ -1,4 +1,4 @@
-"""What adapters for HTTP providers have in common: the key, the connections and stepping down."""
+"""What adapters for HTTP providers have in common: the key, the connections, streams and stepping down."""
 
 import asyncio
 import json
@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue, field_validator
 
 from reach_core import (
+    ChatRequest,
+    Message,
     ModelAccessDenied,
     ModelAdapter,
     ModelError,
@@ -22,16 +24,27 @@ from reach_core import (
     ModelResponse,
     ModelSettings,
     ModelUnavailable,
+    ToolCall,
 )
-from reach_core.builtin.models.provider_errors import ProviderError, is_cut_off_reply, meaning, read_error, retry_after
+from reach_core.builtin.models.provider_errors import (
+    ProviderError,
+    is_cut_off_reply,
+    is_error,
+    meaning,
+    read_error,
+    retry_after,
+)
 from reach_core.builtin.models.proxies import proxy_for
+from reach_core.builtin.models.refusals import Refusals
+from reach_core.builtin.models.reply_stream import GARBLED, Assembler, read_stream
+from reach_core.builtin.models.scrubbing import ScrubbedDeltas, scrub
+from reach_core.builtin.models.sendable import complete_calls, sendable
 
 __all__ = ["HTTPAdapter", "HTTPSettings", "ProviderError"]
 
 # An SDK's pool looks at all its connections for every request, so many small clients replace a large one.
 _REQUESTS_PER_CLIENT = 16
 _CLIENTS_KEPT = 8
-_SHORTEST_SECRET = 12  # a placeholder such as "ollama" is also a word, and stays in an answer
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 
 
@@ -71,7 +84,11 @@ class _Reply(Protocol):
 
 
 class HTTPAdapter(ModelAdapter):
-    """A base for adapters that post JSON through a provider's SDK. Subclasses supply the protocol."""
+    """A base for adapters that post JSON through a provider's SDK. Subclasses supply the protocol.
+
+    One that serves only lone prompts implements `write`. For tools, history and files it implements `write_chat`
+    instead, and for streams also `assembler`.
+    """
 
     Settings = HTTPSettings
     settings: HTTPSettings
@@ -87,8 +104,7 @@ class HTTPAdapter(ModelAdapter):
         self.at_home = urlsplit(self.base_url)[:2] == urlsplit(self._home)[:2]
         """Whether this is the server that the SDK's variables are meant for."""
         self._key = ""
-        self._sends_schemas = self.settings.native_schema
-        self._refused: set[str] = set()
+        self._refusals = Refusals()
         self._requests: dict[Any, int] = {}  # in flight, by client
         self._opening = asyncio.Lock()
 
@@ -100,22 +116,35 @@ class HTTPAdapter(ModelAdapter):
     @property
     def output_limit(self) -> int:
         """`extra_body` can raise the limit, as its fields override the adapter's."""
-        extras = map(self.settings.extra_body.get, ("max_tokens", "max_completion_tokens"))
+        extras = map(self.settings.extra_body.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
         return max([super().output_limit, *(limit for limit in extras if isinstance(limit, int))])
 
     @abstractmethod
     def connect(self, key: str) -> Any:
         """Return a new SDK client that never retries or follows a redirect. The first call runs in a thread."""
 
-    @abstractmethod
     def write(
         self, system: str, user: str, schema: dict[str, Any] | None, temperature: float, refused: Set[str]
     ) -> dict[str, Any]:
-        """Return a request body without the features in `refused`."""
+        """Return the body of a request for a lone prompt, without the features in `refused`."""
+        raise NotImplementedError(f"the adapter {self.name!r} needs `write` or `write_chat`")
+
+    def write_chat(self, request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
+        """Return the body of any request, without the features in `refused`. Calls' arguments are JSON objects."""
+        user_prompt = request.lone_prompt(self.name)
+        return self.write(request.system_prompt, user_prompt, request.response_format, request.temperature, refused)
+
+    def extras(self, body: dict[str, Any]) -> Mapping[str, Any]:
+        """The user's fields to lay over this body."""
+        return self.settings.extra_body
 
     @abstractmethod
     async def post(self, client: Any, body: dict[str, Any]) -> _Reply:
-        """Return the HTTP response whatever its status, or raise `ConnectionError`."""
+        """Return the HTTP response whatever its status, or raise `ConnectionError`. Leave a stream unread."""
+
+    def assembler(self, body: dict[str, Any]) -> Assembler:
+        """Return what makes a stream's events into the JSON for `read`. Called if the body's `stream` is true."""
+        raise ModelRejected(f"the adapter {self.name!r} cannot read a stream")
 
     @abstractmethod
     def read(self, reply: Any, body: dict[str, Any]) -> ModelResponse:
@@ -123,7 +152,10 @@ class HTTPAdapter(ModelAdapter):
 
     @abstractmethod
     def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
-        """Name the feature of `body` to do without, if any. It is remembered unless its name ends in "once"."""
+        """Name the feature of `body` to do without, if any.
+
+        Later requests go without it too, unless its name ends in "once". Start the name with "maybe " for a guess.
+        """
 
     def classify(self, failure: ProviderError) -> type[ModelError]:
         """Decide what an error means. Override this to add a provider's own codes."""
@@ -136,39 +168,51 @@ class HTTPAdapter(ModelAdapter):
         response_format: dict[str, Any] | None = None,
         temperature: float = 0.2,
     ) -> ModelResponse:
-        await self.open()
-        schema = response_format if self._sends_schemas else None
-        response = await self._ask(system_prompt, user_prompt, schema, temperature)
-        if not (_is_blank(response) and "response_format" in response.sent):
-            return response
-        # Some servers apply the schema to a model's reasoning, and then have no answer left.
-        try:
-            unconstrained = await self._ask(system_prompt, user_prompt, None, temperature)
-        except ModelError:
-            return response  # it was paid for, so it has to be counted; the engine will ask again
-        if not _is_blank(unconstrained):
-            self._sends_schemas = False
-        return replace(unconstrained, usage=response.usage + unconstrained.usage)
+        messages = [Message(role="user", text=user_prompt)]
+        return await self.chat(
+            ChatRequest(
+                system_prompt=system_prompt, messages=messages, response_format=response_format, temperature=temperature
+            )
+        )
 
-    async def _ask(self, system: str, user: str, schema: dict[str, Any] | None, temperature: float) -> ModelResponse:
-        """Send the request, and again without each feature that the server refuses."""
-        tried: dict[str, int] = {}  # what this request went without, and the status that led to it
+    async def chat(self, request: ChatRequest) -> ModelResponse:
+        await self.open()
+        request = replace(request, messages=[sendable(message) for message in request.messages])
+        blamed: set[str] = set()
+        response = await self._ask(request, blamed)
+        if _is_blank(response) and "response_format" in response.sent:
+            # Some servers apply the schema to a model's reasoning, and then have no answer left.
+            blamed.add("maybe any schema")
+            try:
+                unconstrained = await self._ask(request, blamed)
+            except ModelError:
+                return response  # it was paid for, so it has to be counted; the engine will ask again
+            response = replace(unconstrained, usage=response.usage + unconstrained.usage)
+        if not _is_blank(response):
+            self._refusals.learn(blamed, sent_schema="response_format" in response.sent)
+        return response
+
+    async def _ask(self, request: ChatRequest, blamed: set[str]) -> ModelResponse:
+        """Send the request, and again without each feature that the server refuses, which is added to `blamed`."""
+        deltas = ScrubbedDeltas(request.on_delta or (lambda piece: None), self._key)
+        refused = self._refusals.including(blamed)
+        body = self._body(request, refused)
         while True:
-            refused = self._refused.union(tried)
-            body = self._with_extras(self.write(system, user, schema, temperature, refused))
-            outcome = self._interpret(await self._send(body), body)
+            outcome = self._interpret(*await self._send(body, deltas), body)
             if isinstance(outcome, ModelResponse):
-                return outcome
-            kind = self.classify(outcome)
-            feature = self.blame(outcome, body) if kind is ModelRejected or outcome.status in (500, 501) else None
-            if feature is None or feature in refused:
-                self._refused -= {feature for feature, status in tried.items() if status == outcome.status}  # no cure
+                deltas.finish(outcome.text)
+                return replace(outcome, tool_calls=complete_calls(outcome.tool_calls, request.messages))
+            kind, failed = self.classify(outcome), body
+            may_be_a_feature = issubclass(kind, ModelRejected) or outcome.status in (500, 501)
+            # Once text has been passed on, only the engine may start again, as it tells the readers.
+            if may_be_a_feature and not deltas.has_text and (feature := self.blame(outcome, body)):
+                blamed.add(feature)
+                refused |= self._refusals.including(blamed)
+                body = self._body(request, refused)
+            if body == failed:
                 error = self._error(kind, outcome)
                 error.error_type = "invalid_response" if outcome.status == 200 else str(outcome.status)
                 raise error
-            tried[feature] = outcome.status
-            if not feature.endswith("once"):
-                self._refused.add(feature)
 
     async def open(self) -> None:
         """Read the key and import the SDK, which takes too long for the event loop."""
@@ -176,7 +220,7 @@ class HTTPAdapter(ModelAdapter):
             return
         async with self._opening:
             if not self._requests:
-                self._key = self._read_key()
+                self._key = self.read_key()
                 self._requests[await asyncio.to_thread(self.connect, self._key or "none")] = 0
 
     async def close(self) -> None:
@@ -190,7 +234,8 @@ class HTTPAdapter(ModelAdapter):
                 del request.headers[name]
         request.headers["Authorization"] = f"Bearer {self._key or 'none'}"
 
-    def _read_key(self) -> str:
+    def read_key(self) -> str:
+        """The key for this server, or "" if it needs none. Raises `ModelAccessDenied` if it is missing."""
         usual = f"{self.variable_prefix}_API_KEY"
         variable = self.settings.api_key_env or (usual if self.at_home else None)
         if variable != usual and self.settings.base_url is None and self._home != self.default_url:
@@ -203,17 +248,25 @@ class HTTPAdapter(ModelAdapter):
             raise ModelAccessDenied(f"{variable} holds a line break or another character that no key has")
         return key
 
-    def _with_extras(self, body: dict[str, Any]) -> dict[str, Any]:
-        for name, value in self.settings.extra_body.items():
+    def _body(self, request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
+        if "any schema" in refused or not self.settings.native_schema:
+            request = replace(request, response_format=None)
+        body = self.write_chat(request, refused)
+        for name, value in self.extras(body).items():
             body[name] = body[name] | value if isinstance(value, dict) and isinstance(body.get(name), dict) else value
         return body
 
-    async def _send(self, body: dict[str, Any]) -> _Reply:
+    async def _send(self, body: dict[str, Any], deltas: ScrubbedDeltas) -> tuple[_Reply, str]:
+        """Return the HTTP response and its text. A stream's text is that of the whole reply."""
+        assembler = self.assembler(body) if body.get("stream") else None
         client = next((client for client, count in self._requests.items() if count < _REQUESTS_PER_CLIENT), None)
         client = client or self.connect(self._key or "none")
         self._requests[client] = self._requests.get(client, 0) + 1
         try:
-            return await self.post(client, body)
+            reply = await self.post(client, body)
+            if assembler and reply.status_code == 200:
+                return reply, await read_stream(reply, assembler, deltas.add)
+            return reply, reply.text
         except ConnectionError as error:
             problem = self._redact(str(error))[:300]
         finally:
@@ -225,28 +278,32 @@ class HTTPAdapter(ModelAdapter):
         # Raised out here, so that no cause holds the key.
         raise ModelUnavailable(f"no reply from {self.host}: {problem}", error_type="connection")
 
-    def _interpret(self, reply: _Reply, body: dict[str, Any]) -> ModelResponse | ProviderError:
+    def _interpret(self, reply: _Reply, text: str, body: dict[str, Any]) -> ModelResponse | ProviderError:
         data = None
-        with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
-            data = json.loads(reply.text)
-            if reply.status_code == 200 and not data.get("error"):
+        with suppress(*GARBLED):
+            data = json.loads(text)
+            if reply.status_code == 200 and not is_error(data):
                 return self._made_safe(self.read(data, body), body)
-        failure = read_error(reply.status_code, reply.headers, data, reply.text, self._redact)
+        failure = read_error(reply.status_code, reply.headers, data, text, self._redact)
         if is_cut_off_reply(failure):
             return ModelResponse(text="", finish_reason="length", model=self.settings.model)
         return failure
 
     def _made_safe(self, response: ModelResponse, body: dict[str, Any]) -> ModelResponse:
         """The response without the key, and without half a surrogate pair, which cannot be stored."""
-        text = response.text.encode(errors="replace").decode()
+        if not isinstance(response.text, str):
+            raise TypeError("the answer is not text")
         reason = " ".join(self._redact(response.provider_finish_reason).split())[:100]
         extras = {"extra_body": sorted(self.settings.extra_body)} if self.settings.extra_body else {}
+        model = str(response.model)
         return replace(
             response,
-            text=self._redact(text) if len(self._key) >= _SHORTEST_SECRET else text,
-            model=body["model"] if response.model == body["model"] else self._redact(response.model),
+            text=scrub(response.text, self._key),
+            model=model if model == body["model"] else self._redact(model),
             sent=response.sent | extras,
-            provider_finish_reason=reason.encode(errors="replace").decode(),
+            provider_finish_reason=scrub(reason, self._key),
+            tool_calls=[ToolCall(**scrub(dict(call), self._key)) for call in response.tool_calls],
+            native=scrub(response.native, self._key),
         )
 
     def _error(self, kind: type[ModelError], failure: ProviderError) -> ModelError:
@@ -264,4 +321,4 @@ class HTTPAdapter(ModelAdapter):
 
 
 def _is_blank(response: ModelResponse) -> bool:
-    return response.finish_reason == "stop" and not response.text.strip()
+    return response.finish_reason == "stop" and not response.text.strip() and not response.tool_calls

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from reach_core import ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable
+from reach_core import ContextTooLong, ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable
 
 _ABOUT_THE_ACCOUNT = re.compile(
-    r"credit balance|insufficient[ _]balance|specified api usage limits|spend_limit_reached|organization_on_hold"
-    r"|api[ _]key[ _](not valid|invalid|expired)|(invalid|incorrect|valid)[ _]api[ _]key|location is not supported",
+    r"credit balance|insufficient[ _]balance|specified api usage limits|spend_limit_reached|organization_on_hold",
+    re.IGNORECASE,
+)
+_ABOUT_THE_SETTINGS = re.compile(
+    r"api[ _]key[ _](not valid|invalid|expired)|(invalid|incorrect|valid)[ _]api[ _]key|location is not supported"
+    r"|unexpected endpoint",
     re.IGNORECASE,
 )
 _ABOUT_THE_MODELS_NAME = re.compile(
@@ -21,16 +25,27 @@ _ABOUT_THE_MODELS_NAME = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_THE_PROMPTS_SIZE = re.compile(
-    r"context_length_exceeded|maximum context length|exceeds the (available )?context|prompt is too long", re.IGNORECASE
+    r"context_length_exceeded|maximum (context|prompt) length|exceeds? (the )?(available |model's )?context"
+    r"|context (window|length|size) (\w+ ){0,2}exceed|(prompt|input) is too long|prompt exceeds max length"
+    r"|range of input length|input token count.* exceeds|exceeded model token limit",
+    re.IGNORECASE,
 )
-_STATUS_OF_TYPE = {
+_ABOUT_THE_LOAD = re.compile(r"overloaded|capacity exceeded|temporarily unavailable|server is busy", re.IGNORECASE)
+_ABOUT_A_FILE = re.compile(r"(image|audio) input is not supported", re.IGNORECASE)  # llama.cpp says so with a 500
+_MODERATION = re.compile(r"invalid_prompt|content_filter|data_inspection_failed|.*(policy|policy_violation)")
+_WORTH_ANOTHER_TRY = {200, 408, 409, 424, 425, 498, 499}
+_STATUS_OF_LABEL = {
     "invalid_request_error": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
     "not_found_error": 404,
+    "request_too_large": 413,
     "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
 }
+_STATUS_OF_BASE_RESP = {"1002": 429, "1004": 401, "1008": 402, "1026": 400, "1027": 400, "2013": 400, "2049": 401}
+"""MiniMax answers 200, and puts a code of its own in `base_resp`."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,11 @@ class ProviderError:
     headers: Mapping[str, str]
     moderated: bool = False
     """Whether a moderator turned down this one prompt."""
+
+
+def is_error(data: dict[str, Any]) -> bool:
+    """Whether the JSON of a 200, or of one event in a stream, tells of an error."""
+    return bool(data.get("error") or data.get("type") == "error" or data.get("object") == "error" or _base_resp(data))
 
 
 def read_error(
@@ -61,7 +81,8 @@ def read_error(
     if distinct := dict.fromkeys(str(label) for label in labels if label):
         text += f" [{', '.join(distinct)}]"
     text = " ".join(redact(text).split())[:1000].encode(errors="replace").decode()
-    return ProviderError(_real_status(status, error), text, code, headers, moderated=bool(metadata.get("reasons")))
+    moderated = bool(metadata.get("reasons") or _MODERATION.fullmatch(code))
+    return ProviderError(_real_status(status, error), text, code, headers, moderated)
 
 
 def meaning(failure: ProviderError) -> type[ModelError]:
@@ -69,17 +90,23 @@ def meaning(failure: ProviderError) -> type[ModelError]:
     status, text = failure.status, failure.text
     if failure.moderated:
         return ModelRejected
-    if _ABOUT_THE_ACCOUNT.search(text) or _ABOUT_THE_MODELS_NAME.search(text):
+    if _ABOUT_THE_ACCOUNT.search(text):
+        return ModelAccessDenied
+    if status == 429:  # its advice may well be to get another key or model
+        return ModelThrottled
+    if _ABOUT_THE_SETTINGS.search(text) or _ABOUT_THE_MODELS_NAME.search(text):
         return ModelAccessDenied
     if status in (401, 402, 403, 404, 405) or 300 <= status < 400:
         return ModelAccessDenied
-    if status == 429:
-        return ModelThrottled
     if _ABOUT_THE_PROMPTS_SIZE.search(text):
+        return ContextTooLong
+    if _ABOUT_A_FILE.search(text):
         return ModelRejected
     if (advice := failure.headers.get("x-should-retry")) in ("true", "false"):
         return ModelUnavailable if advice == "true" else ModelRejected
-    return ModelUnavailable if status in (200, 408, 409) or status >= 500 else ModelRejected
+    if status in _WORTH_ANOTHER_TRY or status >= 500 or _ABOUT_THE_LOAD.search(text):
+        return ModelUnavailable
+    return ModelRejected
 
 
 def is_cut_off_reply(failure: ProviderError) -> bool:
@@ -102,6 +129,9 @@ def _error_object(data: Any) -> dict[str, Any]:
         data = data[0]
     if not isinstance(data, dict):
         return {"message": data} if data else {}
+    if base_resp := _base_resp(data):
+        code = str(base_resp["status_code"])
+        return {"message": base_resp.get("status_msg"), "code": code, "status": _STATUS_OF_BASE_RESP.get(code)}
     for key in "error", "detail", "choices":
         if inner := data.get(key):
             return data | {"message": data.get("message") or inner} if isinstance(inner, str) else _error_object(inner)
@@ -114,7 +144,18 @@ def _real_status(status: int, error: dict[str, Any]) -> int:
     for key in "code", "status", "status_code":
         if re.fullmatch(r"[45]\d\d", str(error.get(key))):
             return int(error[key])
-    return _STATUS_OF_TYPE.get(str(error.get("type")), status) if status == 200 else status
+    if status != 200:
+        return status
+    code = str(error.get("code"))
+    if "image" in code:  # Responses has a dozen codes for an image that it cannot use
+        return 400
+    return _STATUS_OF_LABEL.get(code) or _STATUS_OF_LABEL.get(str(error.get("type")), status)
+
+
+def _base_resp(data: dict[str, Any]) -> dict[str, Any]:
+    """A reply that went well has one too, with the code 0."""
+    base_resp = _as_object(data.get("base_resp"))
+    return base_resp if base_resp.get("status_code") else {}
 
 
 def _as_object(value: object) -> dict[str, Any]:

@@ -1,0 +1,54 @@
+"""What no provider takes in a conversation, mended on the way in and on the way out.
+
+A conversation is sent again with every request, so one message that a server refuses would end it for good.
+"""
+
+import json
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from reach_core import Message, ToolCall
+
+_FILE_TYPES = {"image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf"}
+_read_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def complete_calls(calls: Sequence[ToolCall], history: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """A reply's calls, each with arguments and with an id that no other call of the conversation has."""
+    taken = {call.id for message in history for call in message.tool_calls} if calls else set()
+    completed = []
+    for call in calls:
+        call_id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]  # Mistral wants nine
+        taken.add(call_id)
+        arguments = "{}" if call.arguments.strip() in ("", "null") else call.arguments
+        completed.append(ToolCall(id=call_id, name=call.name, arguments=arguments))
+    return tuple(completed)
+
+
+def sendable(message: Message) -> Message:
+    """The message with a JSON object for each call's arguments, and without a tool's files that no model reads."""
+    for call in message.tool_calls:
+        if not _is_object(call.arguments):
+            return message.model_copy(update={"tool_calls": tuple(map(_wrapped, message.tool_calls))})
+    if message.files and message.role == "tool":
+        readable = tuple(file for file in message.files if file.type in _FILE_TYPES)
+        notes = [f"({file.name} cannot be shown: it is {file.type}.)" for file in message.files if file not in readable]
+        return message.model_copy(update={"files": readable, "text": "\n".join(filter(None, [message.text, *notes]))})
+    return message
+
+
+def _wrapped(call: ToolCall) -> ToolCall:
+    if _is_object(call.arguments):
+        return call
+    return call.model_copy(update={"arguments": json.dumps({"malformed_arguments": call.arguments})})
+
+
+def _is_object(text: str) -> bool:
+    try:
+        _read_object(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
