@@ -267,6 +267,7 @@ def base_resp(code, message):
         (500, error("the request exceeds the available context size"), ContextTooLong, "500: the request"),
         (400, error("Your input exceeds the context window of this model"), ContextTooLong, "400: Your"),
         (400, error("The input token count (9) exceeds the maximum (8)"), ContextTooLong, "400: The input"),
+        (500, error("Context size has been exceeded."), ModelUnavailable, "500: Context"),
         (500, error("image input is not supported - hint: add a mmproj"), ModelRejected, "500: image"),
         (400, error(type="overloaded_error"), ModelUnavailable, "400: No."),
         *((status, error(), ModelUnavailable, f"{status}: No.") for status in (424, 425, 498, 499)),

@@ -64,15 +64,13 @@ class AnthropicAdapter(HTTPAdapter):
         from httpx2 import RequestError, Response
 
         content = msgspec.json.encode(body)  # several times faster than the SDK's encoder, on a long history
+        streams: Any = bool(body.get("stream"))  # the SDK's overloads do not say that a raw response can be a stream
         try:
-            reply: Response = await client.post(
-                "/v1/messages", content=content, cast_to=Response, stream=bool(body.get("stream"))
-            )
+            return await client.post("/v1/messages", content=content, cast_to=Response, stream=streams)
         except APIStatusError as error:
             return error.response
         except (APIConnectionError, RequestError) as error:
             raise ConnectionError(repr(error.__cause__ or error)) from error
-        return reply
 
     async def guard_headers(self, request: Any) -> None:
         await super().guard_headers(request)

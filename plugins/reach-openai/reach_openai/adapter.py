@@ -77,15 +77,13 @@ class OpenAICompatAdapter(HTTPAdapter):
 
         path = "/responses" if _is_responses(body) else "/chat/completions"
         content = msgspec.json.encode(body)  # several times faster than the SDK's encoder, on a long history
+        streams: Any = bool(body.get("stream"))  # the SDK's overloads do not say that a raw response can be a stream
         try:
-            reply: Response = await client.post(
-                path, content=content, cast_to=Response, stream=bool(body.get("stream"))
-            )
+            return await client.post(path, content=content, cast_to=Response, stream=streams)
         except APIStatusError as error:
             return error.response
         except (APIConnectionError, RequestError) as error:
             raise ConnectionError(repr(error.__cause__ or error)) from error
-        return reply
 
     def write_chat(self, request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
         is_openai = self.host.endswith((".openai.com", ".openai.azure.com"))

@@ -25,11 +25,12 @@ _ABOUT_THE_MODELS_NAME = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_THE_PROMPTS_SIZE = re.compile(
-    r"context_length_exceeded|maximum (context|prompt) length|exceeds? (the )?(available |model's )?context"
-    r"|context (window|length|size) (\w+ ){0,2}exceed|(prompt|input) is too long|prompt exceeds max length"
-    r"|range of input length|input token count.* exceeds|exceeded model token limit",
+    r"context_length_exceeded|maximum (context|prompt) length|exceeds the (available )?context"
+    r"|(prompt|input) is too long|prompt exceeds max length|range of input length"
+    r"|input token count.* exceeds|exceeded model token limit",
     re.IGNORECASE,
 )
+_ABOUT_THE_CONTEXT = re.compile(r"context (length|window|size|limit)", re.IGNORECASE)  # in a 5xx it can be the load
 _ABOUT_THE_LOAD = re.compile(r"overloaded|capacity exceeded|temporarily unavailable|server is busy", re.IGNORECASE)
 _ABOUT_A_FILE = re.compile(r"(image|audio) input is not supported", re.IGNORECASE)  # llama.cpp says so with a 500
 _MODERATION = re.compile(r"invalid_prompt|content_filter|data_inspection_failed|.*(policy|policy_violation)")
@@ -98,7 +99,7 @@ def meaning(failure: ProviderError) -> type[ModelError]:
         return ModelAccessDenied
     if status in (401, 402, 403, 404, 405) or 300 <= status < 400:
         return ModelAccessDenied
-    if _ABOUT_THE_PROMPTS_SIZE.search(text):
+    if _ABOUT_THE_PROMPTS_SIZE.search(text) or (400 <= status < 500 and _ABOUT_THE_CONTEXT.search(text)):
         return ContextTooLong
     if _ABOUT_A_FILE.search(text):
         return ModelRejected
