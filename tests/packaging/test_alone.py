@@ -38,6 +38,14 @@ def use_redis(clean, request):
     assert not (clean.folder / ".reach").exists()
 
 
+def use_schedule(clean, request):
+    nightly = {"agent": "count", "payload": "one", "cron": "0 2 * * *", "timezone": "Asia/Shanghai"}
+    clean.configure(schedules={"nightly": nightly})
+    clean.run("run", "count", "one")
+    [status] = clean.json("schedules")
+    assert status["next_at"].endswith("T02:00:00+08:00")
+
+
 def use_gateway(clean, request):
     clean.write("old.py", "def shout(text):\n    return text.upper()")
     tables = {"shout": {"function": "old.py:shout"}, "swap": {"command": ["tr", "A", "O"]}}
