@@ -104,6 +104,8 @@ class Request:
 
     def flaw(self):
         """Why a provider would refuse this history, if it would."""
+        if not self.body.keys() & {"messages", "input"}:
+            return None  # some tests let this server stand in for a chat service
         try:
             messages = self.messages
         except ValueError:
