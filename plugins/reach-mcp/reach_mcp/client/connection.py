@@ -92,7 +92,7 @@ class Connection:
     @asynccontextmanager
     async def _over_stdio(self) -> AsyncIterator[Any]:
         """The SDK does not tell when a server has died, so its messages pass through here, where their end shows."""
-        program, *arguments = self._settings.command or ()
+        program, *arguments = self._settings.command or []
         process = StdioServerParameters(
             command=program,
             args=arguments,

@@ -78,7 +78,7 @@ class TasksExtension:
 
     async def _find(self, ctx: ServerRequestContext[Any], params: TaskParams) -> Task[Any]:
         if not supports_tasks(ctx):
-            needed = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
+            needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"This needs the extension {EXTENSION}.", needed)
         return await self._handles.find(params.task_id)
 
