@@ -3,7 +3,8 @@
 - Every request is identified here, without its body. A path is closed unless `_PUBLIC` lists it.
 - The token opens everything. The API takes it only as a Bearer header, which no other site can make a browser send.
 - A grant opens `/review/{its call}` and what lies below. Its cookie has that path, so links never displace each other.
-- A secret in a URL is traded for a cookie at once, and a form must repeat a key that only its holder is shown.
+- A webhook's secret opens `/api/webhooks/{its name}`. Many senders can only put it in the URL.
+- Any other secret in a URL is traded for a cookie at once. A form must repeat a key that only its holder is shown.
 """
 
 import hmac
@@ -22,6 +23,7 @@ from reach_core.extend import Host, Records
 
 _PUBLIC = re.compile(r"/sign-in|/static/[\w.]+")
 _GRANTED = re.compile(r"/review/([0-9a-f]{24})(/.*)?")
+_WEBHOOKS = "/api/webhooks/"
 _SESSION_LASTS = 30 * 86_400
 _GRANT_COOKIE = "reach_grant"
 
@@ -55,6 +57,9 @@ async def admit(request: Request) -> Response | None:
     """Note who the visitor is, or return the redirect that drops a secret from the URL, or raise a 401."""
     path, query = path_of(request), request.query_params
     if _PUBLIC.fullmatch(path):
+        return None
+    if path.startswith(_WEBHOOKS):
+        _check_sender(request, path.removeprefix(_WEBHOOKS))
         return None
     call = granted[1] if (granted := _GRANTED.fullmatch(path)) else None
     if request.method == "GET" and not is_api(request) and ("token" in query or "grant" in query):
@@ -119,9 +124,21 @@ async def _trade(request: Request, call: str | None) -> Response:
     return response
 
 
-async def _operator(request: Request) -> Visitor | None:
+def _bearer(request: Request) -> str:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and is_token(request, bearer):
+    return bearer.strip() if scheme.lower() == "bearer" else ""
+
+
+def _check_sender(request: Request, name: str) -> None:
+    webhook = site_of(request).settings.webhooks.get(name)
+    given = request.query_params.get("secret") or _bearer(request)
+    if not webhook or not webhook.secret or not _same(given, webhook.secret.get_secret_value()):
+        message = "there is no such webhook, or its secret is not in `?secret=` or `Authorization: Bearer`"
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+async def _operator(request: Request) -> Visitor | None:
+    if is_token(request, _bearer(request)):
         return Visitor("")
     if not is_api(request) and (session := await _current_session(request)):
         return Visitor(_sign(session, "form"))

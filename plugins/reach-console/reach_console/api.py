@@ -5,14 +5,28 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, FastAPI, Query, Response, Security
+from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from reach_console.site import CurrentSite
-from reach_core import CallDetail, CallFailed, InvalidPayload, Lane, NeedsReview, ReviewItem, State, TaskStatus
+from reach_console import streams, values, webhooks
+from reach_console.search import read_labels
+from reach_console.site import CurrentSite, Site
+from reach_core import (
+    CallDetail,
+    CallFailed,
+    InvalidPayload,
+    Lane,
+    NeedsReview,
+    NotFound,
+    ReviewItem,
+    State,
+    Task,
+    TaskStatus,
+)
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
+SignalKey = Annotated[str | None, Query(min_length=1, description="The same name and key count once in a task.")]
 
 
 class _Body(BaseModel):
@@ -24,6 +38,9 @@ class Submission(_Body):
     payload: Any = None
     priority: Lane | None = None
     key: str | None = Field(default=None, min_length=1, description="The same agent and key give the same task.")
+    session: str | None = Field(default=None, description="The tasks of a session run one at a time, in order.")
+    at: AwareDatetime | None = Field(default=None, description="The task waits until then.")
+    labels: dict[str, str] = {}
 
 
 class Signed(_Body):
@@ -36,7 +53,7 @@ class OnOneCall(Signed):
     )
 
 
-class Rollback(OnOneCall):
+class Edit(OnOneCall):
     payload: Any = Field(default=None, description="Leave it out to keep the payload; `null` is a payload.")
 
     @property
@@ -44,7 +61,7 @@ class Rollback(OnOneCall):
         return self.payload if "payload" in self.model_fields_set else msgspec.UNSET
 
 
-class Retry(Rollback):
+class Retry(Edit):
     max_tokens: int | None = Field(default=None, gt=0, description="Replaces the task's cap.")
     max_cost: float | None = Field(default=None, gt=0, description="Replaces the task's cap.")
     from_start: bool = Field(default=False, description="Forgets what the call has done, and does all of it again.")
@@ -75,6 +92,14 @@ class Cancelled:
     cancelled: bool
 
 
+@dataclass
+class Signalled:
+    """`is_new` is false if the task has had this signal's key before."""
+
+    task_id: str
+    is_new: bool
+
+
 class Outcome(msgspec.Struct, omit_defaults=True):
     """`result` is there once the task has completed. `message_id` names the call that failed or is in review."""
 
@@ -87,7 +112,8 @@ class Outcome(msgspec.Struct, omit_defaults=True):
 
 
 _REFERENCE = "#/components/schemas/{name}"
-_SHAPES = Problem, Submitted, Cancelled, Outcome, TaskStatus, ReviewItem, CallDetail
+_SHAPES = Problem, Submitted, Cancelled, Signalled, Outcome, TaskStatus, ReviewItem, CallDetail
+_TAKES_ANY_JSON: dict[str, Any] = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
 
 
 def _gives(shape: Any, *statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -104,6 +130,21 @@ def _as_json(payload: object) -> bytes:
         return json.dumps(payload, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
     except (ValueError, RecursionError) as error:  # Python's parser lets NaN and half a surrogate pair through
         raise InvalidPayload(f"the payload is not valid JSON: {error}") from None
+
+
+async def _signal_in(request: Request) -> Any:
+    """The whole body, whatever its sender calls its type. An empty one is `null`."""
+    return values.parse(await request.body() or b"null", "the signal")
+
+
+async def _find(site: Site, agent: str, key: str) -> Task[Any]:
+    if not (task := await site.reach.find(agent, key)):
+        raise NotFound(f"{agent[:200]} has no task with the key {key[:200]!r}")
+    return task
+
+
+async def _send(task: Task[Any], name: str, value: Any, key: str | None) -> Response:
+    return _json(Signalled(task.id, await task.send(name, value, key=key)))
 
 
 router = APIRouter(
@@ -130,7 +171,9 @@ async def submit(site: CurrentSite, body: Submission) -> Response:
     else:
         intake.from_nothing()
     agent = site.reach.installed.get(body.agent, body.agent)
-    task = await site.reach.submit(agent, body.payload, priority=body.priority, key=body.key)
+    task = await site.reach.submit(
+        agent, body.payload, priority=body.priority, key=body.key, session=body.session, at=body.at, labels=body.labels
+    )
     return _json(Submitted(task.id), 202)
 
 
@@ -139,13 +182,25 @@ async def list_tasks(
     site: CurrentSite,
     state: State | None = None,
     agent: str | None = None,
+    session: str | None = None,
+    label: Annotated[tuple[str, ...], Query(description="NAME=VALUE. A task must have all that are given.")] = (),
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     before: str | None = None,
     limit: Limit = 50,
 ) -> Response:
     """Newest first. For the next page, pass the last task's id as `before`."""
-    return _json(await site.reach.tasks(state=state, agent=agent, since=since, until=until, before=before, limit=limit))
+    found = await site.reach.tasks(
+        state=state,
+        agent=agent,
+        session=session,
+        labels=read_labels(label),
+        since=since,
+        until=until,
+        before=before,
+        limit=limit,
+    )
+    return _json(found)
 
 
 @router.get("/tasks/{task_id}", responses=_gives(TaskStatus))
@@ -177,6 +232,40 @@ async def trace(site: CurrentSite, task_id: str) -> Response:
     return _json((await site.reach.task(task_id).trace()).as_json())
 
 
+@router.get(
+    "/tasks/{task_id}/stream",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "The reader has had `end`."}},
+)
+async def stream(site: CurrentSite, task_id: str, after: streams.Position) -> Response:
+    """The task's events as they come, up to `end`. Leaving early does not affect the task."""
+    return await streams.follow(site, task_id, after)
+
+
+@router.post("/tasks/{task_id}/signals/{name}", responses=_gives(Signalled), openapi_extra=_TAKES_ANY_JSON)
+async def send(request: Request, site: CurrentSite, task_id: str, name: str, key: SignalKey = None) -> Response:
+    """Store the body as a signal for `ctx.receive`. 409: the task has ended, and has not had this key."""
+    return await _send(site.reach.task(task_id), name, await _signal_in(request), key)
+
+
+@router.post(
+    "/agents/{agent}/tasks/{task_key:path}/signals/{name}", responses=_gives(Signalled), openapi_extra=_TAKES_ANY_JSON
+)
+async def send_by_key(
+    request: Request, site: CurrentSite, agent: str, task_key: str, name: str, key: SignalKey = None
+) -> Response:
+    """Send a signal to the task that was submitted to this agent with `task_key`."""
+    return await _send(await _find(site, agent, task_key), name, await _signal_in(request), key)
+
+
+@router.post("/webhooks/{name}", responses=_gives(Signalled), openapi_extra=_TAKES_ANY_JSON)
+async def receive_webhook(request: Request, site: CurrentSite, name: str) -> Response:
+    """Send the signal that `[console.webhooks.NAME]` describes. It takes that table's secret, and not the token."""
+    webhook, value = site.settings.webhooks[name], await _signal_in(request)
+    task = await _find(site, webhook.agent, webhooks.fill(webhook.task_key, request, value))
+    return await _send(task, webhook.signal, value, webhooks.fill(webhook.signal_key, request, value))
+
+
 @router.post("/tasks/{task_id}/cancel", responses=_gives(Cancelled))
 async def cancel(site: CurrentSite, task_id: str, body: Signed | None = None) -> Response:
     """`cancelled` is false if the task had already ended."""
@@ -199,7 +288,7 @@ async def list_review(
 
 @router.post("/review/retry", responses=_gives(list[ReviewItem]))
 async def retry_all(site: CurrentSite, body: Selection) -> Response:
-    """Retry every matching call, questions aside, and return those that were retried."""
+    """Retry every matching call, questions and approvals aside, and return those that were retried."""
     return _json(await site.reach.review.retry_all(agent=body.agent, reason=body.reason, by=body.by))
 
 
@@ -225,6 +314,13 @@ async def retry(site: CurrentSite, message_id: str, body: Retry | None = None) -
     )
 
 
+@router.post("/review/{message_id}/approve", status_code=204)
+async def approve(site: CurrentSite, message_id: str, body: Edit | None = None) -> None:
+    """Start a call that waits for approval. `discard` denies it."""
+    body = body or Edit()
+    await site.reach.review.approve(message_id, payload=body.edit, by=body.by, edition=body.edition)
+
+
 @router.post("/review/{message_id}/complete", status_code=204)
 async def complete(site: CurrentSite, message_id: str, body: Completion) -> None:
     """Give a call its result, or a question its answer."""
@@ -239,7 +335,7 @@ async def discard(site: CurrentSite, message_id: str, body: OnOneCall | None = N
 
 
 @router.post("/review/{message_id}/rollback", status_code=204)
-async def rollback(site: CurrentSite, message_id: str, body: Rollback | None = None) -> None:
+async def rollback(site: CurrentSite, message_id: str, body: Edit | None = None) -> None:
     """Run a finished call and its ancestors again."""
-    body = body or Rollback()
+    body = body or Edit()
     await site.reach.review.rollback(message_id, payload=body.edit, by=body.by, edition=body.edition)

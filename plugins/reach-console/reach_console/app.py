@@ -1,8 +1,10 @@
-"""The ASGI application: its routes, and what stands in front of them."""
+"""The ASGI application: its routes, what stands in front of them, and its server."""
 
+import socket
 from contextlib import suppress
 from importlib.metadata import version
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
@@ -18,7 +20,7 @@ from reach_console.pages import entrance, inbox, overview, start, task, tasks
 from reach_console.rendering import compile_templates
 from reach_console.settings import ConsoleSettings
 from reach_console.site import Site
-from reach_core import Reach, ReachError
+from reach_core import ConfigError, Reach, ReachError
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -32,6 +34,9 @@ _HEADERS = {
 
 def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     """`reach` must stay open while the application serves."""
+    for name, webhook in settings.webhooks.items():
+        if not webhook.secret or webhook.secret.get_secret_value() == token:
+            raise ConfigError(f"configuration: console.webhooks.{name} needs a secret, other than the console's token")
     largest_body = 3 * reach.config.limits.payload_bytes + 65_536  # JSON's escapes can triple a text
     app = FastAPI(
         title="Agent-Reach",
@@ -53,6 +58,26 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     for page in (entrance, tasks, task, inbox, overview, start):
         app.include_router(page.router, include_in_schema=False, dependencies=[Depends(keep_form), Depends(check_form)])
     return app
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="warning",
+            access_log=False,  # a URL can carry a token, a grant or a webhook's secret
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+        self._site: Site = app.state.site
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._site.stopping.set_result(None)  # which ends the streams, since uvicorn waits for every response
+        await super().shutdown(sockets)
 
 
 class _Door:

@@ -6,9 +6,8 @@ import socket
 from urllib.parse import urlencode
 
 import click
-import uvicorn
 
-from reach_console.app import create_app
+from reach_console.app import Server, create_app
 from reach_console.settings import ConsoleSettings
 from reach_core import ConfigError
 from reach_core.cli import asynchronous, open_reach
@@ -25,18 +24,7 @@ async def console(port: int | None) -> None:
     with _listen(settings.host, settings.port if port is None else port) as listener:
         async with reach:
             await reach.overview.agents()  # imports `apps`: a broken one is reported now, and not by the first page
-            # The access log stays off, since a link's first request carries its token or grant.
-            config = uvicorn.Config(
-                create_app(reach, settings, token),
-                log_config=None,
-                log_level="warning",
-                access_log=False,
-                server_header=False,
-                lifespan="off",
-                ws="none",
-                timeout_graceful_shutdown=2,
-            )
-            server = uvicorn.Server(config)
+            server = Server(create_app(reach, settings, token))
             for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again, which would leave the store open
                 signal.signal(number, server.handle_exit)
             query = "" if settings.token else "?" + urlencode({"token": token})

@@ -21,6 +21,8 @@ class Site:
     reach: Reach
     settings: ConsoleSettings
     token: str = field(repr=False)
+    stopping: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    """Done once the server has been told to stop."""
     recent_actions: dict[bytes, asyncio.Task[Any]] = field(default_factory=dict)
     _remembered: dict[str, tuple[float, Any]] = field(default_factory=dict)
 

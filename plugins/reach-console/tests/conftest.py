@@ -15,10 +15,9 @@ from pathlib import Path
 
 import httpx2
 import pytest
-import uvicorn
 from playwright.async_api import async_playwright, expect
 from pydantic import BaseModel
-from reach_console.app import create_app
+from reach_console.app import Server, create_app
 from reach_console.links import Links
 from reach_console.settings import ConsoleSettings
 
@@ -86,6 +85,10 @@ class Console:
         self.http = self.client(Authorization=f"Bearer {self.token}")
         return self
 
+    def serving(self, *agents):
+        """Another worker, for `async with`."""
+        return self._project.open(*agents)
+
     async def restart(self, token):
         await self._stop()
         self.token = token
@@ -97,7 +100,7 @@ class Console:
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         app = create_app(self.reach, self.reach.config.section("console", ConsoleSettings), self.token)
-        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
+        self._server = Server(app)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         await until(lambda: self._server.started)
 
