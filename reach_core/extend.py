@@ -11,6 +11,7 @@ from reach_core.calls import counters
 from reach_core.calls.connection import resolve
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.spending import Spending
+from reach_core.client import history_log
 from reach_core.client.host import Host
 from reach_core.config import check as check_table
 from reach_core.config import suggest
@@ -57,7 +58,9 @@ __all__ = [
     "first_id_at",
     "follow_threads",
     "get_logger",
+    "history_log",
     "keys",
+    "log_of",
     "resolve",
     "service",
     "suggest",
@@ -117,6 +120,11 @@ def effect(
 def service(ctx: Context, kind: type[_T]) -> _T:
     """What one of this worker's services has yielded, by its class. Raises `UsageError` if none has."""
     return run_of(ctx).runtime.service(kind)
+
+
+def log_of(ctx: Context, session: str, name: str) -> history_log.HistoryLog:
+    """One of a session's histories, as it is stored."""
+    return history_log.HistoryLog(run_of(ctx).runtime.connection, session, name)
 
 
 def check_size(ctx: Context, value: object, kind: Any, what: str) -> None:

@@ -20,7 +20,7 @@ async def read_results(connection: Connection, task_id: str, agent: AgentRef) ->
     name, codec = (agent.name, agent.output) if isinstance(agent, Agent) else (agent, ANY)
     [record] = await connection.store.read([keys.results(task_id, name)])
     results = {}
-    for id in sorted(record.keys() - await _replaced(connection, task_id)):
+    for id in sorted(record.keys() - await replaced_calls(connection, task_id)):
         try:
             results[id] = codec.decode(payload_of(record[id]), f"the result of {name}")
         except InvalidPayload:  # a handoff's payload has the next agent's type
@@ -28,7 +28,7 @@ async def read_results(connection: Connection, task_id: str, agent: AgentRef) ->
     return results
 
 
-async def _replaced(connection: Connection, task_id: str) -> set[str]:
+async def replaced_calls(connection: Connection, task_id: str) -> set[str]:
     """The calls that an edit or a rollback has left behind: nobody has asked for them since."""
     [redone] = await connection.store.pick([(keys.call(task_id), keys.REDONE)])
     if not redone:

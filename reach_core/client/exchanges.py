@@ -129,6 +129,10 @@ class Transcript:
                 messages += [self._result(call, tool, opening) or exchanges.no_result(call) for call, tool in calls]
         return messages
 
+    def was_too_long(self, id: str) -> bool:
+        """Whether that exchange ended with a request that did not fit in the model's context."""
+        return any(entry.error and entry.state.get(exchanges.TOO_LONG) for entry, _, _ in self._turns(id))
+
     def _opening(self, id: str) -> exchanges.Opening:
         return convert(json.decode(self.openings[id].value or ""), exchanges.Opening)
 

@@ -13,6 +13,7 @@ from reach_core.agents.directory import AgentRef, Profile
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import load
 from reach_core.client.exchanges import Exchange, read_exchanges
+from reach_core.client.histories import forget, read_history
 from reach_core.client.listing import list_tasks
 from reach_core.client.overview import Overview
 from reach_core.client.review import Review
@@ -23,6 +24,7 @@ from reach_core.client.task import Task
 from reach_core.client.trace import CallDetail, read_detail
 from reach_core.config import LANES, Config, Lane
 from reach_core.errors import UsageError
+from reach_core.models.messages import History
 from reach_core.protocol import keys
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.placement import TaskOptions, check_labels, check_session
@@ -246,6 +248,14 @@ class Reach:
     async def exchanges(self, message_id: str) -> list[Exchange]:
         """What a call and its model said to each other, turn by turn, where it used tools, a history or files."""
         return await read_exchanges(self._runtime.connection, message_id)
+
+    async def history(self, session: str, agent: AgentRef) -> History:
+        """All that the session's ended tasks have added to an agent's history, or to the one of that `name=`."""
+        return await read_history(self._runtime.connection, session, agent if isinstance(agent, str) else agent.name)
+
+    async def forget(self, session: str) -> None:
+        """Delete the session's histories. Its tasks stay, each with its own trace, until `retention` deletes them."""
+        await forget(self._runtime.connection, session)
 
     async def describe(self, agent: AgentRef) -> Profile:
         """An agent's description, options and schemas, wherever it is served."""

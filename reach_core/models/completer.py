@@ -1,4 +1,4 @@
-"""What `ctx.complete` and `ctx.record_usage` hand their work to."""
+"""What `ctx.complete`, `ctx.history` and `ctx.record_usage` hand their work to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -28,6 +28,7 @@ class ModelCall:
     tools: Sequence[ToolRef]
     history: History | None
     files: Sequence[File]
+    stream: bool
 
 
 class Completer(ABC):
@@ -36,6 +37,10 @@ class Completer(ABC):
     @abstractmethod
     async def complete(self, ctx: Any, asked: ModelCall) -> Any:
         """Do what `Context.complete` promises."""
+
+    @abstractmethod
+    async def history(self, ctx: Any, name: str) -> History:
+        """Do what `Context.history` promises."""
 
     @abstractmethod
     def adapter(self, options: AgentOptions) -> ModelAdapter:

@@ -23,6 +23,8 @@ OPENING = "exchange"
 """The kind of an opening's entry."""
 PLACE, SECONDS = "tool", "seconds"
 """In the state of a tool's entry: its place, and for how long its step ran."""
+TOO_LONG = "too_long"
+"""Set in the state of a reply's entry, if its request did not fit in the model's context."""
 
 _NO_RESULT = "The work was stopped before this tool gave a result. It may or may not have had its effect."
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self, overload
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, RootModel, model_validator
 
 
 class File(BaseModel):
@@ -64,8 +64,8 @@ class History(RootModel[list[Message]]):
     model_config = ConfigDict(defer_build=True)
 
     root: list[Message] = []
-    _digest: str = ""
-    _digested: int = 0
+    _digest: str = PrivateAttr("")
+    _digested: int = PrivateAttr(0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

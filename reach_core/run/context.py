@@ -64,6 +64,7 @@ class _Chat(TypedDict, total=False):
     tools: Sequence[ToolRef]
     history: History | None
     files: Sequence[File]
+    stream: bool
 
 
 def current_context() -> Context | None:
@@ -381,14 +382,22 @@ class Context:
         tools: Sequence[ToolRef] = (),
         history: History | None = None,
         files: Sequence[File] = (),
+        stream: bool = False,
     ) -> Any:
         """Ask the agent's model, until its answer is a valid `output` on which `check` raises no `ValueError`.
 
         On the way it may call `tools`: functions run as steps, and agents as children. It sees `history` first, and
-        all that is said is appended there.
+        all that is said is appended there. With `stream`, text and tool events go to the task's stream.
         """
-        asked = ModelCall(system_prompt, user_prompt, output, check, key, tools, history, files)
+        asked = ModelCall(system_prompt, user_prompt, output, check, key, tools, history, files, stream)
         return await self._run.runtime.service(Completer).complete(self, asked)
+
+    async def history(self, name: str | None = None) -> History:
+        """The latest of what this agent and its model have said in the task's session, to pass to `complete`.
+
+        Agents that give the same `name` share one history. Without a session it is empty, and is not kept.
+        """
+        return await self._run.runtime.service(Completer).history(self, name or self._run.call.agent)
 
     @overload
     async def results(self, agent: Agent[Any, Out]) -> list[Out]: ...

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
+from functools import partial
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
@@ -34,6 +35,7 @@ from reach_core.run.redo import forget_what_is_redone, reset
 from reach_core.run.run import Run
 from reach_core.run.slots import Wait
 from reach_core.run.ticket import Ticket
+from reach_core.storage import Change
 
 _USES_AFTER_STOP = 100
 _T = TypeVar("_T")
@@ -169,6 +171,17 @@ class Effect(Generic[_Value]):
     def save_soon(self) -> None:
         """Store the value and the state without waiting. They are stored before anything that the call does later."""
         self.send(self.commit())
+
+    async def apply(self, change: Change) -> bool:
+        """Apply a change to a plugin's records, only while the call is this run's. Says whether its guards held."""
+        writer, verdict = self._run.writer, self._run.loop.create_future()
+        if writer.usage_to_store:  # or a refusal would lose it
+            writer.send(writer.commit())
+        commit = writer.commit()
+        commit.change.guards += change.guards
+        commit.change.operations += change.operations
+        writer.send(commit, partial(resolve, verdict))
+        return await verdict is None
 
     def go_on(self) -> None:
         """After the block: fix this result, and all that the agent has been given since, whatever fails next."""

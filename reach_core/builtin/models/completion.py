@@ -33,10 +33,11 @@ from reach_core import (
 from reach_core.builtin.models.admission import reservation, turn
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
+from reach_core.builtin.models.progress import TextStream
 from reach_core.builtin.models.question import Question
 from reach_core.builtin.models.request import Request
 from reach_core.builtin.models.structured import Mistaken, OutputFormat, Unusable
-from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, keys
+from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, exchanges, keys
 
 MODEL_ANSWER = EffectKind("model", if_unmatched="redo", on_retry="redo", wait=Code.MODEL)
 
@@ -45,10 +46,6 @@ _UNFINISHED = {
     "length": "the reply was cut off at max_output_tokens, so it must be shorter",
     "refusal": "the model refused",
 }
-
-
-class TooLong(Failure):
-    """A request does not fit in the model's context."""
 
 
 class _Failure(NamedTuple):
@@ -81,19 +78,21 @@ async def complete(models: ModelService, ctx: Context, asked: ModelCall) -> Any:
         output=str,
         format_1_digest=lambda: digest([system, user, form.schema]),
     ) as answer:
-        return await Completion(models, answer, Question.lone(system, user, form, asked.check)).result()
+        question = Question.lone(system, user, form, asked.check)
+        return await Completion(models, answer, question, stream=asked.stream).result()
 
 
 class Completion:
     """The requests for one reply. `result` gives the answer, or `None` if the reply calls tools."""
 
-    def __init__(self, models: ModelService, answer: Effect[Any], question: Question) -> None:
+    def __init__(self, models: ModelService, answer: Effect[Any], question: Question, *, stream: bool) -> None:
         self._models = models
         self._host = models.host
         self._effect = answer
         self._options = answer.options
         self._question = question
         self._form = question.form
+        self._stream = TextStream(answer) if stream else None
         self._name = answer.options.model
         self._alarm = keys.MODEL_ALARM + self._name
 
@@ -105,6 +104,8 @@ class Completion:
                 return None if reply.tool_calls else await self._checked(self._form.parse(reply.text)[0])
             except Unusable as problem:  # the type or the check has changed since
                 await answer.mismatch(str(problem))
+        if self._stream:
+            self._stream.begin()
         state = answer.state
         if state.get("edition", 0) < answer.call.edition:  # an operator's action brings a fresh set of retries
             state.update(edition=answer.call.edition, failures=0, next_try=0, doubt=None)
@@ -122,8 +123,9 @@ class Completion:
             except ModelAccessDenied as error:
                 await answer.review(f"model {self._name}: {error}", code=Code.MODEL_ACCESS, alarm=self._alarm)
             except ContextTooLong as error:
+                state[exchanges.TOO_LONG] = True
                 remedy = self._question.how_to_shorten()
-                raise TooLong(f"model {self._name} rejects the request: {error}\n{remedy}") from error
+                raise Failure(f"model {self._name} rejects the request: {error}\n{remedy}") from error
             except ModelRejected as error:
                 raise Failure(f"model {self._name} rejects the request: {error}") from error
             if answer.has_value:
@@ -132,7 +134,7 @@ class Completion:
     async def _try(self, adapter: ModelAdapter) -> Any:
         """Send at most one request and record how it went. If that gave an answer, the effect has a value."""
         answer, limiter = self._effect, self._models.limiter(self._name)
-        request = self._request(adapter, self._question.with_feedback(answer.state.get("feedback", "")))
+        request = self._request(adapter, self._question.with_feedback(answer.state.get("feedback", "")), self._stream)
         async with (
             reservation(answer, self._models.budgets, self._name, lambda: request.most),
             turn(answer, limiter, self._name) as permit,
@@ -149,21 +151,22 @@ class Completion:
                 await request.send(self._host.now)
                 return await self._conclude(request, limiter, permit)
 
-    def _request(self, adapter: ModelAdapter, question: Question) -> Request:
+    def _request(self, adapter: ModelAdapter, question: Question, stream: TextStream | None) -> Request:
         chat = ChatRequest(
             system_prompt=question.system_prompt + question.form.instruction,
             messages=question.messages,
             tools=question.tools,
             response_format=question.form.schema,
             temperature=self._options.temperature,
+            on_delta=stream.add if stream else None,
         )
-        request = Request(self._effect, adapter, self._models.price, chat, question.size)
+        request = Request(self._effect, adapter, self._models.price, chat, question.size, stream)
         if question.is_in_exchange:
             request.attempt.turn = self._effect.id
         return request
 
     async def _probe(self, adapter: ModelAdapter, own: Request, limiter: Limiter, permit: Permit) -> Any:
-        probe = self._request(adapter, Question.lone(*adapter.probe_prompts, format_for(str)))
+        probe = self._request(adapter, Question.lone(*adapter.probe_prompts, format_for(str)), None)
         await probe.send(self._host.now)
         if probe.response:
             probe.attempt.outcome = "probe"

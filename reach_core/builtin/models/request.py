@@ -22,6 +22,7 @@ from reach_core import (
     Usage,
 )
 from reach_core.builtin.models.charges import Charges, is_free
+from reach_core.builtin.models.progress import TextStream
 from reach_core.extend import Effect
 
 
@@ -54,6 +55,7 @@ class Request:
         price: Callable[[str, Usage], Usage],
         chat: ChatRequest,
         size: Size,
+        stream: TextStream | None,
     ) -> None:
         self.response: ModelResponse | None = None
         self.error: ModelError | None = None
@@ -72,6 +74,7 @@ class Request:
         self._adapter = adapter
         self._price = price
         self._chat = chat
+        self._stream = stream
         self._charges = Charges(
             prompt_bytes=size.text_bytes,
             other_bytes=size.file_bytes + len(json.dumps(chat.response_format)),
@@ -97,11 +100,16 @@ class Request:
             effect.end_request(self._charge_if_cut_off)
             effect.save_later(attempt, charge=self._charge_if_cut_off)
             raise
+        finally:
+            if self._stream:
+                self._stream.end_request()
         attempt.duration = monotonic() - started
         effect.count_model_time(attempt.duration, excused=isinstance(self.error, ModelUnavailable))
 
     async def save(self, *, clear_alarm: str | None) -> None:
         """Store the attempt with the effect, and charge the task."""
+        if self._stream:
+            self._stream.finish()
         self._effect.end_request(self._charge_if_cut_off)
         await self._effect.save(request=self.attempt, charge=self._charge(), clear_alarm=clear_alarm)
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
@@ -21,9 +22,10 @@ from reach_core import (
 from reach_core.builtin.models.budget import Budgets
 from reach_core.builtin.models.completion import complete
 from reach_core.builtin.models.limiter import Limiter
+from reach_core.builtin.models.session_history import SessionHistory, Speaker
 from reach_core.builtin.models.step_costs import StepCosts
 from reach_core.builtin.models.tool_loop import ToolLoop
-from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, suggest
+from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, log_of, suggest
 
 
 class Models(Completer):
@@ -34,7 +36,8 @@ class Models(Completer):
         self.configured: dict[str, tuple[type[ModelAdapter], ModelSettings]] = {}
         self._adapters: dict[tuple[str, int], ModelAdapter] = {}
         self._limiters: dict[str, Limiter] = {}
-        self._histories_in_use: set[int] = set()
+        self._appending: set[int] = set()
+        self._speakers: WeakKeyDictionary[Context, dict[str, Speaker]] = WeakKeyDictionary()
         tables = host.config.models
         kinds = host.plugins.by_name("reach_adapters", config=host.config) if tables else {}
         for name, table in tables.items():
@@ -60,15 +63,24 @@ class Models(Completer):
         with self._appending_to(asked.history):
             return await ToolLoop(self, ctx, asked).run()
 
+    async def history(self, ctx: Context, name: str) -> History:
+        if ctx.session is None:
+            return History()
+        speakers = self._speakers.setdefault(ctx, {})
+        if name not in speakers:
+            speakers[name] = Speaker(log_of(ctx, ctx.session, name), name)
+        return await speakers[name].read(ctx)
+
     @contextmanager
     def _appending_to(self, history: History | None) -> Iterator[None]:
-        if history is not None and id(history) in self._histories_in_use:
+        appender = id(history.speaker if isinstance(history, SessionHistory) else history)
+        if history is not None and appender in self._appending:
             raise UsageError("two model calls append to one history at once: await one first, or give each its own")
-        self._histories_in_use.add(id(history))
+        self._appending.add(appender)
         try:
             yield
         finally:
-            self._histories_in_use.discard(id(history))
+            self._appending.discard(appender)
 
     def adapter(self, options: AgentOptions) -> ModelAdapter:
         if options.model not in self.configured:

@@ -12,13 +12,16 @@ from msgspec import convert, to_builtins
 
 from reach_core import Code, Context, File, History, Message, UsageError
 from reach_core.builtin.models.completion import MODEL_ANSWER, Completion, ModelService, format_for
+from reach_core.builtin.models.progress import ToolReports
 from reach_core.builtin.models.question import Question
 from reach_core.builtin.models.request import Size
+from reach_core.builtin.models.session_history import SessionHistory
 from reach_core.builtin.models.tool_run import Setting, ToolRun
 from reach_core.builtin.models.toolbox import Toolbox
 from reach_core.extend import Effect, EffectKind, ModelCall, digest, effect, exchanges
 
 OPENING = EffectKind(exchanges.OPENING, if_unmatched="redo", on_retry="redo")
+_Reply = dict[str, Any]
 _STOPPED_IN = "stopped_in"
 
 
@@ -33,30 +36,40 @@ class ToolLoop:
         self._asked = asked
         self._toolbox = Toolbox(asked.tools)
         self._history = History() if asked.history is None else asked.history
+        self._session = asked.history if isinstance(asked.history, SessionHistory) else None
         self._said: list[Message] = []
         """The messages of this exchange, in whole turns."""
+        self._link = ""
+        """To the opening, and then to the latest reply."""
         self._turns_allowed = 0
 
     async def run(self) -> Any:
-        asked, key = self._asked, self._key()
+        key, session = self._key(), self._session
         async with effect(self._ctx, OPENING, "model call", self._inputs(), key=key, output=Any) as opened:
             if not opened.has_value:
                 opened.set_value(to_builtins(await self._open(opened)))
-                await opened.save()
-        opening = convert(opened.value, exchanges.Opening)
-        self._turns_allowed = opened.options.max_turns
-        self._said.append(Message(role="user", text=opening.user_prompt, files=tuple(asked.files)))
+                opened.save_soon()
+            opening = convert(opened.value, exchanges.Opening)
+            self._said.append(Message(role="user", text=opening.user_prompt, files=tuple(self._asked.files)))
+            if session is not None:
+                await session.begin(opened, self._said[0])
+        self._link, self._turns_allowed = exchanges.link(opened.id, opened.value), opened.options.max_turns
         try:
-            return await self._converse(opening, exchanges.link(opened.id, opened.value), key and opened.id)
+            return await self._converse(opened, opening, scope=None if key is None else opened.id)
         finally:
-            if len(self._said) > 1:  # if it fails, the tools that ran are not forgotten
-                self._history.extend(self._said)
+            said = self._said if len(self._said) > 1 else []  # if it has failed, the tools that ran are not forgotten
+            if session is not None:
+                session.add(said, self._link)
+            else:
+                self._history.extend(said)
 
     def _key(self) -> str | None:
-        asked = self._asked
+        asked, place = self._asked, len(self._history)
+        if self._session is not None:
+            place = self._session.next_place()
         if asked.key is not None or asked.history is None:
             return asked.key
-        return f"{len(asked.history)}:{digest(asked.user_prompt)}"
+        return f"{place}:{digest(asked.user_prompt)}"
 
     def _inputs(self) -> dict[str, object]:
         asked = self._asked
@@ -78,34 +91,46 @@ class ToolLoop:
             earlier_messages=len(self._history),
         )
 
-    async def _converse(self, opening: exchanges.Opening, link: str, scope: str | None) -> Any:
-        ctx, form, messages = self._ctx, format_for(self._asked.output), [*self._history, *self._said]
-        tools = [given.as_told() for given in opening.tools]
-        size = Size().plus_text(opening.system_prompt, form.instruction, json.dumps(to_builtins(tools))).plus(messages)
-        question = Question(opening.system_prompt, messages, size, form, self._asked.check, tools, is_in_exchange=True)
-        setting = Setting(ctx, self._toolbox, opening, scope, self._models.host.now)
+    async def _converse(self, opened: Effect[Any], opening: exchanges.Opening, scope: str | None) -> Any:
+        question = self._first_question(opening)
+        setting = Setting(self._ctx, self._toolbox, opening, scope, self._models.host.now)
         results: list[Message] = []
         while True:
             # A child that has failed can be retried until it succeeds, and then the next reply no longer holds.
-            key = link + "".join("-" if result.is_error else "+" for result in results)
+            key = self._link + "".join("-" if result.is_error else "+" for result in results)
             inputs = {"tool results": [result.text for result in results]}
-            async with effect(ctx, MODEL_ANSWER, "model answer", inputs, key=key, output=dict[str, Any]) as answer:
+            async with effect(self._ctx, MODEL_ANSWER, "model answer", inputs, key=key, output=_Reply) as answer:
                 await self._count_turn(answer)
-                value = await Completion(self._models, answer, question).result()
-            reply, link = exchanges.recall_reply(answer.value), exchanges.link(answer.id, answer.value)
+                value = await Completion(self._models, answer, question, stream=self._asked.stream).result()
+                reply, link = exchanges.recall_reply(answer.value), exchanges.link(answer.id, answer.value)
+                if not reply.tool_calls and self._session is not None:
+                    await self._session.answered(opened, [*self._said, reply], link)
+            self._link = link
             if not reply.tool_calls:
                 self._said.append(reply)
                 return value
-            answer.go_on()  # so that an operator's retry keeps the reply, even if its tools fail
-            runs = [ToolRun(setting, call, exchanges.place(link, n)) for n, call in enumerate(reply.tool_calls)]
-            try:
-                await (runs[0].run() if len(runs) == 1 else ctx.gather(*(run.run() for run in runs)))
-            finally:
-                results = [run.result or exchanges.no_result(run.call) for run in runs]
-                self._said += reply, *results
-            answer.go_on()  # and now their failures too: what was denied is not put to a person again
+            results = await self._run_tools(setting, answer, reply)
             question.messages = [*question.messages, reply, *results]
             question.size = question.size.plus([reply, *results])
+
+    def _first_question(self, opening: exchanges.Opening) -> Question:
+        form, messages = format_for(self._asked.output), [*self._history, *self._said]
+        tools = [given.as_told() for given in opening.tools]
+        size = Size().plus_text(opening.system_prompt, form.instruction, json.dumps(to_builtins(tools))).plus(messages)
+        return Question(opening.system_prompt, messages, size, form, self._asked.check, tools, is_in_exchange=True)
+
+    async def _run_tools(self, setting: Setting, answer: Effect[Any], reply: Message) -> list[Message]:
+        answer.go_on()  # so that an operator's retry keeps the reply, even if its tools fail
+        reports = ToolReports(answer, stream=self._asked.stream)
+        reports.called(reply.tool_calls)
+        runs = [ToolRun(setting, reports, self._link, position, call) for position, call in enumerate(reply.tool_calls)]
+        try:
+            await (runs[0].run() if len(runs) == 1 else self._ctx.gather(*(run.run() for run in runs)))
+        finally:
+            results = [run.result or exchanges.no_result(run.call) for run in runs]
+            self._said += reply, *results
+        answer.go_on()  # and their failures too: what was denied is not put to a person again
+        return results
 
     async def _count_turn(self, answer: Effect[Any]) -> None:
         """Past `max_turns` the call goes to review, and each retry allows as many again."""
@@ -115,7 +140,7 @@ class ToolLoop:
         if answer.state.get(_STOPPED_IN) == edition:
             await answer.save()
             reason = f"the model still calls tools after max_turns = {most}. A retry allows as many turns again"
-            await answer.review(reason, code=Code.EXHAUSTED)
+            await answer.review(reason, code=Code.MAX_TURNS)
         if _STOPPED_IN in answer.state:
             self._turns_allowed = most
         self._turns_allowed -= 1

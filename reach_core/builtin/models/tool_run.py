@@ -14,11 +14,11 @@ from pydantic_core import PydanticSerializationError, from_json, to_jsonable_pyt
 
 from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
 from reach_core.builtin.models.function_tools import Function, signature_of
+from reach_core.builtin.models.progress import ToolReports
 from reach_core.builtin.models.toolbox import Toolbox
 from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
 
 _Recorded = dict[str, Any]
-_REPORTED = "reported"
 _MOST_PROBLEMS = 8
 
 
@@ -34,21 +34,22 @@ class Setting(NamedTuple):
 
 
 class ToolRun:
-    def __init__(self, setting: Setting, call: ToolCall, place: str) -> None:
+    def __init__(self, setting: Setting, reports: ToolReports, link: str, position: int, call: ToolCall) -> None:
         self.call = call
         self.result: Message | None = None
         self._ctx, self._toolbox, self._now = setting.ctx, setting.toolbox, setting.now
         self._given, self._limit = setting.opening.tools, setting.opening.max_tool_result
-        self._place = place
+        self._reports, self._position = reports, position
+        self._place = exchanges.place(link, position)
         self._key = setting.scope and digest([setting.scope, call.arguments])[:16]
         self._effect: Effect[Any] | None = None
         self._problem = ""
 
-    async def run(self) -> Message:
+    async def run(self) -> None:
         with watch_effects(self._mark):
             self.result = await self._carry_out()
-        self._report(self.result)
-        return self.result
+        if self._reports.are_wanted:
+            self._reports.ended(self._position, self._as_use(self.result))
 
     async def _carry_out(self) -> Message:
         tool = next((tool for tool in self._given if tool.name == self.call.name), None)
@@ -153,17 +154,14 @@ class ToolRun:
         self._effect = effect
         if effect.state.get(exchanges.PLACE) != self._place:
             effect.state[exchanges.PLACE] = self._place
-            effect.state.pop(_REPORTED, None)
             if not effect.is_new:  # after an operator's action, a new reply may ask for what an old one did
                 effect.save_soon()
 
-    def _report(self, result: Message) -> None:
+    def _as_use(self, result: Message) -> ToolUse:
         effect = self._effect
-        if not effect or not effect.are_tools_observed or effect.state.get(_REPORTED):
-            return
-        effect.state[_REPORTED] = True
+        assert effect
         started_at = time_of(effect.child or effect.id)
-        use = ToolUse(
+        return ToolUse(
             id=self.call.id,
             name=self.call.name,
             arguments=self.call.arguments,
@@ -174,7 +172,6 @@ class ToolRun:
             duration=self._now() - started_at if effect.child else effect.state.get(exchanges.SECONDS, 0),
             message_id=effect.child,
         )
-        effect.report_tool(use)
 
 
 def _describe(error: ValidationError) -> str:

@@ -46,7 +46,7 @@ class Toolbox:
                 given[name] = exchanges.GivenTool(name, description_of(tool), signature_of(tool).schema, name)
                 continue
             profile = await ctx.describe(tool)
-            if (members := getattr(profile, "inner", None)) is None:
+            if (members := profile.inner) is None:
                 given[name] = _agent_as_tool(profile, tool if isinstance(tool, Agent) else served.get(name))
             else:  # a group, such as an MCP server
                 given |= {member: _agent_as_tool(await ctx.describe(member), None) for member in members}

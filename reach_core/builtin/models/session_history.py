@@ -1,0 +1,167 @@
+"""`ctx.history()`: what a call reads of its session's history, and how its own exchanges get there.
+
+The journal records only how long the history's log was, since the log never changes. A call's own exchanges are not
+read back from there: a replay says them again, perhaps differently after an operator's action.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, convert, structs, to_builtins
+from pydantic import PrivateAttr
+
+from reach_core import Call, Context, History, Message, UsageError
+from reach_core.extend import Effect, EffectKind, effect, history_log
+
+HISTORY = EffectKind("history", if_unmatched="review_unless_last")
+_LOGGED = "logged"
+
+
+class _Reading(Struct):
+    start: history_log.Start
+    length: int
+    """Of the log. Between the task's start and this, the call sees only what the other calls of its task have said."""
+    size: int
+    edition: int
+    replaced: dict[str, str]
+
+
+class Speaker:
+    """One run of one call, as a reader and writer of one history."""
+
+    def __init__(self, log: history_log.HistoryLog, name: str) -> None:
+        self.log = log
+        self.name = name
+        self.exchanges_begun = 0
+        self.last_link = ""
+        self.said: list[tuple[history_log.Item, list[Message]]] = []
+
+    async def read(self, ctx: Context) -> "SessionHistory":
+        async with effect(ctx, HISTORY, "the history", {"name": self.name}, output=Any) as recorded:
+            call, size = recorded.call, recorded.options.max_history
+            if not recorded.has_value:
+                recorded.set_value(to_builtins(await self._first_reading(recorded)))
+                await recorded.save()
+            reading = convert(recorded.value, _Reading)
+            if reading.edition == call.edition:
+                size = reading.size
+            if await self.log.start_of(call.task_id) != reading.start:  # the session has been forgotten since
+                reading = structs.replace(reading, start=history_log.Start(reading.start.id, 0), length=0)
+            items = await self.log.latest(reading.length, size, partial(_is_visible, call, reading))
+            closed = [item for item in items if not item.is_open]
+            exchanges = [*zip(closed, await self.log.messages(closed), strict=True), *self.said]
+        return SessionHistory.of(self, reading, _latest_within(exchanges, size), is_taken=len(closed) < len(items))
+
+    async def _first_reading(self, recorded: Effect[Any]) -> _Reading:
+        """Also brings into the log what happened in the exchanges that stopped on their way."""
+        log, call, size = self.log, recorded.call, recorded.options.max_history
+        for item in await log.latest(await log.length(), size, lambda _, item: item.message_id != call.message_id):
+            if item.is_open and (happened := await log.what_happened(item, within=call.task_id)):
+                await self.append(recorded, *happened)
+        while not (start := await log.start_of(call.task_id)):
+            await recorded.apply(log.starting(call.task_id, history_log.Start(recorded.id, await log.length())))
+        return _Reading(start, await log.length(), size, call.edition, await log.replaced_in(call.task_id))
+
+    async def append(
+        self, within: Effect[Any], item: history_log.Item, messages: list[Message], *, alone_since: int | None = None
+    ) -> None:
+        """With `alone_since`, refuse if another call of the task has appended since the log had that length."""
+        while True:
+            length = await self.log.length()
+            async for _, other in self.log.backwards(length, down_to=length if alone_since is None else alone_since):
+                if other.task_id == item.task_id and other.message_id != item.message_id:
+                    raise self.conflict()
+            if await within.apply(self.log.appending(length, item, messages)):
+                return
+
+    def conflict(self) -> UsageError:
+        return UsageError(
+            f"two model calls append to the history {self.name!r} at once. "
+            "Let one finish before the other awaits ctx.history(), or give each a history of its own"
+        )
+
+
+class SessionHistory(History):
+    """The tool loop tells it when an exchange begins, when that has its answer, and when it is over."""
+
+    _speaker: Speaker = PrivateAttr()
+    _reading: _Reading = PrivateAttr()
+    _is_taken: bool = PrivateAttr()
+    """Whether another call was in the middle of an exchange when this was read."""
+    _item: history_log.Item = PrivateAttr()
+
+    @classmethod
+    def of(cls, speaker: Speaker, reading: _Reading, messages: list[Message], *, is_taken: bool) -> "SessionHistory":
+        history = cls(messages)
+        history._speaker, history._reading, history._is_taken = speaker, reading, is_taken
+        return history
+
+    @property
+    def speaker(self) -> Speaker:
+        return self._speaker
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        raise UsageError("only ctx.complete adds to a session's history: extend a copy, `History(list(history))`")
+
+    def digest(self) -> str:
+        """What was read is recorded, so only the call's own exchanges can differ on a replay."""
+        return f"{self._speaker.name}:{self._speaker.last_link}"
+
+    def next_place(self) -> int:
+        """Count an exchange that is about to begin. What was read has no bearing on its place."""
+        self._speaker.exchanges_begun += 1
+        return self._speaker.exchanges_begun - 1
+
+    async def begin(self, opened: Effect[Any], asked: Message) -> None:
+        """Log that an exchange begins, unless this edition of the call has."""
+        call, speaker, reading = opened.call, self._speaker, self._reading
+        self._item = history_log.Item(
+            task_id=call.task_id,
+            start=reading.start,
+            message_id=call.message_id,
+            edition=call.edition,
+            ordinal=speaker.exchanges_begun - 1,
+            exchange=opened.id,
+            replaces=tuple(id for id, agent in reading.replaced.items() if agent == call.agent),
+        )
+        if opened.state.get(_LOGGED, [None])[0] == call.edition:
+            return
+        must_be_alone = opened.is_new and reading.edition == call.edition
+        if must_be_alone and self._is_taken:
+            raise speaker.conflict()
+        item = structs.replace(self._item, is_open=True, size_before=history_log.size_of(self))
+        await speaker.append(opened, item, [asked], alone_since=reading.length if must_be_alone else None)
+        opened.state[_LOGGED] = [call.edition, None]
+        opened.save_soon()
+
+    async def answered(self, opened: Effect[Any], messages: list[Message], link: str) -> None:
+        """Log the whole exchange, unless it is there with this very answer."""
+        if opened.state.get(_LOGGED) != (logged := [opened.call.edition, link]):
+            await self._speaker.append(opened, self._item, messages)
+            opened.state[_LOGGED] = logged
+            opened.save_soon()
+
+    def add(self, messages: list[Message], link: str) -> None:
+        """The exchange is over, with or without an answer."""
+        super().extend(messages)
+        self._speaker.said.append((self._item, messages))
+        self._speaker.last_link = link
+
+
+def _is_visible(call: Call, reading: _Reading, number: int, item: history_log.Item) -> bool:
+    if item.task_id != call.task_id:
+        return number <= reading.start.length
+    return item.message_id != call.message_id and item.message_id not in reading.replaced
+
+
+def _latest_within(exchanges: list[tuple[history_log.Item, list[Message]]], size: int) -> list[Message]:
+    """Whole exchanges. One that is too long by itself keeps its tool calls, with the beginnings of their results."""
+    room = size = min([size, *(item.limit for item, _ in exchanges if item.limit is not None)])
+    kept: list[list[Message]] = []
+    for _, whole in sorted(exchanges, key=lambda exchange: exchange[0].place, reverse=True):
+        messages = history_log.shortened(whole) if history_log.size_of(whole) > size else whole
+        if (room := room - history_log.size_of(messages)) < 0:
+            break
+        kept.append(messages)
+    return [message for messages in reversed(kept) for message in messages]
