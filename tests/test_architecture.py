@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.distributions import ALL, CORE, PLUGINS, ROOT
+from tests.support.distributions import ALL, CORE, LIBRARIES, PLUGINS, ROOT
 
 OURS = {distribution.package for distribution in ALL}
 PUBLIC = {
@@ -23,6 +23,7 @@ PUBLIC = {
     "reach_core.cli",
     "reach_core.testing",
     "reach_insights",
+    "reach_tables",
 }
 
 
@@ -66,6 +67,11 @@ def test_a_plugin_imports_only_public_names(plugin):
     assert [pair for pair in borrowed if pair[0] not in PUBLIC or pair[1] not in import_module(pair[0]).__all__] == []
 
 
+@pytest.mark.parametrize("library", LIBRARIES, ids=str)
+def test_a_library_imports_nothing_else_of_ours(library):
+    assert {top(module) for module, _ in imports(library)} & OURS == {library.package}
+
+
 def test_the_built_in_plugins_import_only_public_names():
     borrowed = [pair for pair in imports(CORE, within="builtin") if top(pair[0]) == "reach_core"]
     borrowed = [pair for pair in borrowed if not pair[0].startswith("reach_core.builtin")]
@@ -90,7 +96,7 @@ def test_a_distribution_declares_what_it_imports_with_a_lower_bound(distribution
 
 def test_every_plugin_is_taken_from_the_checkout_and_type_checked():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    assert set(settings["dependency-groups"]["plugins"]) == set(map(str, PLUGINS))
+    assert set(settings["dependency-groups"]["plugins"]) == set(map(str, PLUGINS + LIBRARIES))
     assert settings["tool"]["uv"]["sources"] == {str(each): {"workspace": True} for each in ALL}
     assert set(settings["tool"]["mypy"]["packages"]) == OURS
 

@@ -28,6 +28,7 @@ class Distribution:
 
 
 CORE = Distribution(ROOT)
-PLUGINS = [Distribution(path.parent) for path in sorted(ROOT.glob("plugins/*/pyproject.toml"))]
-ALL = [CORE, *PLUGINS]
+ALL = [CORE, *(Distribution(path.parent) for path in sorted(ROOT.glob("plugins/*/pyproject.toml")))]
+PLUGINS = [each for each in ALL[1:] if "entry-points" in each.project]
+LIBRARIES = [each for each in ALL[1:] if each not in PLUGINS]
 SAMPLE = ROOT / "plugins/reach-agent-inspection/sample/tickets.csv"

@@ -5,9 +5,10 @@ import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
 
+from reach_tables import Table
+
 from reach_agent_inspection.dates import looks_like_date
 from reach_agent_inspection.settings import Columns
-from reach_agent_inspection.tables.rows import Table
 from reach_agent_inspection.text import gist
 from reach_agent_inspection.tickets import Ticket
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from reach_tables import Cell, write_table
+
 from reach_agent_inspection.report import Report, TicketReport
-from reach_agent_inspection.tables.writing import Cell, write_table
 from reach_agent_inspection.tickets import NEAREST
 from reach_core import Failure
 

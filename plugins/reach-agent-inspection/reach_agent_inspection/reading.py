@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from reach_tables import Table, UnreadableText, read_tables
+
 from reach_agent_inspection.columns import ColumnFinder
 from reach_agent_inspection.dates import read_dates
 from reach_agent_inspection.settings import InspectionSettings
-from reach_agent_inspection.tables.reading import UnreadableText, read_tables
-from reach_agent_inspection.tables.rows import Table
 from reach_agent_inspection.text import one_line
 from reach_agent_inspection.tickets import Ticket
 

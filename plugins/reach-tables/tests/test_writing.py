@@ -1,8 +1,9 @@
 import csv
+import json
 
 import openpyxl
 import pytest
-from reach_agent_inspection.tables.writing import write_table
+from reach_tables import write_table
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "＝1"]
 TEXTS = ["中文", "007", 'a;=1,"b"\nc', "{=1}", "https://example.com", "<r><t>a</t></r>", "<r>&</r>"]
@@ -30,3 +31,11 @@ def test_a_table_that_does_not_fit_leaves_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="row 2, column 1: a cell holds at most 32,767"):
         write_table(path, ["text"], [["x" * 40_000]])
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
+
+
+def test_json_lines_keep_types_and_a_spreadsheet_gets_json_where_it_has_none(tmp_path):
+    header, row = ["list", "flag", "id", "text"], [["中"], True, 2**60, "=1"]
+    write_table(tmp_path / "out.jsonl", header, [row])
+    write_table(tmp_path / "out.xlsx", header, [row])
+    assert json.loads((tmp_path / "out.jsonl").read_bytes()) == dict(zip(header, row, strict=True))
+    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)[1] == ('["中"]', "true", str(2**60), "=1")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from reach_agent_inspection.tables.rows import IsHeader, Row, Table, find_header, table_from
+from reach_tables.rows import IsHeader, Row, Scan, find_header, scan_from
 
 WIDEST_SPAN = 1000  # as in browsers
 
@@ -14,7 +14,7 @@ _LINE_BREAK, _BLOCK_EDGE = "\u2028", "\u2029"
 _BLOCKS = "p, div, li, tr, td, th, pre, blockquote, h1, h2, h3, h4, h5, h6"
 
 
-def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iterator[Table]:
+def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iterator[Scan]:
     """Each table that has a header. A table inside a cell is part of that cell's text."""
     page = LexborHTMLParser(html)
     for selector in filter(None, ("script, style", leave_out)):
@@ -24,7 +24,7 @@ def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iter
     for number, table in enumerate(page.css("table:not(table table)"), 1):
         rows = [Row(f"table {number} row {place}", cells) for place, cells in enumerate(_grid(table), 1)]
         if (start := find_header(rows, is_header)) is not None:
-            yield table_from(rows[start:], form)
+            yield scan_from(rows[start:], form)
 
 
 def _mark_breaks(page: LexborHTMLParser) -> None:

@@ -1,9 +1,9 @@
 """What every kind of file is read into."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HEADER_WITHIN = 50
 
@@ -14,9 +14,15 @@ class Row(NamedTuple):
     place: str
     """Where a person finds the row in the file, such as `line 7`."""
     cells: list[str]
+    values: list[Any] | None = None
+    """The cells with their types, if the file has types."""
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def value(self, column: int) -> Any:
+        """The cell as plain JSON: text, unless JSON or a workbook has given it another type."""
+        return self.values[column] if self.values else self.cell(column)
 
 
 @dataclass(frozen=True)
@@ -29,19 +35,33 @@ class Table:
     """How the file was read, such as `JSON in utf-8`."""
 
 
+class Scan(NamedTuple):
+    """A `Table` whose rows are read as they are asked for, once."""
+
+    header: list[str]
+    rows: Iterator[Row]
+    form: str
+
+
 def find_header(rows: Iterable[Row], is_header: IsHeader) -> int | None:
     """The number of rows above the header, or `None` if no row near the top is one."""
     return next((number for number, row in enumerate(islice(rows, HEADER_WITHIN)) if is_header(row.cells)), None)
 
 
-def table_from(rows: list[Row], form: str) -> Table:
-    """The first row is the header. Empty rows are left out, as are the repeats of the header in joined exports."""
-    header = rows[0].cells
-    kept = [row for row in rows if any(row.cells) and row.cells != header]
-    for row in kept:
+def scan_from(rows: Iterable[Row], form: str) -> Scan:
+    """The first row is the header."""
+    rest = iter(rows)
+    header = next(rest).cells
+    return Scan(header, _body(rest, header), form)
+
+
+def _body(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
+    """Empty rows are left out, as are the repeats of the header in joined exports."""
+    for row in rows:
         if any(row.cells[len(header) :]):
             raise misfit(row, header)
-    return Table(header, kept, form)
+        if any(row.cells) and row.cells != header:
+            yield row
 
 
 def misfit(row: Row, header: list[str]) -> ValueError:

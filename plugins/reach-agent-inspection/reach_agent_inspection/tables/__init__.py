@@ -1,1 +1,0 @@
-"""Tables in files, whatever they hold. These modules import only each other and libraries."""

@@ -1,0 +1,9 @@
+from .reading import read_tables as read_tables
+from .reading import scan_tables as scan_tables
+from .rows import Row as Row
+from .rows import Scan as Scan
+from .rows import Table as Table
+from .text import UnreadableText as UnreadableText
+from .writing import ENDINGS as ENDINGS
+from .writing import Cell as Cell
+from .writing import write_table as write_table
