@@ -66,6 +66,8 @@ class Claiming:
         left = [served[queue].queues[queue] for queue in ready if queue in served]
         backlog_rank = min([self._connection.unsent_rank, *(LANES.index(lane) for lane, is_new in left if not is_new)])
         self._note_queued(changes)
+        if changes:
+            taker.wake()  # a call that was resting may have gone on
 
         wants = []
         if keys.JOBS in ready and taker.room_for_jobs > 0:

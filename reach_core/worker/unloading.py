@@ -5,7 +5,7 @@ Tasks and timers of the agent's own would stop, though. So calls that have those
 as there is room.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
 from time import monotonic
 
@@ -13,10 +13,13 @@ from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
 from reach_core.protocol import keys
 from reach_core.run.run import Run
+from reach_core.run.slots import Slots
 from reach_core.run.timers import has_timer
 
 _SETTLED_AFTER = 0.025
 _PAGE = 500
+_MARGIN = 200
+"""So many more calls may wait in memory until they have settled and can go."""
 
 
 class Loss(IntEnum):
@@ -54,12 +57,24 @@ class Unloading:
         self._max_waiting = runtime.config.worker.max_waiting
         self._unload_after = runtime.config.worker.unload_after
         self._reloaded_up_to = ""
+        self._room = self._max_waiting + _MARGIN
 
     def add_queues(self, queues: Collection[str]) -> None:
         self._queues |= {queue.encode() for queue in queues}
 
+    def is_crowded(self, slots: Iterable[Slots]) -> bool:
+        """Whether the worker should claim no more until `make_room` has caught up."""
+        return len(self._runs) > self._room and sum(sum(each.idle.values()) for each in slots) > self._room
+
     def make_room(self) -> None:
         waiting = [run for run in self._runs.values() if run.slot.idle_since]
+        self._unload_some(waiting)
+        # Those that have had time to go and are still here cannot, and must not keep the worker from other work.
+        settled_at = monotonic() - 2 * _SETTLED_AFTER
+        staying = sum(0 < (run.slot.idle_since or 0) < settled_at for run in waiting)
+        self._room = max(self._max_waiting, staying) + _MARGIN
+
+    def _unload_some(self, waiting: list[Run]) -> None:
         surplus = len(waiting) - self._max_waiting
         if surplus <= 0 and self._unload_after is None:
             return

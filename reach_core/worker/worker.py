@@ -123,6 +123,7 @@ class Worker:
     async def drain(self, seconds: float) -> None:
         """Claim no more, let running calls finish for up to that long, and hand back the rest. Then call `close`."""
         self._is_draining = True
+        self.wake()
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -162,8 +163,14 @@ class Worker:
 
     @property
     def takes_calls(self) -> bool:
-        """Not while a suspect runs, or waits to."""
+        """Not while a suspect runs or waits to, nor while waiting calls come faster than they are unloaded."""
+        if self._is_crowded:
+            return False
         return not (self._is_draining or self._suspects or any(not run.slot.idle_since for run in self._running_alone))
+
+    @property
+    def _is_crowded(self) -> bool:
+        return self._unloading.is_crowded(served.slots for served in self.served.values())
 
     @property
     def takes_new_tasks(self) -> bool:
@@ -311,10 +318,25 @@ class Worker:
                 self._running_alone.add(self._start(*self._suspects.popleft()))
             if claiming.ready or connection.now() >= claiming.poll_at:
                 connection.wake()
-            await asyncio.sleep(_TICK + min(20 * (monotonic() - started), 1))  # at most a twentieth of the time
-            if not self.runs and not self._suspects and not claiming.ready:
+            await self._pause(_TICK + min(20 * (monotonic() - started), 1))  # at most a twentieth of the time
+            if not self._suspects and not claiming.ready and self._all_rest():
                 self._rest = asyncio.get_running_loop().create_future()
                 await asyncio.wait([self._rest], timeout=min(claiming.poll_at - connection.now(), connection.lease / 2))
+
+    async def _pause(self, seconds: float) -> None:
+        """Unloading cannot wait for the end of the pause, if claiming waits for that."""
+        until = monotonic() + seconds
+        while (left := until - monotonic()) > 0:
+            await asyncio.sleep(min(left, _TICK / 2) if self._claiming.ready else min(left, 2 * _TICK))
+            if self._is_crowded:
+                self._unloading.make_room()
+                self._claiming.wake()
+
+    def _all_rest(self) -> bool:
+        """Whether each run only waits, and the store already shows what for."""
+        if self._is_draining and self.runs:
+            return False
+        return all(run.shown and run.slot.idle_since for run in self.runs.values())
 
     def _look_over_runs(self) -> None:
         self._keep_lease_for(max((run.options.timeout for run in self.runs.values()), default=0))
