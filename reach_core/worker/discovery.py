@@ -8,13 +8,17 @@ from reach_core.agents.agent import Agent
 from reach_core.calls.runtime import Runtime
 from reach_core.logs import get_logger
 from reach_core.storage import EVERYTHING
+from reach_core.worker.own_tasks import OwnTasks
 
 _LONGEST_PAUSE = 30
 
 
-async def once_called(runtime: Runtime, group: Agent[Any, Any]) -> Sequence[Agent[Any, Any]]:
+async def once_called(
+    runtime: Runtime, group: Agent[Any, Any], own_tasks: OwnTasks | None
+) -> Sequence[Agent[Any, Any]]:
     """Wait for a call to the group or to one of its inner agents, and return those. It outlasts any failure."""
-    await _first_call(runtime, (f"{group.name}.", f"{group.name}:"))
+    prefixes = f"{group.name}.", f"{group.name}:"
+    await (own_tasks.first_call(prefixes) if own_tasks else _first_call(runtime, prefixes))
     pause = 0.5
     while True:
         try:

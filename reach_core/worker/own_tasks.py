@@ -55,6 +55,9 @@ class OwnTasks(Claiming):
         self._unheld: set[str] = set()
         """The ids of the unfinished calls that no worker had at the last survey."""
         self._survey_due = asyncio.Event()
+        self._used_queues: set[str] = set()
+        """Those that its tasks' calls have been in, served here or not."""
+        self._has_used_another = asyncio.Event()
 
     def add(self, task_id: str) -> None:
         self._task_ids[task_id] = None
@@ -64,6 +67,12 @@ class OwnTasks(Claiming):
         """Add a task before the commit that creates it is sent, so that the same round trip can claim it."""
         self._task_ids[task_id] = None
         commit.put(keys.call(task_id), keys.SERVED_BY, self._connection.owner.encode())
+
+    async def first_call(self, prefixes: tuple[str, ...]) -> None:
+        """Return once a call of these tasks has been in a queue whose name has one of these prefixes."""
+        while not any(queue.startswith(prefixes) for queue in self._used_queues):
+            self._has_used_another.clear()
+            await self._has_used_another.wait()
 
     def may_reload(self, message_id: str) -> bool:
         return message_id in self._unheld
@@ -122,6 +131,9 @@ class OwnTasks(Claiming):
         return False
 
     def _expect(self, queue: str, key: str) -> None:
+        if queue not in self._used_queues:
+            self._used_queues.add(queue)
+            self._has_used_another.set()
         if queue in self._served:
             self._candidates[queue][key] = None
             self.ready.add(queue)

@@ -220,7 +220,7 @@ class Worker:
 
     async def _serve_group(self, group: Agent[Any, Any]) -> None:
         """Serve its inner agents too, from the first call to one of them."""
-        found = await discovery.once_called(self._runtime, group)
+        found = await discovery.once_called(self._runtime, group, self.own_tasks)
         directory = self._runtime.directory
         agents = directory.add(agent for agent in found if agent.name not in directory.local)
         added = [self._as_served(agent) for agent in agents]

@@ -66,5 +66,14 @@ async def test_a_worker_for_its_own_tasks_serves_inner_agents(project):
         assert await asyncio.wait_for(reach.run(doubles, 2), 20) == [0, 2]
 
 
+async def test_it_discovers_nothing_for_the_calls_of_others(project):
+    sums = Sums()
+    async with project.open(plugins=[Sums()]) as other, project.open(plugins=[sums]) as reach:
+        await other.submit("sums.double", 4)
+        await reach.serve([doubles, "sums"], tasks=[])
+        assert await reach.run(doubles, 0) == []
+        assert sums.discoveries == 0
+
+
 async def _knows_inner_agents(reach):
     return (await reach.describe("sums")).inner
