@@ -9,5 +9,6 @@ SECTIONS = {
     "startup": "Start-up",
     "paths": "Other paths",
     "models": "Model calls beside the bare SDK",
+    "mcp_tools": "MCP beside the bare SDK",
     "history": "A full store",
 }

@@ -1,13 +1,16 @@
 """Signals in the store: sending one, taking one, and waking the calls that wait for one.
 
 A task's signals have a record and an index. The record has each signal's value, and its taker once it has one. The
-index lists, by name, the signals that are unread and the unloaded calls that listen for one. A signal's id is from the
-sender's clock, which follows the store's, so the index is in the order of sending.
+index lists, by name, the signals that are unread, the unloaded calls that listen for one, and the names that any call
+has waited for. A signal's id is from the sender's clock, which follows the store's, so the index is in the order of
+sending.
 """
 
 import re
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import json
 
 from reach_core.calls.connection import Connection
 from reach_core.calls.outgoing import Outgoing
@@ -33,7 +36,7 @@ from reach_core.storage import (
 )
 
 _NAME = re.compile(r"\w[\w.:@-]{0,199}")
-_UNREAD, _LISTENER = "unread:", "listener:"  # the two kinds of member in the index
+_UNREAD, _LISTENER, _EXPECTED = "unread:", "listener:", "expected:"  # the kinds of member in the index
 _PAGE = 500
 
 
@@ -105,6 +108,14 @@ class Mailbox:
         outgoing.change.operations.append(When([is_theirs], [Delete(self.key, [f"taker:{id}"]), *self._offer(id)]))
         outgoing.change.topics.append(self.key)
 
+    def expect(self, outgoing: Outgoing, schema: bytes) -> None:
+        """Record what a signal must look like, for those who would send one by hand."""
+        outgoing.put(self.key, f"schema:{self.name}", schema)
+        outgoing.change.operations += [
+            Index(self.key, _EXPECTED + self.name.encode().hex()),
+            Add(keys.call(self.task_id), {keys.UNREAD: 0}),  # which tells retention that the task has a mailbox
+        ]
+
     def listen(self, outgoing: Outgoing, call: Call) -> None:
         """Have a call that is being unloaded queued again when there is a signal, which may be at once."""
         outgoing.put(keys.call(call.message_id), keys.LISTENS, keys.queue(call.agent, call.lane).encode())
@@ -136,6 +147,14 @@ class Mailbox:
 
     def _count(self, change: int) -> list[Operation]:
         return [Add(self.key, {self.count: change}), Add(keys.call(self.task_id), {keys.UNREAD: change})]
+
+
+async def expected_schemas(connection: Connection, task_id: str) -> dict[str, dict[str, Any]]:
+    key = keys.signals(task_id)
+    members = await connection.members(key, after=_EXPECTED, before=f"{_EXPECTED}~")
+    names = [bytes.fromhex(member.removeprefix(_EXPECTED)).decode() for member in members]
+    schemas = await connection.store.pick([(key, f"schema:{name}") for name in names])
+    return {name: json.decode(schema) for name, schema in zip(names, schemas, strict=True) if schema}
 
 
 async def unread_names(connection: Connection, task_id: str) -> list[str]:

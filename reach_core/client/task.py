@@ -12,7 +12,7 @@ from reach_core.calls.cancel import cancel_unless_ended, sweep_tree
 from reach_core.calls.connection import Connection
 from reach_core.calls.results import read_results, result_of
 from reach_core.calls.runtime import Runtime
-from reach_core.calls.signals import Mailbox
+from reach_core.calls.signals import Mailbox, expected_schemas
 from reach_core.calls.stored import load_one, load_task
 from reach_core.calls.watcher import Finished, InReview
 from reach_core.client import moves, stream
@@ -97,6 +97,11 @@ class Task(Generic[Out]):
         mailbox = Mailbox(self.id, name)
         data = ANY.encode(value, f"the signal {name}", self._runtime.config.limits)
         return await mailbox.send(self._runtime, data, check_key(key))
+
+    async def signal_schemas(self) -> dict[str, dict[str, Any]]:
+        """The JSON Schema of each signal that the task has waited for so far, by name."""
+        await load_one(self._connection, self.id, "task")
+        return await expected_schemas(self._connection, self.id)
 
     async def cancel(self, *, by: str | None = None) -> bool:
         """Cancel the whole tree. Returns `False`, and changes nothing, if the task has already ended."""

@@ -75,6 +75,10 @@ class Codec:
         except PydanticUserError:
             return {}
 
+    @cached_property
+    def schema_as_json(self) -> bytes:
+        return msgspec.json.encode(self.schema())
+
     def validate(self, value: object, what: str) -> Any:
         try:
             if self._is_doubtful:

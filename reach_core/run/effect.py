@@ -336,7 +336,8 @@ class Effect(Generic[_Value]):
         ticket, replay = self.ticket, self._run.replay
         try:
             if isinstance(error, asyncio.CancelledError):
-                raise error
+                replay.abandon(ticket, error)
+                return
             if error is not None:
                 ticket.error = error
                 if not ticket.entry.error:

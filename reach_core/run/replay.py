@@ -334,6 +334,6 @@ class Replay:
 
 def _give_back(ticket: Ticket, commit: Commit) -> bool:
     """A result that the recorded order delivers has reached the agent in an earlier run, and stays."""
-    if ticket.give_back and not ticket.is_replayed and ticket.give_back(commit):
+    if ticket.give_back and not ticket.is_replayed and ticket.give_back(ticket.entry, commit):
         ticket.is_given_back = True
     return ticket.is_given_back

@@ -14,6 +14,7 @@ from reach_core.calls.subscriptions import Subscription
 from reach_core.errors import InvalidPayload
 from reach_core.protocol.codec import codec_for, storable
 from reach_core.protocol.codes import Code
+from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import Remark
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import SIGNAL
@@ -27,7 +28,7 @@ async def receive(run: Run, name: str, output: Any, timeout: float | None) -> An
     mailbox, connection = Mailbox(run.call.task_id, name), run.runtime.connection
     until = 0 if timeout is None else connection.now() + timeout
     effect: Effect[Any] = Effect(run, SIGNAL, f"the signal {name}", {}, codec=codec_for(output))
-    effect.ticket.give_back = partial(_give_back, mailbox, effect)
+    effect.ticket.give_back = partial(_give_back, mailbox)
     async with effect:
         if effect.has_value:
             return effect.value
@@ -47,7 +48,9 @@ async def receive(run: Run, name: str, output: Any, timeout: float | None) -> An
                     raise TimeoutError(f"no signal {name!r} came within its timeout")
                 else:
                     if not is_wait_stored:
-                        effect.send(effect.commit())
+                        commit = effect.commit()
+                        mailbox.expect(commit, codec_for(output).schema_as_json)
+                        effect.send(commit)
                         is_wait_stored = True
                     await _wait(run, mailbox, subscription, entry.until)
         return effect.value
@@ -86,8 +89,8 @@ def _ring(subscription: Subscription, timer: asyncio.Future[None]) -> None:
         subscription.wake()
 
 
-def _give_back(mailbox: Mailbox, effect: Effect[Any], commit: Commit) -> bool:
-    if id := effect.state.pop("signal", None):
-        mailbox.give_back(commit, id, effect.id)
-        effect.clear_value()
+def _give_back(mailbox: Mailbox, entry: Entry, commit: Commit) -> bool:
+    if id := entry.state.pop("signal", None):
+        mailbox.give_back(commit, id, entry.id)
+        entry.value = None
     return bool(id)

@@ -67,7 +67,7 @@ async def _carry_out_within_caps(
     run: Run, effect: Effect[Any], bound: partial[Any], captured: Captured
 ) -> BaseException | None:
     # By its code, which tells one lambda from another, and is the same for every closure of one function.
-    function = run.call.agent, getattr(bound.func, "__code__", effect.ticket.entry.target)
+    function = run.call.agent, effect.ticket.entry.target, getattr(bound.func, "__code__", None)
     recorded: list[Usage] = []
     token = step_usage.set(recorded)
     try:

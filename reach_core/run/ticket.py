@@ -36,7 +36,7 @@ class Ticket(Struct, eq=False):
     """Set while it waits for leave to start, or for its result to be delivered."""
     on_abandoned: Callable[[], object] | None = None
     """Called if the agent stops waiting for it and goes on."""
-    give_back: Callable[[Commit], bool] | None = None
+    give_back: Callable[[Entry, Commit], bool] | None = None
     """If its result never reaches the agent, this undoes it in the commit, and says whether the entry has changed."""
 
     # How it ended for the agent.

@@ -46,6 +46,11 @@ def use_schedule(clean, request):
     assert status["next_at"].endswith("T02:00:00+08:00")
 
 
+def use_mcp(clean, request):
+    clean.configure(mcp={"own": {"command": [str(clean.bin / "reach"), "mcp", "--agent", "count"]}})
+    assert clean.json("run", "own.count", '{"text": "one two"}') == {"result": 2}
+
+
 def use_gateway(clean, request):
     clean.write("old.py", "def shout(text):\n    return text.upper()")
     tables = {"shout": {"function": "old.py:shout"}, "swap": {"command": ["tr", "A", "O"]}}
