@@ -12,6 +12,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from math import fsum
 
 from msgspec import Struct, json
@@ -21,6 +22,8 @@ from reach_core.extend import Host, Spending, keys, resolve
 from reach_core.storage import Change, Delete, Equals, Put
 
 _RECHECK_EVERY = 1  # nothing announces a worker's death, and a hint can be lost
+
+is_inside_reservation: ContextVar[bool] = ContextVar("reach_is_inside_reservation", default=False)
 
 _Totals = dict[str, tuple[int, float]]
 """The tokens and the cost that each worker has reserved."""
@@ -47,9 +50,12 @@ class Budgets:
         reservation = _Reservation(call, most, asyncio.get_running_loop().create_future())
         budget.waiting.append(reservation)
         budget.due.set()
+        was_inside = is_inside_reservation.get()
+        is_inside_reservation.set(True)
         try:
             yield reservation.decided
         finally:
+            is_inside_reservation.set(was_inside)
             reservation.decided.cancel()
             budget.held.discard(reservation)
             budget.due.set()
