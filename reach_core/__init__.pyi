@@ -8,6 +8,7 @@ from .agents.resources import resource as resource
 from .builtin.models.http import HTTPAdapter as HTTPAdapter
 from .builtin.models.http import HTTPSettings as HTTPSettings
 from .builtin.models.http import ProviderError as ProviderError
+from .builtin.models.metering import Meter as Meter
 from .calls.workers import WorkerStatus as WorkerStatus
 from .client.exchanges import Exchange as Exchange
 from .client.exchanges import Turn as Turn
