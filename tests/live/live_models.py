@@ -1,10 +1,11 @@
-"""The same agents against a real server, over both protocols. The file's name keeps it out of the default run.
+"""The same agents against a real server, over each protocol. The file's name keeps it out of the default run.
 
     REACH_LIVE_URL=http://127.0.0.1:8089 pytest tests/live/live_models.py -s
 
 The server speaks Anthropic's protocol at that URL and OpenAI's under /v1, as llama.cpp does. `REACH_LIVE_MODEL` names
 the model, `REACH_LIVE_KEY` holds its key if it needs one, `REACH_LIVE_CALLS` (200) sets the size of each sample, and
-`REACH_LIVE_CONCURRENT` (2) how many requests are sent at once.
+`REACH_LIVE_CONCURRENT` (2) how many requests are sent at once. `-k tool` runs only the tests of tools, which need a
+model that can call them.
 """
 
 import asyncio
@@ -63,6 +64,17 @@ async def extract(ctx: Context, case: tuple[str, int]) -> str:
     return repr(await ctx.complete(instruction, text, output=output))
 
 
+def get_weather(city: str) -> str:
+    """Get the current weather in a city."""
+    return f"It is sunny in {city}."
+
+
+@agent(max_turns=2)
+async def forecast(ctx: Context, stream: bool) -> str:
+    question = "What is the weather in Paris?"
+    return await ctx.complete("You are a helpful assistant.", question, tools=[get_weather], stream=stream)
+
+
 @pytest.fixture(params=["openai", "anthropic"])
 def model(request, sqlite_project):
     defaults = {"backoff": 0.01, "max_output_tokens": 64, "model_timeout": 600, "timeout": 3600}
@@ -117,3 +129,24 @@ async def test_where_it_does_not_few_end_unparsed_and_those_go_to_review(sqlite_
     assert outcomes["unusable"] < outcomes.total() * 0.05  # the rate is near 1%, where chance would decide
     async with sqlite_project.open() as reach:
         assert len(await reach.review.list(reason="no usable answer in 5 tries")) == outcomes["unusable"]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [("openai", {}), ("openai", {"api": "responses"}), ("anthropic", {"extra_body": {"temperature": 0.2}})],
+    indirect=["model"],
+    ids=["chat", "responses", "anthropic"],
+)
+async def test_a_tool_runs_and_the_server_takes_its_result(sqlite_project, model, settings, stream):
+    async with sqlite_project.open(forecast, models={"default": model | settings}) as reach:
+        task = await reach.submit(forecast, stream)
+        (ending,) = await asyncio.gather(task.result(), return_exceptions=True)
+        (exchange,) = await reach.exchanges(task.id)
+        attempts = (await reach.call(task.id)).model_attempts
+    print(f"\n{attempts[-1].sent}: {ending}")
+    assert isinstance(ending, str) or "max_turns" in str(ending)  # a small model repeats its call
+    first, second = exchange.turns
+    assert (first.tools[0].name, first.tools[0].result) == ("get_weather", "It is sunny in Paris.")
+    assert second.usage.input_tokens > first.usage.input_tokens
+    assert {(each.sent.get("api"), "stream" in each.sent) for each in attempts} == {(settings.get("api"), stream)}
