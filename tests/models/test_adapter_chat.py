@@ -107,7 +107,8 @@ async def test_a_server_that_does_not_stream_gives_one_delta(adapter, server):
 async def test_a_stream_may_be_split_anywhere_and_hold_comments(adapter, server):
     def respond(request):
         events = (event for _, event in request.wire.events(Reply("中\u2028文"), request.body))
-        lines = (f"data:{json.dumps(event, ensure_ascii=False)}" for event in events if isinstance(event, dict))
+        texts = (json.dumps(event, ensure_ascii=False, indent=0) for event in events if isinstance(event, dict))
+        lines = ("data:" + text.replace("\n", "\r\ndata: ") for text in texts)
         stream = "\r\n\r\n: keep-alive\r\n\r\n".join(lines).encode()
         return Reply(events=[stream[start : start + 2] for start in range(0, len(stream), 2)])
 
@@ -145,6 +146,13 @@ async def test_malformed_arguments_go_back_inside_valid_json(adapter, server, ar
     said = Message(role="assistant", tool_calls=[ToolCall(id="a", name="rate", arguments=arguments)])
     await ask(adapter, GO, said, Message(role="tool", tool_call_id="a", is_error=True))
     assert server.requests[0].messages[1].calls == [Call("rate", {"malformed_arguments": arguments})]
+
+
+@pytest.mark.parametrize(("name", "sent"), [("rate<|x|>", "rate__x__"), ("", "_"), ("x" * 65, "x" * 64)])
+async def test_a_name_that_the_model_made_up_goes_back_as_one_that_servers_take(adapter, server, name, sent):
+    server.queue(Call(name))
+    await ask(adapter, GO, *answered(await ask(adapter)))
+    assert server.requests[1].messages[1].calls == [Call(sent)]
 
 
 @pytest.mark.parametrize("source", PROTOCOLS)

@@ -48,6 +48,8 @@ def _of_history(text: str, body: dict[str, Any]) -> str | None:
         return "missing reasoning"
     if re.search("thought.signature", text) and _MISSING.search(text):
         return "missing signature"
+    if re.search("role 'user' after role|roles must alternate", text):
+        return "two turns in a row"
     if _REASONING.search(text):
         return "reasoning once"  # it came from another model or account
     return "call ids" if _CALL_ID.search(text) else None

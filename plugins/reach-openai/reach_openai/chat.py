@@ -31,6 +31,8 @@ def write(request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
         system, messages = "", [first, *messages[1:]]
     opening = [{"role": "system", "content": system}] if system else []
     body: dict[str, Any] = {"messages": [*opening, *_messages(messages, refused)]}
+    if "two turns in a row" in refused:
+        body["messages"] = list(_alternating(body["messages"]))
     if request.tools:
         body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
     if wanted := output_format(request, refused):
@@ -59,6 +61,16 @@ def _messages(messages: Sequence[Message], refused: Set[str]) -> Iterator[dict[s
                 yield {"role": "tool", "tool_call_id": message.tool_call_id, "content": text}
         if files:  # a result holds only text, and nothing may come between the results of one reply
             yield _user("The tools returned these files.", files)
+
+
+def _alternating(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Fill the place of each reply that is missing, as after a turn that was cancelled."""
+    previous = ""
+    for message in messages:
+        if message["role"] == "user" and previous in ("user", "tool"):
+            yield {"role": "assistant", "content": "(No reply.)"}
+        yield message
+        previous = message["role"]
 
 
 def _user(text: str, files: Sequence[File]) -> dict[str, Any]:

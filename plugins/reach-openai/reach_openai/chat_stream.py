@@ -64,6 +64,7 @@ class ChatStream:
                 "extra_content": call.extra_content,
             }
             for call in self._calls
+            if call.name or any(call.arguments)  # some servers put an empty call in every chunk
         ]
         return self._reply | {"choices": [self._choice | {"message": message}]}
 

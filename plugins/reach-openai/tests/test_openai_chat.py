@@ -68,6 +68,7 @@ TWO_CALLS = {
     "interleaved": [part("f", '{"a"', id="1", index=0), part("g", id="2", index=1), part(None, ":1}", index=0)],
     "interleaved by id": [part("f", '{"a"', id="1"), part("g", id="2"), part(None, ":1}", id="1")],
     "a new id in every chunk": [part("f", '{"a"', id="1", index=0), part("", ":1}", id="2", index=0), part("g")],
+    "an empty call": [part("f", '{"a":1}', id="1", index=0), part("g", id="2", index=1), part("", "", index=2)],
     "objects for arguments": [part("f", {"a": 1}), part("g", {})],
 }
 
@@ -199,6 +200,13 @@ async def test_reasoning_that_is_refused_is_left_out_of_that_request_alone(adapt
     for _ in range(2):
         await ask(adapter, *history)
     assert ["A thought." in str(request.body) for request in server.requests[1:]] == [True, False, True]
+
+
+async def test_a_server_that_wants_a_reply_before_each_users_message_gets_one(adapter, server):
+    server.queue(Reply("Unexpected role 'user' after role 'tool'", status=400))
+    await ask(adapter, *FOREIGN, GO, GO)
+    roles = [said.role for said in server.requests[1].messages]
+    assert roles == ["user", "assistant", "tool", "assistant", "user", "assistant", "user"]
 
 
 async def test_openai_itself_is_asked_over_responses_when_there_are_tools(adapter, server):

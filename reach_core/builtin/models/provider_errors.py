@@ -33,7 +33,7 @@ _ABOUT_THE_PROMPTS_SIZE = re.compile(
 _ABOUT_THE_CONTEXT = re.compile(r"context (length|window|size|limit)", re.IGNORECASE)  # in a 5xx it can be the load
 _ABOUT_THE_LOAD = re.compile(r"overloaded|capacity exceeded|temporarily unavailable|server is busy", re.IGNORECASE)
 _ABOUT_A_FILE = re.compile(r"(image|audio) input is not supported", re.IGNORECASE)  # llama.cpp says so with a 500
-_MODERATION = re.compile(r"invalid_prompt|content_filter|data_inspection_failed|.*(policy|policy_violation)")
+_MODERATION = re.compile(r"invalid_prompt|content_filter|data_inspection_failed|bio_policy|.*_policy_violation")
 _WORTH_ANOTHER_TRY = {200, 408, 409, 424, 425, 498, 499}
 _STATUS_OF_LABEL = {
     "invalid_request_error": 400,

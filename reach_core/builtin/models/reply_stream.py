@@ -64,20 +64,19 @@ async def _chunks(response: Any) -> AsyncGenerator[bytes]:
 
 
 async def _events(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[str]:
-    """The data of each server-sent event. A provider's event is one line of JSON, which repeats the event's name."""
+    """The data of each server-sent event. An event's name is of no use, as providers repeat it in the data."""
     unfinished = bytearray()
     async for chunk in chunks:
-        unfinished += chunk
-        if b"\n" not in chunk:
-            continue
-        *lines, unfinished = unfinished.split(b"\n")
-        for line in lines:
-            if data := _data(line):
+        unfinished += chunk.replace(b"\r", b"")
+        if b"\n" in chunk:
+            *events, unfinished = unfinished.split(b"\n\n")
+            for data in filter(None, map(_data, events)):
                 yield data
     if data := _data(unfinished):
         yield data
 
 
-def _data(line: bytearray) -> str:
-    field, _, value = line.decode("utf-8-sig", errors="replace").partition(":")
-    return "" if field != "data" or value.strip() == "[DONE]" else value.strip()
+def _data(event: bytearray) -> str:
+    lines = event.decode("utf-8-sig", errors="replace").split("\n")
+    data = "\n".join(line.removeprefix("data:") for line in lines if line.startswith("data:")).strip()
+    return "" if data == "[DONE]" else data

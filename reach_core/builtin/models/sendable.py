@@ -4,6 +4,7 @@ A conversation is sent again with every request, so one message that a server re
 """
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import msgspec
 from reach_core import Message, ToolCall
 
 _FILE_TYPES = {"image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf"}
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _read_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -29,10 +31,10 @@ def complete_calls(calls: Sequence[ToolCall], history: Sequence[Message]) -> tup
 
 
 def sendable(message: Message) -> Message:
-    """The message with a JSON object for each call's arguments, and without a tool's files that no model reads."""
+    """The message with its calls mended, and without a tool's files that no model reads."""
     for call in message.tool_calls:
-        if not _is_object(call.arguments):
-            return message.model_copy(update={"tool_calls": tuple(map(_wrapped, message.tool_calls))})
+        if not (_NAME.fullmatch(call.name) and _is_object(call.arguments)):
+            return message.model_copy(update={"tool_calls": tuple(map(_mended, message.tool_calls))})
     if message.files and message.role == "tool":
         readable = tuple(file for file in message.files if file.type in _FILE_TYPES)
         notes = [f"({file.name} cannot be shown: it is {file.type}.)" for file in message.files if file not in readable]
@@ -40,10 +42,11 @@ def sendable(message: Message) -> Message:
     return message
 
 
-def _wrapped(call: ToolCall) -> ToolCall:
-    if _is_object(call.arguments):
-        return call
-    return call.model_copy(update={"arguments": json.dumps({"malformed_arguments": call.arguments})})
+def _mended(call: ToolCall) -> ToolCall:
+    """The call with a name that a tool could have, and with a JSON object for its arguments."""
+    name = "".join(letter if _NAME.fullmatch(letter) else "_" for letter in call.name[:64]) or "_"
+    arguments = call.arguments if _is_object(call.arguments) else json.dumps({"malformed_arguments": call.arguments})
+    return ToolCall(id=call.id, name=name, arguments=arguments)
 
 
 def _is_object(text: str) -> bool:
