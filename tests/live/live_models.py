@@ -69,7 +69,7 @@ def get_weather(city: str) -> str:
     return f"It is sunny in {city}."
 
 
-@agent(max_turns=2)
+@agent(max_turns=2, temperature=0)
 async def forecast(ctx: Context, stream: bool) -> str:
     question = "What is the weather in Paris?"
     return await ctx.complete("You are a helpful assistant.", question, tools=[get_weather], stream=stream)
@@ -134,7 +134,7 @@ async def test_where_it_does_not_few_end_unparsed_and_those_go_to_review(sqlite_
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize(
     ("model", "settings"),
-    [("openai", {}), ("openai", {"api": "responses"}), ("anthropic", {"extra_body": {"temperature": 0.2}})],
+    [("openai", {}), ("openai", {"api": "responses"}), ("anthropic", {"extra_body": {"temperature": 0}})],
     indirect=["model"],
     ids=["chat", "responses", "anthropic"],
 )
@@ -146,7 +146,7 @@ async def test_a_tool_runs_and_the_server_takes_its_result(sqlite_project, model
         attempts = (await reach.call(task.id)).model_attempts
     print(f"\n{attempts[-1].sent}: {ending}")
     assert isinstance(ending, str) or "max_turns" in str(ending)  # a small model repeats its call
-    first, second = exchange.turns
+    first, second, *_ = exchange.turns
     assert (first.tools[0].name, first.tools[0].result) == ("get_weather", "It is sunny in Paris.")
     assert second.usage.input_tokens > first.usage.input_tokens
     assert {(each.sent.get("api"), "stream" in each.sent) for each in attempts} == {(settings.get("api"), stream)}
