@@ -109,6 +109,16 @@ class Agent(Generic[In, Out]):
             code = getattr(self.function, "__code__", None)
             return f"{code.co_code.hex()} {[c for c in code.co_consts if not inspect.iscode(c)]}" if code else ""
 
+    @property
+    def implementation(self) -> Callable[..., Any] | None:
+        """The function that `source` shows. The version also covers the module-level text that this reads."""
+        return self.function if self._source is None else None
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether `function` only starts other code, such as a script or an MCP tool."""
+        return self.implementation is not self.function
+
     @cached_property
     def input(self) -> Codec:
         if self.stages:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from reach_core.agents.agent import Agent
-from reach_core.config import LANES, AgentOptions, Config, Lane
+from reach_core.agents.versions import describe_versions, name_version
+from reach_core.config import LANES, Config, Lane
 from reach_core.protocol import keys
-from reach_core.protocol.codec import digest
 from reach_core.run.slots import Slots
 from reach_core.storage import Want
 
@@ -39,11 +39,8 @@ class ServedAgent:
             if lane in lanes
         }
         """In the order of their priority, each with its lane and whether it holds new tasks."""
-        self.descriptions = {lane: _describe(agent, config, self.options[lane]) for lane in LANES}
-        self.versions = {
-            lane: (self.options[lane].version or digest(self.descriptions[lane])[:8]).replace("|", "/")
-            for lane in LANES
-        }
+        self.descriptions = describe_versions(agent, config)
+        self.versions = {lane: name_version(self.options[lane].version, self.descriptions[lane]) for lane in LANES}
         self._crowd = max(self.concurrency, _CROWD)
         self._passed_by = 0
         self._turns = 0
@@ -88,13 +85,3 @@ class ServedAgent:
         room = [self.slots.free_in[self._lane(queue)] - self.reserved for queue in queues]
         count = min(count, room[0])
         return Want([queue for queue, free in zip(queues, room, strict=True) if free >= count], count)
-
-
-def _describe(agent: Agent[Any, Any], config: Config, options: AgentOptions) -> dict[str, Any]:
-    """What a version is a fingerprint of. A model's URL is left out, since it may hold a secret."""
-    model = config.models.get(options.model, {})
-    return {
-        "source": agent.source,
-        "settings": options.model_dump(mode="json", exclude={"version"}),
-        "model": {key: model[key] for key in ("adapter", "model", "max_output_tokens") if key in model},
-    }
