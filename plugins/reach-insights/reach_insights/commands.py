@@ -50,9 +50,9 @@ async def stats(since: datetime | None, agent: str | None, as_json: bool) -> Non
 @json_option
 @asynchronous
 async def compare(agent: str, before: str | None, after: str | None, since: datetime | None, as_json: bool) -> None:
-    """Show what changed between two versions of AGENT, and whether it helped.
+    """Show what changed between two versions of AGENT, and how success, latency and tokens moved.
 
-    AFTER is by default the version that had calls last, and BEFORE the one before it.
+    It does not look at outputs. AFTER is by default the version that had calls last, and BEFORE the one before it.
     """
     reserve_stdout()
     async with open_reach() as reach:

@@ -21,6 +21,7 @@ from reach_insights.window import Window, as_datetime, check_known
 Unit = Literal["share", "seconds", "tokens"]
 Verdict = Literal["better", "worse", "may be noise", "too few calls", "not measured"]
 _HIGHER_IS_BETTER = ("first attempt", "in the end", "clean answers")
+_CAVEAT = "This has not looked at outputs, so a quicker or cheaper version may give worse answers. `reach eval` does."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +51,15 @@ class Comparison:
     after: Version
     other_versions: list[Version]
     source_diff: list[str]
+    changed_text: list[str]
+    """The module-level constants, helpers and classes that the agent reads, and that differ."""
     settings: dict[str, tuple[Any, Any]]
     """Those that differ, before and after."""
     measures: list[Measure]
     also_changed: dict[str, list[str]]
     """Other agents that ran in more than one version during these calls."""
+    caveat: str = _CAVEAT
+    """Show this wherever a verdict is shown."""
 
 
 @dataclass
@@ -87,6 +92,7 @@ async def compare_versions(
         after=new,
         other_versions=[version for version in versions if version not in (old, new)],
         source_diff=list(unified_diff(_source(first), _source(second), n=2, lineterm=""))[2:],  # no file names
+        changed_text=sorted(_changed(first.get("text", {}), second.get("text", {}))),
         settings=_changed(_settings(first), _settings(second)),
         measures=_measures(*estimates),
         also_changed=_also_changed(window, agent, old, new),
@@ -205,7 +211,7 @@ def _also_changed(window: Window, agent: str, old: Version, new: Version) -> dic
 
 
 async def _published_versions(reach: Reach, agent: str) -> dict[str, dict[str, Any]]:
-    """Each version's `source`, `settings`, `model`, and when a worker last published it."""
+    """Each version's `source`, `text`, `settings`, `model`, and when a worker last published it."""
     [record] = await Host(reach).store.read([keys.VERSIONS])
     found = ((field.partition("|"), raw) for field, raw in record.items())
     return {version: json.decode(raw) for (name, _, version), raw in found if name == agent}

@@ -21,6 +21,6 @@ def reach_services() -> list[Service]:
 def reach_commands() -> list[Command]:
     return [
         Command("stats", "Show success, latency, tokens and backlogs.", "reach_insights.commands:stats"),
-        Command("compare", "Show whether a change to an agent helped.", "reach_insights.commands:compare"),
+        Command("compare", "Compare two versions' success, latency and tokens.", "reach_insights.commands:compare"),
         Command("doctor", "Check the set-up, and say what to do.", "reach_insights.commands:doctor"),
     ]

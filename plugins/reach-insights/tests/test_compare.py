@@ -62,6 +62,24 @@ async def test_two_versions_show_what_changed_and_what_came_of_it(project):
     assert "temperature: 0.0 -> 0.2" in text and "worse" in text and "Other agents changed" in text
 
 
+def test_an_edited_constant_is_named_and_no_verdict_comes_without_the_caveat(sqlite_project):
+    sqlite_project.app("""
+        from prompts import GREETING
+        from reach_core import agent
+
+        @agent
+        def greet() -> str:
+            return GREETING
+    """)
+    for greeting in ("Hello there", "Rubbish"):
+        sqlite_project.write("prompts.py", f"GREETING = {greeting!r}")
+        sqlite_project.run("run", "greet")
+    found, text = sqlite_project.json("compare", "greet"), sqlite_project.run("compare", "greet").stdout
+    assert (found["changed_text"], found["source_diff"]) == (["prompts.GREETING"], [])
+    assert "What it reads: prompts.GREETING" in text
+    assert "not looked at outputs" in found["caveat"] and found["caveat"] in text
+
+
 async def test_versions_are_chosen_by_their_last_calls_within_a_lane(sqlite_project):
     async with sqlite_project.open() as reach:
         now = await reach.overview.now()

@@ -32,10 +32,14 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         say(f"{name}: {json.dumps(before, ensure_ascii=False)} -> {json.dumps(after, ensure_ascii=False)}")
     for line in comparison.source_diff:
         say(line, _DIFF_STYLES.get(line[0], ""))
-    if not comparison.settings and not comparison.source_diff:
-        say("Nothing in the function's own source or its settings.")
+    if comparison.changed_text:
+        say(f"What it reads: {', '.join(comparison.changed_text)}")
+    if not (comparison.settings or comparison.source_diff or comparison.changed_text):
+        say("Nothing in its source, the text that it reads, or its settings.")
     rows = [row for measure in comparison.measures for row in _rows(measure)]
     show_table(console, "How it went", ["", "before", "after", "verdict"], rows, _NOTE)
+    console.print()
+    show_line(console, Text(), comparison.caveat, "yellow")
     if comparison.also_changed:
         console.print()
         changes = "; ".join(f"{agent} ({', '.join(versions)})" for agent, versions in comparison.also_changed.items())
