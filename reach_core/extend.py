@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
 from reach_core.agents.agent import annotation_of
+from reach_core.agents.versions import versions_of
 from reach_core.calls import counters
 from reach_core.calls.connection import resolve
+from reach_core.calls.interceptor import Interceptor, NoResult, Result
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.spending import Spending
 from reach_core.client import history_log
@@ -26,6 +28,7 @@ from reach_core.protocol import keys
 from reach_core.protocol.codec import UNTYPED, codec_for, digest
 from reach_core.protocol.ids import first_id_at, time_of
 from reach_core.protocol.inputs import digests
+from reach_core.protocol.journal import Entry
 from reach_core.run.context import Context, run_of
 from reach_core.run.effect import Effect, watch_effects
 from reach_core.run.kinds import EffectKind
@@ -38,11 +41,15 @@ __all__ = [
     "Completer",
     "Effect",
     "EffectKind",
+    "Entry",
     "Host",
+    "Interceptor",
     "ModelCall",
+    "NoResult",
     "OutsideRequest",
     "PluginStatus",
     "Records",
+    "Result",
     "Service",
     "Spending",
     "annotation_of",
@@ -65,6 +72,7 @@ __all__ = [
     "service",
     "suggest",
     "time_of",
+    "versions_of",
     "watch_effects",
 ]
 

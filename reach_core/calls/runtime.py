@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from reach_core.agents.directory import Directory
 from reach_core.agents.resources import OpenResources
 from reach_core.calls.connection import Connection
+from reach_core.calls.interceptor import Interceptor
 from reach_core.calls.observers import Observers
 from reach_core.calls.subscriptions import Subscriptions
 from reach_core.calls.watcher import Watcher
@@ -33,6 +34,7 @@ class Runtime:
         self.resources = OpenResources()
         self.services: list[object] = []
         """What the worker's services have yielded."""
+        self.interceptor: Interceptor | None = None
         self.last_progress: dict[str, int] = {}
         """For each agent, the last tenth of a second in which this process stored that it had finished a call."""
         self._observers: Observers | None = None
@@ -42,7 +44,8 @@ class Runtime:
     def observers(self) -> Observers:
         """Started on first use, so that a command that only looks starts none."""
         if self._observers is None:
-            self._observers = Observers(self.plugins.collect("reach_metrics", config=self.config))
+            found = [] if self.interceptor else self.plugins.collect("reach_metrics", config=self.config)
+            self._observers = Observers(found)
         return self._observers
 
     def service(self, kind: Callable[..., _T]) -> _T:

@@ -9,6 +9,7 @@ Messages and files have fields of their own, named by their content, so each is 
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -21,10 +22,13 @@ from reach_core.client.exchanges import Transcript
 from reach_core.models.messages import File, Message
 from reach_core.protocol import keys
 from reach_core.protocol.codec import digest
+from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED
 from reach_core.storage import Change, Equals, Put
 
 _T = TypeVar("_T")
+NAME = "name"
+"""In the state of a reading's entry: which history was read."""
 _PAGE = 200
 _CHARACTERS_PER_FILE, _FILE_BYTES_PER_CHARACTER = 4000, 100
 _SHORTENED_RESULT = 200
@@ -65,6 +69,17 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     @property
     def place(self) -> tuple[str, str]:
         return self.start.id, self.exchange
+
+
+class Reading(Struct):
+    """What a journal records of `ctx.history()`."""
+
+    start: Start
+    length: int
+    """Of the log. Between the task's start and this, the call sees only what the other calls of its task have said."""
+    size: int
+    edition: int
+    replaced: dict[str, str]
 
 
 class HistoryLog:
@@ -123,6 +138,15 @@ class HistoryLog:
         if len(contents) < len(listed):  # the session has just been forgotten
             return [[] for _ in items]
         return [[_unpack(each, contents) for part in item.parts for each in parts.get(part, ())] for item in items]
+
+    async def as_read(
+        self, call: Call, reading: Reading, own: Sequence[tuple[Item, list[Message]]] = ()
+    ) -> tuple[list[Message], bool]:
+        """What the call sees, with its `own` exchanges, and whether another call was in the middle of one."""
+        items = await self.latest(reading.length, reading.size, partial(_is_visible, call, reading))
+        closed = [item for item in items if not item.is_open]
+        exchanges = [*zip(closed, await self.messages(closed), strict=True), *own]
+        return _latest_within(exchanges, reading.size), len(closed) < len(items)
 
     async def what_happened(self, item: Item, *, within: str | None = None) -> tuple[Item, list[Message]] | None:
         """An open exchange with all that its journal has. `None` if its call is in the task `within`, and still goes.
@@ -192,6 +216,24 @@ def size_of(messages: Iterable[Message]) -> int:
 def shortened(messages: Iterable[Message]) -> list[Message]:
     """With only the beginning of each tool's result."""
     return [_shorten(message) if message.role == "tool" else message for message in messages]
+
+
+def _is_visible(call: Call, reading: Reading, number: int, item: Item) -> bool:
+    if item.task_id != call.task_id:
+        return number <= reading.start.length
+    return item.message_id != call.message_id and item.message_id not in reading.replaced
+
+
+def _latest_within(exchanges: list[tuple[Item, list[Message]]], size: int) -> list[Message]:
+    """Whole exchanges. One that is too long by itself keeps its tool calls, with the beginnings of their results."""
+    room = size = min([size, *(item.limit for item, _ in exchanges if item.limit is not None)])
+    kept: list[list[Message]] = []
+    for _, whole in sorted(exchanges, key=lambda exchange: exchange[0].place, reverse=True):
+        messages = shortened(whole) if size_of(whole) > size else whole
+        if (room := room - size_of(messages)) < 0:
+            break
+        kept.append(messages)
+    return [message for messages in reversed(kept) for message in messages]
 
 
 def _shorten(result: Message) -> Message:

@@ -7,14 +7,20 @@ from typing import Any, Unpack
 
 from reach_core.agents.agent import Agent
 from reach_core.agents.directory import AgentRef
+from reach_core.calls.interceptor import Interceptor
 from reach_core.calls.outgoing import Outgoing
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.workers import WorkerStatus, live_workers
+from reach_core.client.history_log import HistoryLog
 from reach_core.client.reach import Reach
 from reach_core.client.submission import prepare
 from reach_core.errors import UsageError
+from reach_core.protocol import keys
+from reach_core.protocol.journal import Entry, read_entries
 from reach_core.protocol.notice import NoticeKind
 from reach_core.protocol.placement import TaskOptions
+from reach_core.protocol.records import Call
+from reach_core.run.order import Order
 from reach_core.storage import Change
 
 
@@ -52,6 +58,12 @@ class Host:
         if services is None or services.agents is None:
             raise UsageError("a service can add agents only before its `yield`")
         services.agents += agents
+
+    def intercept(self, interceptor: Interceptor) -> None:
+        """Have it asked before each call and effect. The worker then starts no observers and no services' loops."""
+        if self._reach._worker:
+            raise UsageError("an interceptor must be set before `serve`")
+        self._runtime.interceptor = interceptor
 
     def serve_task(self, task_id: str) -> None:
         """Have a worker that serves only some tasks serve this one too, until it ends."""
@@ -93,7 +105,7 @@ class Host:
                 await services.worker_started.wait()
             await loop()
 
-        tasks = [self.spawn(once_started(loop)) for loop in loops]
+        tasks = [self.spawn(once_started(loop)) for loop in loops if not self._runtime.interceptor]
         try:
             yield
         finally:
@@ -122,6 +134,17 @@ class Host:
     def records(self, plugin: str) -> Records:
         """The plugin's own records, kept apart from everything else by its name."""
         return Records(self._connection, plugin)
+
+    async def journal(self, call: Call) -> tuple[list[Entry], set[str]]:
+        """A call's recorded effects, oldest first, and the ids of those that its agent stopped waiting for."""
+        [record] = await self.store.read([keys.journal(call.message_id)])
+        entries, order = read_entries(record), Order(call.edition)
+        current = [entry for entry in entries if entry.edition >= call.restarted_in]
+        order.load(record, entries, {entry.id for entry in current})
+        return current, order.to_cancel
+
+    def history_log(self, session: str, name: str) -> HistoryLog:
+        return HistoryLog(self._connection, session, name, patient=False)
 
     async def apply(self, change: Change, *, patient: bool = False, urgent: bool = True) -> bool:
         """Apply a change that moves no call, and say whether its guards held. `patient` waits out an outage."""

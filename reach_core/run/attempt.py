@@ -11,6 +11,7 @@ from structlog.contextvars import bind_contextvars
 
 from reach_core.agents.agent import Handoff
 from reach_core.calls.commit import Commit
+from reach_core.calls.interceptor import NoResult, Result
 from reach_core.errors import CallFailed, Failure, InvalidPayload, LimitExceeded
 from reach_core.protocol.codes import Code
 from reach_core.protocol.envelope import PROTOCOL_VERSION, read_envelope
@@ -49,6 +50,8 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
             return run.give_up(Code.INTERRUPTED, "it was cut off, and is not repeatable: a retry starts it again")
         if run.has_journal:  # first, so that a call that fails on its payload still knows which children to cancel
             await run.load_journal()
+        if (interceptor := run.runtime.interceptor) and (ending := await interceptor.before_call(call)):
+            return await _end_without_running(run, ending)
         if not (function := _bind(run, request.pop())):
             return None
         if record_start or not run.options.repeatable:
@@ -75,7 +78,8 @@ def _bind(run: Run, data: bytes) -> Callable[[], Any] | None:
     if request.protocol_version > PROTOCOL_VERSION:
         run.give_up(Code.PROTOCOL, f"its sender speaks protocol {request.protocol_version}: upgrade the workers")
         return None
-    running_context.set(context := Context(run))
+    interceptor = run.runtime.interceptor
+    running_context.set(context := interceptor.make_context(run.call, run) if interceptor else Context(run))
     arguments, named = [context] if agent.takes_context else [], {}
     if parameter := agent.parameter:
         payload = bytes(request.payload)
@@ -111,6 +115,18 @@ async def _succeed(run: Run, value: Any) -> None:
         result = run.agent.output.encode(value, f"the result of {call.agent}", run.runtime.config.limits)
         write = partial(Commit.complete, call=call, result=result)
     run.conclude(partial(_complete, run, write), awaits=_is_wanted_step, succeeded=True)
+
+
+async def _end_without_running(run: Run, ending: Result | NoResult) -> None:
+    call = run.call
+    if isinstance(ending, NoResult):
+        by = "an interceptor" if ending.state is State.CANCELLED else None
+        _complete(run, lambda commit: commit.abort(call, ending.state, ending.code, ending.reason, by=by))
+    elif route := ending.handoff + call.route:
+        destination = await run.runtime.directory.next_on_route(route[0])
+        _complete(run, lambda commit: commit.hand_off(call, ending.data, destination, route[1:], None))
+    else:
+        _complete(run, lambda commit: commit.complete(call, ending.data))
 
 
 def _complete(run: Run, write: Callable[[Commit], None]) -> None:

@@ -113,6 +113,11 @@ class Effect(Generic[_Value]):
         return self.ticket.entry.id
 
     @property
+    def asked(self) -> Entry:
+        """Its kind, target, key and inputs, in the form of a journal's entry. Only read it."""
+        return self.ticket.asked
+
+    @property
     def is_new(self) -> bool:
         """Whether no earlier run has recorded it."""
         return self.ticket.is_new
@@ -145,6 +150,16 @@ class Effect(Generic[_Value]):
 
     def clear_value(self) -> None:
         self._value = self.ticket.entry.value = None
+
+    def adopt(self, recorded: Entry) -> None:
+        """For an interceptor: go on from an entry of another call, as a replay would. Raises its exception."""
+        entry = self.ticket.entry
+        entry.until, entry.state = recorded.until, recorded.state | entry.state
+        if recorded.error:
+            raise exceptions.from_record(recorded.error)
+        if recorded.value is not None:
+            self._value, entry.value = self._codec.decode(recorded.value, "it"), recorded.value
+        self.save_soon()
 
     async def save(
         self,
@@ -325,6 +340,8 @@ class Effect(Generic[_Value]):
                 await self._take_up_entry()
             if on_entered := _on_entered.get():
                 on_entered(self)
+            if (interceptor := self._run.runtime.interceptor) and not self.has_value:
+                await interceptor.before_effect(self)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise

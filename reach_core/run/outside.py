@@ -45,6 +45,9 @@ class OutsideRequest:
     @property
     def is_barred(self) -> bool:
         """Whether a request of the call has been refused, or its code runs on where its cap can no longer be kept."""
+        interceptor, step = self._run.runtime.interceptor, self._measured.step
+        if interceptor and not interceptor.allows_request(self.call, step.target if step else None):
+            return True
         is_out_of_reach = self.has_stopped and self.call.is_capped and self.call.state is not State.COMPLETED
         return self._run.outside_requests.is_refused or is_out_of_reach
 

@@ -42,6 +42,10 @@ class FunctionAgent(Agent[Any, Any]):
         except (OSError, TypeError):  # built in, or an object that can be called
             return getattr(self._function, "__qualname__", type(self._function).__qualname__)
 
+    @property
+    def implementation(self) -> Callable[..., Any]:
+        return self._function
+
     @cached_property
     def _function(self) -> Callable[..., Any]:
         return self._target.load() if isinstance(self._target, Reference) else self._target

@@ -5,26 +5,16 @@ read back from there: a replay says them again, perhaps differently after an ope
 """
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
-from msgspec import Struct, convert, structs, to_builtins
+from msgspec import convert, structs, to_builtins
 from pydantic import PrivateAttr
 
-from reach_core import Call, Context, History, Message, UsageError
+from reach_core import Context, History, Message, UsageError
 from reach_core.extend import Effect, EffectKind, effect, history_log
 
 HISTORY = EffectKind("history", if_unmatched="review_unless_last")
 _LOGGED = "logged"
-
-
-class _Reading(Struct):
-    start: history_log.Start
-    length: int
-    """Of the log. Between the task's start and this, the call sees only what the other calls of its task have said."""
-    size: int
-    edition: int
-    replaced: dict[str, str]
 
 
 class Speaker:
@@ -42,18 +32,17 @@ class Speaker:
             call, size = recorded.call, recorded.options.max_history
             if not recorded.has_value:
                 recorded.set_value(to_builtins(await self._first_reading(recorded)))
+                recorded.state[history_log.NAME] = self.name
                 await recorded.save()
-            reading = convert(recorded.value, _Reading)
+            reading = convert(recorded.value, history_log.Reading)
             if reading.edition == call.edition:
                 size = reading.size
             if await self.log.start_of(call.task_id) != reading.start:  # the session has been forgotten since
                 reading = structs.replace(reading, start=history_log.Start(reading.start.id, 0), length=0)
-            items = await self.log.latest(reading.length, size, partial(_is_visible, call, reading))
-            closed = [item for item in items if not item.is_open]
-            exchanges = [*zip(closed, await self.log.messages(closed), strict=True), *self.said]
-        return SessionHistory.of(self, reading, _latest_within(exchanges, size), is_taken=len(closed) < len(items))
+            messages, is_taken = await self.log.as_read(call, structs.replace(reading, size=size), self.said)
+        return SessionHistory.of(self, reading, messages, is_taken=is_taken)
 
-    async def _first_reading(self, recorded: Effect[Any]) -> _Reading:
+    async def _first_reading(self, recorded: Effect[Any]) -> history_log.Reading:
         """Also brings into the log what happened in the exchanges that stopped on their way."""
         log, call, size = self.log, recorded.call, recorded.options.max_history
         for item in await log.latest(await log.length(), size, lambda _, item: item.message_id != call.message_id):
@@ -61,7 +50,7 @@ class Speaker:
                 await self.append(recorded, *happened)
         while not (start := await log.start_of(call.task_id)):
             await recorded.apply(log.starting(call.task_id, history_log.Start(recorded.id, await log.length())))
-        return _Reading(start, await log.length(), size, call.edition, await log.replaced_in(call.task_id))
+        return history_log.Reading(start, await log.length(), size, call.edition, await log.replaced_in(call.task_id))
 
     async def append(
         self, within: Effect[Any], item: history_log.Item, messages: list[Message], *, alone_since: int | None = None
@@ -86,13 +75,15 @@ class SessionHistory(History):
     """The tool loop tells it when an exchange begins, when that has its answer, and when it is over."""
 
     _speaker: Speaker = PrivateAttr()
-    _reading: _Reading = PrivateAttr()
+    _reading: history_log.Reading = PrivateAttr()
     _is_taken: bool = PrivateAttr()
     """Whether another call was in the middle of an exchange when this was read."""
     _item: history_log.Item = PrivateAttr()
 
     @classmethod
-    def of(cls, speaker: Speaker, reading: _Reading, messages: list[Message], *, is_taken: bool) -> "SessionHistory":
+    def of(
+        cls, speaker: Speaker, reading: history_log.Reading, messages: list[Message], *, is_taken: bool
+    ) -> "SessionHistory":
         history = cls(messages)
         history._speaker, history._reading, history._is_taken = speaker, reading, is_taken
         return history
@@ -147,21 +138,3 @@ class SessionHistory(History):
         super().extend(messages)
         self._speaker.said.append((self._item, messages))
         self._speaker.last_link = link
-
-
-def _is_visible(call: Call, reading: _Reading, number: int, item: history_log.Item) -> bool:
-    if item.task_id != call.task_id:
-        return number <= reading.start.length
-    return item.message_id != call.message_id and item.message_id not in reading.replaced
-
-
-def _latest_within(exchanges: list[tuple[history_log.Item, list[Message]]], size: int) -> list[Message]:
-    """Whole exchanges. One that is too long by itself keeps its tool calls, with the beginnings of their results."""
-    room = size = min([size, *(item.limit for item, _ in exchanges if item.limit is not None)])
-    kept: list[list[Message]] = []
-    for _, whole in sorted(exchanges, key=lambda exchange: exchange[0].place, reverse=True):
-        messages = history_log.shortened(whole) if history_log.size_of(whole) > size else whole
-        if (room := room - history_log.size_of(messages)) < 0:
-            break
-        kept.append(messages)
-    return [message for messages in reversed(kept) for message in messages]
