@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,8 +10,10 @@ from pydantic import AfterValidator, WithJsonSchema, field_validator
 from pydantic_core import to_json, to_jsonable_python
 
 from reach_core import Agent, Context, Settings
+from reach_core.extend import service
 from reach_gateway.errors import OldCodeError
 from reach_gateway.loops import background_loop, run_on
+from reach_gateway.model_access import ModelAccess
 from reach_gateway.processes import Process, run_process
 from reach_gateway.templates import Part, Template
 
@@ -38,9 +41,10 @@ class CommandSettings(Settings):
 
 
 class Command:
-    def __init__(self, parts: list[Part], settings: CommandSettings) -> None:
+    def __init__(self, parts: list[Part], settings: CommandSettings, *, has_model: bool) -> None:
         self._template = Template(parts, settings.ignore_keys)
         self._settings = settings
+        self._has_model = has_model
 
     def agent(self, name: str, options: dict[str, Any]) -> Agent[Any, Any]:
         template, settings = self._template, self._settings
@@ -61,17 +65,24 @@ class Command:
         settings, program = self._settings, self._template.program
         arguments = self._template.fill(payload)
         folder = ctx.config.root / settings.cwd
-        environment = {**os.environ, **settings.env} if settings.env else None
         limit = ctx.config.limits.payload_bytes
-        try:
-            # Not on the worker's loop: uvloop starts a process by a full fork, and stands still meanwhile.
-            running = run_process(arguments, self._stdin(payload), folder, environment, limit)
-            ended = await run_on(background_loop("reach-commands"), running)
-        except OSError as error:
-            raise OldCodeError(f"cannot start {program} in {folder}: {error.strerror}") from error
+        async with self._environment(ctx) as environment:
+            try:
+                # Not on the worker's loop: uvloop starts a process by a full fork, and stands still meanwhile.
+                running = run_process(arguments, self._stdin(payload), folder, environment, limit)
+                ended = await run_on(background_loop("reach-commands"), running)
+            except OSError as error:
+                raise OldCodeError(f"cannot start {program} in {folder}: {error.strerror}") from error
         if ended.overflowed:
             raise OldCodeError(f"{program} wrote more than limits.payload_bytes = {limit:,}, and was stopped")
         return self._result(ended)
+
+    def _environment(self, ctx: Context) -> AbstractAsyncContextManager[dict[str, str] | None]:
+        """`None` stands for the worker's variables."""
+        if not (self._has_model or self._settings.env):
+            return nullcontext()
+        environment = {**os.environ, **self._settings.env}
+        return service(ctx, ModelAccess).lend(ctx, environment) if self._has_model else nullcontext(environment)
 
     def _result(self, ended: Process) -> Any:
         settings, program = self._settings, self._template.program

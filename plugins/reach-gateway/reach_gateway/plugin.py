@@ -8,6 +8,7 @@ from reach_core import hookimpl
 
 if TYPE_CHECKING:
     from reach_core import Agent, Config
+    from reach_core.extend import Service
 
 
 @hookimpl
@@ -17,3 +18,17 @@ def reach_agents(config: Config) -> list[Agent[Any, Any]]:
     from reach_gateway.wrapping import configured_agents
 
     return configured_agents(config)
+
+
+@hookimpl
+def reach_hookspecs() -> list[object]:
+    from reach_gateway import hookspecs
+
+    return [hookspecs]
+
+
+@hookimpl
+def reach_services() -> list[Service]:
+    from reach_gateway.model_access import model_access
+
+    return [model_access]

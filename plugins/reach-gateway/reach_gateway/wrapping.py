@@ -70,7 +70,7 @@ def _agent(
     if isinstance(target, list):
         if not name:
             raise UsageError('a command needs a name, as in wrap(["wc", "-w"], name="count")')
-        return Command(target, CommandSettings(**settings)).agent(name, options)
+        return Command(target, CommandSettings(**settings), has_model="model" in options).agent(name, options)
     if settings:
         raise UsageError(f"{', '.join(settings)} can only be set for a command")
     return FunctionAgent(target, name, options)
