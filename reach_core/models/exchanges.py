@@ -84,6 +84,8 @@ def result(call: ToolCall, value: Any, limit: int, *, is_error: bool = False) ->
         text = "\n".join(f"[{item['name']}]" if _is_file(item) else _text(item) for item in items)
     else:
         text = _text(value)
+    if is_error:  # not every protocol has a flag for it
+        text = f"Error: {text}"
     return Message(role="tool", tool_call_id=call.id, text=cut(text, limit), files=files, is_error=is_error)
 
 
@@ -101,7 +103,7 @@ def failure(call: ToolCall, code: str, reason: str, limit: int) -> Message:
 
 
 def no_result(call: ToolCall) -> Message:
-    return Message(role="tool", tool_call_id=call.id, text=_NO_RESULT, is_error=True)
+    return Message(role="tool", tool_call_id=call.id, text=f"Error: {_NO_RESULT}", is_error=True)
 
 
 def cut(text: str, limit: int) -> str:

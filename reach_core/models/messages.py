@@ -51,7 +51,7 @@ class Message(BaseModel):
     """The call that a tool's message answers."""
     is_error: bool = False
     """Whether a tool's message tells of a failure."""
-    native: dict[str, Any] = {}
+    native: dict[str, Any] = Field(default_factory=dict)
     """What the adapter must send back with an assistant's message, such as reasoning and signatures, by protocol."""
 
 

@@ -243,10 +243,15 @@ class ModelAttempt(Struct, kw_only=True, omit_defaults=True, tag="model"):
     """If it is part of an exchange: the id of its turn, as `reach.exchanges` gives it."""
 
     def as_stored(self) -> ModelAttempt:
-        """An exchange's messages are in the journal, so its requests keep only a reply that was of no use."""
+        """An exchange's messages are in the journal, and only its first request need say what was sent where."""
         if not self.turn:
             return self
-        return structs.replace(self, system_prompt="", user_prompt="", text=self.text if self.error else None)
+        stored = structs.replace(self, system_prompt="", user_prompt="", duration=round(self.duration, 4))
+        if not self.error:
+            stored.text = None
+            if not self.user_prompt:
+                stored.adapter, stored.server, stored.sent = "", "", {}
+        return stored
 
 
 class Action(Struct, kw_only=True, omit_defaults=True, tag="action"):

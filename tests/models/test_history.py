@@ -19,6 +19,7 @@ from reach_core import (
     agent,
 )
 from reach_core.testing import Sandbox, ScriptedModel, call_tool
+from tests.support.model_server import Call
 
 ASKS = Message(role="assistant", tool_calls=[ToolCall(id="1", name="f", arguments="{}")])
 ANSWERS = Message(role="tool", tool_call_id="1", text="done")
@@ -126,3 +127,25 @@ async def test_an_edited_history_gets_a_new_answer():
             await task.result()
         await reach.review.retry(task.id, payload=[{"role": "user", "text": "Bye"}])
         assert await task.result() == "Bye"
+
+
+@pytest.mark.parametrize("protocol", [{}, {"api": "responses"}, {"adapter": "anthropic"}], ids=str)
+async def test_a_conversation_goes_over_each_protocol(sqlite_project, server, protocol):
+    server.queue([Call("weather", {"city": "Oslo"}), Call("weather", '{"city": "Ber')], "It rains.", "Take a coat.")
+    picture = File(content=PNG, name="sky.png", type="image/png")
+    async with sqlite_project.open(chat, models={"default": server.settings(**protocol)}) as reach:
+        history = await reach.run(chat, Chat(text="How is it here?", files=[picture]))
+        history = await reach.run(chat, Chat(text="So?", history=history))
+    last = server.requests[-1]
+    assert [said.text for said in last.messages] == [message.text for message in history[:-1]]
+    assert (history[2].text, history[3].is_error, last.files) == ("Rain in Oslo", True, [("image/png", PNG)])
+
+
+async def test_files_past_the_limit_are_refused_before_any_request():
+    @agent
+    async def reader(ctx: Context) -> str:
+        return await ctx.complete("Read.", "This.", files=[File(content=PNG, name="a.png", type="image/png")] * 4)
+
+    async with Sandbox(reader, limits={"payload_bytes": 1000}) as reach:
+        with pytest.raises(CallFailed, match="files= has 1,056 bytes"):
+            await reach.run(reader)

@@ -50,7 +50,7 @@ async def test_text_and_tools_come_once_and_in_order(replay):
         await reach.review.discard(child)
         events = await seen(task)
     look, pay = {"id": "call_1", "name": "look_up"}, {"id": "call_2", "name": "refund"}
-    denial = "A person has denied this call."
+    denial = "Error: A person has denied this call."
     assert events == [
         ("text", "Let me see."),
         ("tool_call", look | {"arguments": '{"number":7}'}),

@@ -21,6 +21,7 @@ from reach_core import (
     agent,
     hookimpl,
     pipeline,
+    resource,
 )
 from reach_core.testing import Sandbox, ScriptedModel, call_tool
 from tests.support.asking import Verdict
@@ -74,7 +75,9 @@ async def results_of(calls, *tools, agents=(refund, shout), **settings):
     model, helper = ScriptedModel(calls, "Done."), desk(*tools)
     async with Sandbox(helper, *agents, model=model, replay=True, **settings) as reach:
         assert await reach.run(helper, "Go.") == "Done."
-    return [(message.text, message.is_error) for message in model.prompts[-1].messages[2:]]
+    results = model.prompts[-1].messages[2:]
+    assert all(message.text.startswith("Error: ") == message.is_error for message in results)
+    return [(message.text.removeprefix("Error: "), message.is_error) for message in results]
 
 
 async def told_of(*tools, agents=()):
@@ -309,6 +312,34 @@ async def test_a_failed_child_that_is_retried_gets_a_new_reply():
     ]
 
 
+async def test_a_bound_argument_counts_as_input_and_a_resource_does_not():
+    @resource
+    async def visits():
+        yield []
+
+    def whoami(log: list, user: str) -> str:
+        return user
+
+    def count(log: list) -> None:
+        log.append(1)
+
+    @agent
+    async def account(ctx: Context, user: str) -> str:
+        log = await ctx.use(visits)
+        answer = await ctx.complete("Help.", "Go.", tools=[partial(whoami, log, user=user), partial(count, log)])
+        if answer == "ann":
+            raise Failure("not her")
+        return answer
+
+    model = ScriptedModel(call_tool("whoami"), call_tool("count"), "ann", lambda prompt: prompt.results[0])
+    async with Sandbox(account, model=model, replay=True) as reach:
+        task = await reach.submit(account, "ann")
+        with pytest.raises(CallFailed, match="not her"):
+            await task.result()
+        await reach.review.retry(task.id, payload="bob")
+        assert await task.result() == "bob"
+
+
 def needs_a_pool(pool: asyncio.Queue) -> None: ...
 
 
@@ -353,7 +384,7 @@ async def test_an_observer_hears_of_each_tool_once():
         await task.result()
         child = (await task.trace()).calls[1].message_id
     assert sorted((use.name, use.result, use.is_error, use.message_id) for use in heard) == [
-        ("look_up", "There is no order 404.", True, None),
+        ("look_up", "Error: There is no order 404.", True, None),
         ("refund", "refunded 7", False, child),
     ]
     assert all(use.started_at and use.duration is not None for use in heard)

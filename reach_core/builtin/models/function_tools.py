@@ -17,14 +17,15 @@ _MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def name_of(function: Function) -> str:
-    name: str = getattr(function, "__name__", "") or getattr(_inner(function), "__name__", type(function).__name__)
+    inner = _flattened(function).func
+    name: str = getattr(function, "__name__", "") or getattr(inner, "__name__", type(inner).__name__)
     if name == "<lambda>":
         raise UsageError("a lambda cannot be a tool, since it has no name or types: use def, or functools.partial")
     return name
 
 
 def description_of(function: Function) -> str:
-    return inspect.getdoc(_inner(function)) or ""
+    return inspect.getdoc(_flattened(function).func) or ""
 
 
 class Signature:
@@ -68,7 +69,7 @@ class Signature:
         return partial(function, *bound.args, **bound.kwargs)
 
     def as_json(self, result: Any) -> Any:
-        """As with a step, only what the return annotation says is kept."""
+        """The model is shown only the fields that the return annotation has."""
         return self._result.dump_python(result, mode="json", warnings=False)
 
 
@@ -77,15 +78,28 @@ _remembered_signature = lru_cache(maxsize=1024)(Signature)
 
 def signature_of(function: Function) -> Signature:
     """Making one is slow, so it is remembered for the functions that a module defines once."""
-    bound = partial(function)
-    while isinstance(inner := bound.func, partial):  # one with attributes of its own is not flattened
-        bound = partial(inner.func, *inner.args, *bound.args, **inner.keywords | bound.keywords)
-    positions = len(bound.args)
+    bound = _flattened(function)
+    inner, positions = bound.func, len(bound.args)
     if inspect.ismethod(inner):
         inner, positions = inner.__func__, positions + 1
-    is_defined_once = inspect.isfunction(inner) and "<" not in inner.__qualname__
-    return (_remembered_signature if is_defined_once else Signature)(inner, positions, frozenset(bound.keywords))
+    return (_remembered_signature if _is_defined_once(inner) else Signature)(
+        inner, positions, frozenset(bound.keywords)
+    )
 
 
-def _inner(function: Function) -> Function:
-    return _inner(function.func) if isinstance(function, partial) else function
+def values_held_by(function: Function) -> dict[str, object]:
+    """What has a bearing on its result beside the model's arguments: those that are bound, its closure, its object."""
+    bound = _flattened(function)
+    held = {f"bound {name}": value for name, value in (*enumerate(bound.args, 1), *bound.keywords.items())}
+    return held if _is_defined_once(bound.func) else held | {"tool": bound.func}
+
+
+def _is_defined_once(function: Function) -> bool:
+    return inspect.isfunction(function) and "<" not in function.__qualname__
+
+
+def _flattened(function: Function) -> partial[Any]:
+    bound = partial(function)
+    while isinstance(inner := bound.func, partial):  # Python does not flatten one that has attributes of its own
+        bound = partial(inner.func, *inner.args, *bound.args, **inner.keywords | bound.keywords)
+    return bound

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import convert, to_builtins
 
-from reach_core import Code, Context, File, History, Message, UsageError
+from reach_core import Code, Context, File, History, LimitExceeded, Message, UsageError
 from reach_core.builtin.models.completion import MODEL_ANSWER, Completion, ModelService, format_for
 from reach_core.builtin.models.progress import ToolReports
 from reach_core.builtin.models.question import Question
@@ -31,6 +31,8 @@ class ToolLoop:
             raise UsageError("history= takes a History, such as `History(messages)` or `await ctx.history()`")
         if not isinstance(asked.files, list | tuple) or not all(isinstance(file, File) for file in asked.files):
             raise UsageError("files= takes a list of File, such as [File(path)]")
+        if (size := sum(len(file.content) for file in asked.files)) > (most := ctx.config.limits.payload_bytes):
+            raise LimitExceeded(f"files= has {size:,} bytes, over limits.payload_bytes = {most:,}")
         self._models = models
         self._ctx = ctx
         self._asked = asked
@@ -98,7 +100,7 @@ class ToolLoop:
         while True:
             # A child that has failed can be retried until it succeeds, and then the next reply no longer holds.
             key = self._link + "".join("-" if result.is_error else "+" for result in results)
-            inputs = {"tool results": [result.text for result in results]}
+            inputs = {"results": [result.text for result in results]}
             async with effect(self._ctx, MODEL_ANSWER, "model answer", inputs, key=key, output=_Reply) as answer:
                 await self._count_turn(answer)
                 value = await Completion(self._models, answer, question, stream=self._asked.stream).result()

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 
 from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
-from reach_core.builtin.models.function_tools import Function, signature_of
+from reach_core.builtin.models.function_tools import Function, signature_of, values_held_by
 from reach_core.builtin.models.progress import ToolReports
 from reach_core.builtin.models.toolbox import Toolbox
 from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
@@ -43,6 +43,8 @@ class ToolRun:
         self._place = exchanges.place(link, position)
         self._key = setting.scope and digest([setting.scope, call.arguments])[:16]
         self._effect: Effect[Any] | None = None
+        # A step's input includes what it captures. These are kept here so that they are no part of it.
+        self._function: Function | None = None
         self._problem = ""
 
     async def run(self) -> None:
@@ -64,13 +66,13 @@ class ToolRun:
             return await self._refuse("The arguments must be a JSON object.")
         if tool.is_agent:
             return await self._call_agent(tool, arguments)
-        return await self._call_function(tool.own_name, self._toolbox.function(tool.own_name), arguments)
+        return await self._call_function(tool.own_name, arguments)
 
     async def _refuse(self, problem: str) -> Message:
         async def refusal(name: str, arguments: object) -> _Recorded:
             return self._record(self._problem, is_error=True)
 
-        self._problem = problem  # not captured by the step, whose input would then change with the wording
+        self._problem = problem
         return await self._step("that refuses a tool call", refusal, self.call.name, self.call.arguments)
 
     async def _step(self, name: str, function: Function, *inputs: object) -> Message:
@@ -102,16 +104,20 @@ class ToolRun:
 
     # Functions.
 
-    async def _call_function(self, name: str, function: Function | None, arguments: dict[str, Any]) -> Message:
-        # Both capture `function`, so what is bound to it counts as the step's input. Only a plain one gets a thread.
+    async def _call_function(self, name: str, arguments: dict[str, Any]) -> Message:
+        self._function = function = self._toolbox.function(name)
+
         def in_thread(arguments: object) -> Any:
-            return self._invoke(function)
+            return self._invoke(self._function)
 
         async def on_loop(arguments: object) -> Any:
-            outcome = self._invoke(function)
+            outcome = self._invoke(self._function)
             return await outcome if inspect.isawaitable(outcome) else outcome
 
-        return await self._step(name, on_loop if inspect.iscoroutinefunction(function) else in_thread, arguments)
+        step = on_loop if inspect.iscoroutinefunction(function) else in_thread
+        # As the step's defaults, these count as its input one by one, except for resources and what has no JSON form.
+        step.__kwdefaults__ = values_held_by(function) if function else {}
+        return await self._step(name, step, arguments)
 
     def _invoke(self, function: Function | None) -> _Recorded | Awaitable[_Recorded]:
         if function is None:
@@ -124,7 +130,8 @@ class ToolRun:
 
         def ended(value: Any) -> _Recorded:
             assert self._effect
-            self._effect.state[exchanges.SECONDS] = round(monotonic() - started, 4)
+            if seconds := round(monotonic() - started, 4):
+                self._effect.state[exchanges.SECONDS] = seconds
             if isinstance(value, Failure):
                 return self._record(str(value), is_error=True)
             try:
