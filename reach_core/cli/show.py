@@ -7,9 +7,11 @@ import click
 from msgspec import Raw, json, structs
 
 from reach_core.cli.commands import asynchronous, json_option, read_config
+from reach_core.cli.exchanges import sections as exchange_sections
 from reach_core.cli.output import clock, duration, print_json, printable, stdout, to_json, write
 from reach_core.cli.table import paint, print_fields, width_of
 from reach_core.cli.tree import tokens
+from reach_core.client.exchanges import Exchange
 from reach_core.client.reach import Reach
 from reach_core.client.trace import CallDetail, Trace
 from reach_core.protocol.records import Call, ModelAttempt
@@ -28,15 +30,15 @@ async def show(message_id: str, full: bool, as_json: bool) -> None:
     ID is a message id, as `reach trace` shows them. A task's id is that of its first call.
     """
     async with Reach(config=read_config()) as reach:
-        detail = await reach.call(message_id)
+        detail, exchanges = await reach.call(message_id), await reach.exchanges(message_id)
     call = detail.call
     if as_json:
         [record] = Trace(task_id=call.task_id, state=call.state, usage=call.usage, calls=[call]).as_json()["calls"]
-        print_json(structs.asdict(detail) | {"call": record})
+        print_json(structs.asdict(detail) | {"call": record, "exchanges": exchanges})
         return
     print_fields(_fields(call))
     width = width_of(stdout())
-    for title, text in _sections(detail):
+    for title, text in _sections(detail, exchanges):
         body = indent(printable(text if full else _shorten(text)), "  ")
         write(f"\n{paint(printable(title), width, dim=True)}\n{body}", styled=True)
 
@@ -60,15 +62,19 @@ def _fields(call: Call) -> dict[str, str | None]:
     }
 
 
-def _sections(detail: CallDetail) -> Iterator[tuple[str, str]]:
+def _sections(detail: CallDetail, exchanges: list[Exchange]) -> Iterator[tuple[str, str]]:
     call = detail.call
     yield "input", _payload(detail.request.payload)
     if call.answer_schema:
         yield "the answer must fit", to_json(call.answer_schema)
     if detail.reply and detail.reply.intent == "response":
         yield "handed on" if call.successor else "result", _payload(detail.reply.payload)
+    for number, exchange in enumerate(exchanges, 1):
+        yield from exchange_sections(f"exchange {number}", exchange)
+    turns = {turn.id for exchange in exchanges for turn in exchange.turns}
     for number, attempt in enumerate(detail.model_attempts, 1):
-        yield from _model_sections(f"model request {number}", attempt)
+        if attempt.turn not in turns:
+            yield from _model_sections(f"model request {number}", attempt)
     for remark in detail.remarks:
         yield f"{remark.target} at {clock(remark.at)}", remark.text
     for traceback in detail.tracebacks:

@@ -44,6 +44,8 @@ class Tree:
                 self._troubled |= {call.message_id, call.parent_message_id}
         self.critical: set[str] = set()
         self.folded = False
+        self.shown: list[Call] = []
+        """The calls that `rows` has given a row of their own."""
         if len(calls) > 1 and all(call.state in ENDED for call in self._children[None]):
             self._mark_critical(None)
 
@@ -55,6 +57,7 @@ class Tree:
                 yield from self._folded_rows(group, indent + branch, indent + stem)
                 continue
             [call] = group
+            self.shown.append(call)
             name = "→ " * bool(call.predecessor) + call.agent + " *" * (call.message_id in self.critical)
             yield [indent + branch + name, call.state, *_figures([call]), call.message_id]
             if reason := _reason(call):

@@ -29,15 +29,10 @@ class Turn(Struct, kw_only=True):
     """`None` while no usable reply has come."""
     requests: list[ModelAttempt]
     """Those for this reply, failed ones included."""
+    duration: float
+    usage: Usage
+    """Of those requests together. The tools have their own."""
     tools: list[ToolUse]
-
-    @property
-    def usage(self) -> Usage:
-        return sum((request.usage for request in self.requests), NO_USAGE)
-
-    @property
-    def duration(self) -> float:
-        return sum(request.duration for request in self.requests)
 
 
 class Exchange(Struct, kw_only=True):
@@ -106,6 +101,8 @@ class Transcript:
                 id=entry.id,
                 text=reply.text if reply else None,
                 requests=requests[entry.id],
+                duration=sum(request.duration for request in requests[entry.id]),
+                usage=sum((request.usage for request in requests[entry.id]), NO_USAGE),
                 tools=[self._use(call, tool, opening) for call, tool in calls],
             )
             for entry, reply, calls in self._turns(id)
@@ -162,7 +159,8 @@ class Transcript:
         if result := self._result(call, entry, opening):
             use.result, use.is_error, use.files = result.text, result.is_error, [file.name for file in result.files]
         if entry:
-            use.started_at, use.duration = time_of(entry.child or entry.id), entry.state.get(exchanges.SECONDS)
+            use.started_at = time_of(entry.child or entry.id)
+            use.duration = entry.state.get(exchanges.SECONDS, 0) if result else None
         if entry and (child := self._children.get(entry.child or "")):
             use.message_id, use.usage = entry.child, self._usage[entry.child]
             use.duration = child.outcome.at - child.call.created_at if child.outcome else None
