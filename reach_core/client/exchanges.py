@@ -106,6 +106,7 @@ class Transcript:
                 tools=[self._use(call, tool, opening) for call, tool in calls],
             )
             for entry, reply, calls in self._turns(id)
+            if reply or requests[entry.id]
         ]
         return Exchange(
             id=id,

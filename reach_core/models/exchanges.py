@@ -12,6 +12,7 @@ the reply calls. Each message is in one entry, and no entry holds what came befo
 from typing import Any
 
 from msgspec import Struct
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from reach_core.models.adapter import Tool
@@ -79,9 +80,9 @@ def recall_result(call: ToolCall, recorded: dict[str, Any]) -> Message:
 def result(call: ToolCall, value: Any, limit: int, *, is_error: bool = False) -> Message:
     """What a model is told of a tool's value, which is plain JSON. The files in it are sent as files."""
     items = value if isinstance(value, list) else [value]
-    files = tuple(File.model_validate(item) for item in items if _is_file(item))
-    if files:
-        text = "\n".join(f"[{item['name']}]" if _is_file(item) else _text(item) for item in items)
+    found = [_as_file(item) for item in items]
+    if files := tuple(filter(None, found)):
+        text = "\n".join(f"[{file.name}]" if file else _text(item) for item, file in zip(items, found, strict=True))
     else:
         text = _text(value)
     if is_error:  # not every protocol has a flag for it
@@ -116,7 +117,12 @@ def _text(value: Any) -> str:
     return storable(value) if isinstance(value, str) else to_json(value).decode()
 
 
-def _is_file(value: Any) -> bool:
+def _as_file(value: Any) -> File | None:
+    """An image or a PDF, if the value is one as JSON."""
     if not isinstance(value, dict) or value.keys() != File.model_fields.keys():
-        return False
-    return str(value["type"]).startswith(("image/", "application/pdf"))
+        return None
+    try:
+        file = File.model_validate(value)
+    except ValidationError:
+        return None
+    return file if file.type.startswith(("image/", "application/pdf")) else None

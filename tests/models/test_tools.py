@@ -1,6 +1,7 @@
 """What a model is told of its tools, and what comes of calling them."""
 
 import asyncio
+import json
 import threading
 from datetime import date
 from functools import partial
@@ -197,6 +198,14 @@ async def test_a_tool_can_give_a_file():
     assert [message.files for message in model.prompts[-1].messages[2:]] == [(picture,), (picture, picture)]
 
 
+async def test_what_only_looks_like_a_file_is_given_as_json():
+    def listing() -> dict:
+        return {"content": "Three pages.", "name": "a.pdf", "type": "application/pdf"}
+
+    [(text, _)] = await results_of(call_tool("listing"), listing)
+    assert json.loads(text) == listing()
+
+
 async def test_the_calls_of_a_turn_run_at_once():
     barrier = threading.Barrier(3, timeout=20)
 
@@ -264,7 +273,7 @@ async def test_past_max_turns_the_call_goes_to_review_and_a_retry_allows_as_many
         for asked in (3, 6):
             with pytest.raises(NeedsReview, match="max_turns = 3"):
                 await task.result()
-            assert len(model.prompts) == asked
+            assert len(model.prompts) == len((await reach.exchanges(task.id))[0].turns) == asked
             await reach.review.retry(task.id)
         assert await task.result() == "Done."
         assert len((await task.trace()).calls) == 1 + 7

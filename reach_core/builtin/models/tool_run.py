@@ -99,7 +99,8 @@ class ToolRun:
                 raise
             return exchanges.failure(self.call, error.code, error.reason, self._limit)
         else:
-            return exchanges.result(self.call, to_jsonable_python(value, by_alias=False), self._limit)
+            plain = to_jsonable_python(value, by_alias=False, bytes_mode="base64")
+            return exchanges.result(self.call, plain, self._limit)
         return await self._refuse(problem)
 
     # Functions.
