@@ -50,7 +50,7 @@ class ToolLoop:
         async with effect(self._ctx, OPENING, "model call", self._inputs(), key=key, output=Any) as opened:
             if not opened.has_value:
                 opened.set_value(to_builtins(await self._open(opened)))
-                opened.save_soon()
+                await opened.save()
             opening = convert(opened.value, exchanges.Opening)
             self._said.append(Message(role="user", text=opening.user_prompt, files=tuple(self._asked.files)))
             if session is not None:
