@@ -29,6 +29,7 @@ from reach_core.protocol.codec import UNTYPED, codec_for, digest
 from reach_core.protocol.ids import first_id_at, time_of
 from reach_core.protocol.inputs import digests
 from reach_core.protocol.journal import Entry
+from reach_core.protocol.records import Account, Outcome
 from reach_core.run.context import Context, run_of
 from reach_core.run.effect import Effect, watch_effects
 from reach_core.run.kinds import EffectKind
@@ -38,6 +39,7 @@ from reach_core.thread_context import follow_threads
 from reach_core.worker.jobs import every
 
 __all__ = [
+    "Account",
     "Completer",
     "Effect",
     "EffectKind",
@@ -46,6 +48,7 @@ __all__ = [
     "Interceptor",
     "ModelCall",
     "NoResult",
+    "Outcome",
     "OutsideRequest",
     "PluginStatus",
     "Records",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from reach_core.agents.directory import Destination
-from reach_core.calls import counters
+from reach_core.calls import counters, pools
 from reach_core.calls.observers import snapshot
 from reach_core.calls.outgoing import REASON_LENGTH, Outgoing
 from reach_core.calls.stored import Stored
@@ -84,6 +84,7 @@ class Commit(Outgoing):
             call.caller_queue = keys.queue(caller.agent, caller.lane)
             call.depth = caller.depth + 1
             call.labels, call.session, call.shared_account = caller.labels, caller.session, caller.shared_account
+            call.pool = caller.pool
             call.limit_spending(caller.max_tokens, caller.max_cost)
         elif lane == "high":
             call.ttl_seconds = call.ttl_seconds or _HIGH_LANE_TTL
@@ -94,6 +95,7 @@ class Commit(Outgoing):
         call.session, call.not_before, call.labels = placement
         self.create(call, payload, None)
         self._operations += [Index(index, call.task_id) for index in listings(call)]
+        self._operations += pools.count_task(call, 1)
         is_due = call.not_before <= self.now
         if is_due and not call.session:
             self.dispatch(call)
@@ -108,7 +110,7 @@ class Commit(Outgoing):
     def spawn(self, maker: Call, destination: Destination, payload: bytes, lane: Lane | None, place: Placement) -> Call:
         """Write a task that shares its maker's account."""
         call = self.new_call(destination, lane or destination.priority or maker.lane, None)
-        call.spawned_by, call.shared_account = maker.message_id, maker.account
+        call.spawned_by, call.shared_account, call.pool = maker.message_id, maker.account, maker.pool
         call.limit_spending(maker.max_tokens, maker.max_cost)
         self._operations.append(Add(keys.call(maker.account), {keys.SHARERS: 1}))
         self.start_task(call, payload, place)
@@ -331,7 +333,7 @@ class Commit(Outgoing):
             return
         task, state = call.task_id, outcome.state.value
         self._operations += Unindex(keys.OPEN_TASKS, task), Index(keys.tasks_in(state), task)
-        self._operations.append(Add(keys.TOTALS, {state: 1}))
+        self._operations += Add(keys.TOTALS, {state: 1}), *pools.keep_outcome(call, outcome, result)
         has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)  # any counter that is set reaches itself
         self._operations.append(When([has_used_signals], [Enqueue(keys.JOBS, keys.job("unread", task))]))
         if call.session:
@@ -352,7 +354,7 @@ class Commit(Outgoing):
             self._operations.append(Add(keys.call(call.parent_message_id), {keys.ENDED: -1}))
         else:
             self._operations += Unindex(keys.tasks_in(state), call.task_id), Index(keys.OPEN_TASKS, call.task_id)
-            self._operations.append(Add(keys.TOTALS, {state: -1}))
+            self._operations += Add(keys.TOTALS, {state: -1}), *pools.take_back_outcome(call, outcome)
             self._operations += counters.take_back(call, outcome.at, f"tasks:{state}")
             if call.session:
                 self._join_line(call.session, f"{first_id_at(self.now)}:{call.task_id}")
@@ -377,11 +379,12 @@ class Commit(Outgoing):
         self.save(call)
         self.note(call, attempt.as_stored())
         spent = {keys.TOKENS: charge.tokens, keys.COST: round((charge.cost or 0) * 1e9)}
-        self._operations.append(Add(keys.call(call.account), spent))
-        if attempt.outcome == "recorded":
-            self.put(keys.call(call.account), keys.STEPS_SPEND, b"1")
-            if charge.cost is None:
-                self.put(keys.call(call.account), keys.UNPRICED, b"1")
+        for account in call.accounts:
+            self._operations.append(Add(keys.call(account.id), spent))
+            if attempt.outcome == "recorded":
+                self.put(keys.call(account.id), keys.STEPS_SPEND, b"1")
+                if charge.cost is None:
+                    self.put(keys.call(account.id), keys.UNPRICED, b"1")
         self._operations += counters.count(call, self.now, counters.of_model_attempt(attempt))
         if self._events is not None:
             self._events.append(ModelEvent(snapshot(call), attempt))

@@ -1,5 +1,6 @@
 """Deleting a finished task, with everything that was stored for it."""
 
+from reach_core.calls import pools
 from reach_core.calls.commit import listings
 from reach_core.calls.connection import Connection
 from reach_core.calls.stored import Stored
@@ -52,7 +53,12 @@ def _removal_around(call: Call) -> list[Operation]:
 
 def _removal_of_task(first: Call) -> list[Operation]:
     id = first.task_id
-    operations = [*_removal_around(first), Delete(keys.stream(id)), *_leave_account(first)]
+    operations = [
+        *_removal_around(first),
+        Delete(keys.stream(id)),
+        *_leave_account(first),
+        *pools.count_task(first, -1),
+    ]
     operations += [Unindex(index, id) for index in (keys.tasks_of(first.called), *listings(first))]
     if first.key is not None:
         operations.append(Delete(keys.submission(first.called, first.key)))

@@ -34,6 +34,8 @@ async def run_again(
 
     # An alarm that is set keeps its cause from sending a second notice. Should the cause come back now, it must.
     alarms = [keys.budget_alarm(call.account)]
+    if stopped_for == Code.BUDGET and call.pool:
+        alarms.append(keys.budget_alarm(call.pool.id))
     if stopped_for == Code.MODEL_ACCESS:
         [all_alarms] = await connection.store.read([keys.ALARMS])
         alarms += [alarm for alarm in all_alarms if alarm.startswith(keys.MODEL_ALARM)]

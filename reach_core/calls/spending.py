@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from reach_core.calls.connection import Connection
 from reach_core.protocol import keys
-from reach_core.protocol.records import Call
+from reach_core.protocol.records import Account
 
 
 class Spending(Struct, frozen=True, kw_only=True):
@@ -40,15 +40,15 @@ class Spending(Struct, frozen=True, kw_only=True):
     def plus(self, tokens: int, cost: float) -> Spending:
         return structs.replace(self, tokens=self.tokens + tokens, cost=self.cost + cost)
 
-    def overspent(self, call: Call) -> str | None:
-        """The reason for review, if the task has reached a cap that this call obeys."""
-        tokens, cost = self.tokens, self.cost
-        if call.max_tokens and tokens >= (cap := self.max_tokens or call.max_tokens):
-            return f"the task has used {tokens:,} tokens of max_tokens_per_task = {cap:,.0f}: retry with --max-tokens"
-        if call.max_cost and cost >= (cap := self.max_cost or call.max_cost):
-            return f"the task has cost {cost:g} of max_cost_per_task = {cap:g}: retry with --max-cost"
-        if call.max_cost and self.is_unpriced:
-            return "max_cost_per_task cannot be kept: give record_usage a cost=, or tokens and a model= that has prices"
+    def overspent(self, account: Account) -> str | None:
+        """The reason for review, if the account has reached one of its caps."""
+        who, per = (account.title, "") if account.title else ("the task", "_per_task")
+        if account.max_tokens and self.tokens >= (cap := self.max_tokens or account.max_tokens):
+            return f"{who} has used {self.tokens:,} tokens of max_tokens{per} = {cap:,.0f}: retry with --max-tokens"
+        if account.max_cost and self.cost >= (cap := self.max_cost or account.max_cost):
+            return f"{who} has cost {self.cost:g} of max_cost{per} = {cap:g}: retry with --max-cost"
+        if account.max_cost and self.is_unpriced:
+            return f"max_cost{per} cannot be kept: give record_usage a cost=, or tokens and a model= that has prices"
         return None
 
 

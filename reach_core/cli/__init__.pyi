@@ -1,13 +1,19 @@
+from . import exits as exits
+from .attend import in_order as in_order
+from .attend import outcome as outcome
+from .attend import wind_down as wind_down
 from .commands import Time as Time
 from .commands import asynchronous as asynchronous
 from .commands import json_option as json_option
 from .commands import load_config as load_config
 from .commands import open_reach as open_reach
 from .group import main as main
+from .output import count as count
 from .output import duration as duration
 from .output import print_json as print_json
 from .output import printable as printable
 from .output import reserve_stdout as reserve_stdout
+from .output import say as say
 from .output import stdout as stdout
 from .output import terminal as terminal
 from .payloads import Intake as Intake
@@ -15,3 +21,6 @@ from .serving import Stop as Stop
 from .serving import serves as serves
 from .serving import started as started
 from .serving import unless as unless
+from .table import Column as Column
+from .table import print_fields as print_fields
+from .table import print_table as print_table

@@ -40,7 +40,9 @@ class Intake:
 
     def __init__(self, name: str, first: Agent[Any, Any] | None, schema: dict[str, Any], limits: Limits) -> None:
         self._first = first
-        self._schema = schema
+        self.schema = schema
+        self.parameter = first.parameter.name if first and first.parameter else None
+        """What the agent calls its input, if its code is at hand."""
         self._check = None if first else SchemaCheck(schema)
         self._limits = limits
         self._what = f"the input of {name}"
@@ -134,10 +136,8 @@ class Intake:
     @cached_property
     def _choices(self) -> list[dict[str, Any]]:
         """The schemas of the members of a union, less `None`."""
-        named = self._schema.get("$defs", {})
-        choices = [
-            named.get(c.get("$ref", "").rpartition("/")[2], c) for c in self._schema.get("anyOf", [self._schema])
-        ]
+        named = self.schema.get("$defs", {})
+        choices = [named.get(c.get("$ref", "").rpartition("/")[2], c) for c in self.schema.get("anyOf", [self.schema])]
         return [choice for choice in choices if choice.get("type") != "null"]
 
 

@@ -37,6 +37,8 @@ UNPRICED = "unpriced"  # set while the cost misses usage that was recorded witho
 STEPS_SPEND = "steps_spend"  # set once `ctx.record_usage` has been charged to the task
 
 # Fields of other records.
+LAST_ENDED = "last_ended"  # of a pool: when one of its tasks last ended
+RESULT = "result"  # of a kept outcome
 LENGTH = "length"  # of a stream, whose other fields are the numbers of its events
 TURN = "turn"  # of a session: the task whose turn it is
 TASKS = "tasks"  # of a session: how many it has in the store
@@ -120,6 +122,11 @@ def stream(task_id: str) -> str:
 def signals(task_id: str) -> str:
     """A record and an index. See `calls/signals.py`."""
     return f"task:{task_id}:signals"
+
+
+def kept_outcome(task_id: str) -> str:
+    """How a task that was submitted into a pool ended. Retention leaves this record to the pool's plugin."""
+    return f"task:{task_id}:outcome"
 
 
 def submission(agent: str, key: str) -> str:

@@ -35,6 +35,16 @@ class InFlight(Struct, frozen=True, gc=False):
     cost: float = 0
 
 
+class Account(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A record that counts spending, and the caps on it that a call obeys until an operator replaces them."""
+
+    id: str
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    title: str = ""
+    """What people call a pool, such as "batch nightly". A task's own account has none."""
+
+
 class Call(Struct, omit_defaults=True, gc=False):
     """One request to one agent. The first call of a task has the task's id."""
 
@@ -75,6 +85,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     labels: dict[str, str] = {}
     session: str | None = None
     shared_account: str | None = None
+    pool: Account | None = None
+    """A second account, which a plugin has put many tasks in. See `calls/pools.py`."""
 
     # Only on a task's first call.
     not_before: float = 0
@@ -128,9 +140,19 @@ class Call(Struct, omit_defaults=True, gc=False):
         return self.shared_account or self.task_id
 
     @property
+    def accounts(self) -> list[Account]:
+        """All that its spending counts against: the task's, and then its pool."""
+        own = Account(self.account, self.max_tokens, self.max_cost)
+        return [own, self.pool] if self.pool else [own]
+
+    @property
+    def capped_accounts(self) -> list[Account]:
+        return [account for account in self.accounts if account.max_tokens or account.max_cost]
+
+    @property
     def is_capped(self) -> bool:
-        """Whether it obeys a cap on its task's spending."""
-        return bool(self.max_tokens or self.max_cost)
+        """Whether it obeys a cap on spending."""
+        return bool(self.max_tokens or self.max_cost or (self.pool and self.capped_accounts))
 
     @property
     def new_retries(self) -> int:

@@ -252,9 +252,10 @@ class Effect(Generic[_Value]):
             return
         if writer.usage_to_store:
             writer.send(writer.commit())
-        spending = await read_spending(self._run.runtime.connection, call.account)
-        if (reason := spending.overspent(call)) and (spending.steps_spend or self.ticket.kind is not STEP):
-            await self.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.account))
+        for account in call.capped_accounts:
+            spending = await read_spending(self._run.runtime.connection, account.id)
+            if (reason := spending.overspent(account)) and (spending.steps_spend or self.ticket.kind is not STEP):
+                await self.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
 
     # Working and waiting.
 

@@ -61,7 +61,7 @@ class OutsideRequest:
         self._measured.usage, self._measured.stated_input_tokens = usage, stated_input_tokens
         if not self._is_measured:
             self._is_measured = True
-            self._run.outside_requests.unclaimed.append(self._measured)
+            self._run.outside_requests.unclaimed[self._measured] = None
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run work in a task that is none of the call's branches, and is cancelled when the run stops."""

@@ -25,7 +25,7 @@ class OutsideRequests(Struct):
     is_refused: bool = False
     unstored: list[Usage] = []
     """Their charges that the store has not confirmed yet."""
-    unclaimed: list[Measured] = []
+    unclaimed: dict[Measured, None] = {}
     """Those that no `record_usage` has repeated, oldest first."""
     _in_line: int = 0
     _in_flight: int = 0
@@ -49,7 +49,7 @@ class OutsideRequests(Struct):
         It does so if its figures are those of one request, or the sum of the latest ones of its step or its call.
         """
         with _claiming:
-            latest_first = self.unclaimed[::-1]
+            latest_first = list(self.unclaimed)[::-1]
             of_step = [each for each in latest_first if each.step is step]
             for candidates in (*([each] for each in latest_first), of_step, latest_first):
                 total, stated = NO_USAGE, 0
@@ -57,7 +57,7 @@ class OutsideRequests(Struct):
                     total, stated = total + each.usage, stated + each.stated_input_tokens
                     if _repeats(recorded, total, stated):
                         for claimed in candidates[:count]:
-                            self.unclaimed.remove(claimed)
+                            del self.unclaimed[claimed]
                         return total
         return None
 

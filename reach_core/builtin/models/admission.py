@@ -1,8 +1,8 @@
 """What a model request waits for before it is sent: room under the task's caps, then its turn at the model."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from typing import NoReturn, Protocol, TypeVar
 
@@ -12,6 +12,7 @@ from reach_core.builtin.models.limiter import Limiter, Permit, Report
 from reach_core.extend import keys
 
 _T = TypeVar("_T")
+_Wait = Callable[[asyncio.Future[str | None], str], Awaitable[str | None]]
 
 current_permit: ContextVar[Permit | None] = ContextVar("reach_permit", default=None)
 """Set inside `turn`. What is sent there is counted already, so nobody who watches an SDK must count it again."""
@@ -30,8 +31,8 @@ class Asker(Protocol):
     async def review(self, reason: str, *, code: Code, alarm: str | None = None) -> NoReturn: ...
 
 
-def lacks_prices(model: str) -> str:
-    return f"max_cost_per_task cannot be kept, since [models.{model}] has no prices"
+def lacks_prices(model: str, cap: str = "max_cost_per_task") -> str:
+    return f"{cap} cannot be kept, since [models.{model}] has no prices"
 
 
 @asynccontextmanager
@@ -44,15 +45,26 @@ async def reservation(
         yield
         return
     most = find_most()
-    reason: str | None
-    if call.max_cost and most.cost is None:
-        reason = lacks_prices(model)
-    else:
-        with budgets.reserve(call, most) as decided:
-            if not (reason := await effect.wait(decided, "room under the task's spending cap")):
-                yield
-                return
-    await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(call.account))
+    for account in call.capped_accounts:
+        if account.max_cost and most.cost is None:
+            reason = lacks_prices(model, f"the max_cost of {account.title}" if account.title else "max_cost_per_task")
+            await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
+    async with room(effect, budgets, most, effect.wait):
+        yield
+
+
+@asynccontextmanager
+async def room(effect: Asker, budgets: Budgets, most: Usage, wait: _Wait) -> AsyncIterator[None]:
+    """Reserve so much in each account that has a cap, or send the call to review."""
+    with ExitStack() as reservations:
+        for account in effect.call.capped_accounts:
+            decided = reservations.enter_context(budgets.reserve(account, most))
+            if reason := await wait(decided, "room under the task's spending cap"):
+                break
+        else:
+            yield
+            return
+    await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
 
 
 @asynccontextmanager

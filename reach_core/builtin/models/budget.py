@@ -6,6 +6,8 @@ most one reply. A reservation is given back only after its request has been char
 
 Each worker's total is kept beside the task's spending, so that one read gives both. In each worker one asyncio task
 updates that total under a guard, as in `limiter.py`. The total of a worker that is no longer alive is dropped.
+
+A pool of tasks is kept within its caps in the same way.
 """
 
 import asyncio
@@ -17,8 +19,8 @@ from math import fsum
 
 from msgspec import Struct, json
 
-from reach_core import Call, Usage
-from reach_core.extend import Host, Spending, keys, resolve
+from reach_core import Usage
+from reach_core.extend import Account, Host, Spending, keys, resolve
 from reach_core.storage import Change, Delete, Equals, Put
 
 _RECHECK_EVERY = 1  # nothing announces a worker's death, and a hint can be lost
@@ -30,7 +32,7 @@ _Totals = dict[str, tuple[int, float]]
 
 
 class _Reservation(Struct, eq=False):
-    call: Call
+    account: Account
     most: Usage
     decided: asyncio.Future[str | None]
 
@@ -44,10 +46,10 @@ class Budgets:
         self._is_listening = False
 
     @contextmanager
-    def reserve(self, call: Call, most: Usage) -> Iterator[asyncio.Future[str | None]]:
-        """The future gives `None` once `most` is reserved, or the reason for review if the task is at its cap."""
-        budget = self._budget_of(call.account)
-        reservation = _Reservation(call, most, asyncio.get_running_loop().create_future())
+    def reserve(self, account: Account, most: Usage) -> Iterator[asyncio.Future[str | None]]:
+        """The future gives `None` once `most` is reserved, or the reason for review if the account is at a cap."""
+        budget = self._budget_of(account.id)
+        reservation = _Reservation(account, most, asyncio.get_running_loop().create_future())
         budget.waiting.append(reservation)
         budget.due.set()
         was_inside = is_inside_reservation.get()
@@ -93,7 +95,7 @@ class Budgets:
 
 
 class _Budget:
-    """One task's reservations in this worker."""
+    """One account's reservations in this worker."""
 
     def __init__(self, host: Host, account: str) -> None:
         self.waiting: deque[_Reservation] = deque()
@@ -142,9 +144,9 @@ class _Budget:
         for each in self.waiting:
             if each.decided.done():  # it has had its answer, or its call was cancelled or unloaded
                 continue
-            if reason := spent.overspent(each.call):
+            if reason := spent.overspent(each.account):
                 each.decided.set_result(reason)
-            elif committed.overspent(each.call):
+            elif committed.overspent(each.account):
                 break
             else:
                 chosen.append(each)

@@ -11,11 +11,13 @@ import asyncio
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 from reach_core import Code, Usage
+from reach_core.builtin.models.admission import room
 from reach_core.builtin.models.budget import Budgets
-from reach_core.extend import Effect, keys
+from reach_core.extend import Effect
 
 _NOTHING = Usage(cost=0)
 
@@ -27,7 +29,7 @@ class StepCosts:
         self._budgets = budgets
         self._most: dict[Hashable, Usage] = {}
         self._trials: dict[tuple[str, Hashable], asyncio.Future[None]] = {}
-        """By task and function, the end of the step that is running alone."""
+        """By the widest account of a task, and by function, the end of the step that is running alone."""
 
     @asynccontextmanager
     async def admit(self, step: Effect[Any], function: Hashable, recorded: list[Usage]) -> AsyncIterator[None]:
@@ -44,7 +46,7 @@ class StepCosts:
 
     @asynccontextmanager
     async def _alone_if_unknown(self, step: Effect[Any], function: Hashable) -> AsyncIterator[None]:
-        key = step.call.task_id, function
+        key = step.call.accounts[-1].id, function
         while function not in self._most and key in self._trials:
             label = f"the first {step.ticket.entry.target} to show what it spends"
             await step.wait(asyncio.shield(self._trials[key]), label, code=Code.MODEL)
@@ -75,8 +77,6 @@ class StepCosts:
             yield
             return
         # At least one token, since other workers do not see a reservation without any.
-        with self._budgets.reserve(step.call, Usage(input_tokens=max(1, most.tokens), cost=most.cost)) as decided:
-            if not (reason := await step.wait(decided, "room under the task's spending cap", code=Code.MODEL)):
-                yield
-                return
-        await step.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(step.call.task_id))
+        most = Usage(input_tokens=max(1, most.tokens), cost=most.cost)
+        async with room(step, self._budgets, most, partial(step.wait, code=Code.MODEL)):
+            yield
