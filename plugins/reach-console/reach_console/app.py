@@ -16,7 +16,7 @@ from reach_console import api
 from reach_console.access import admit, is_api
 from reach_console.errors import explain
 from reach_console.forms import MOST_PARTS, check_form, keep_form, keep_strangers_form
-from reach_console.pages import entrance, inbox, overview, start, task, tasks
+from reach_console.pages import entrance, inbox, overview, session, signal, start, task, tasks
 from reach_console.rendering import compile_templates
 from reach_console.settings import ConsoleSettings
 from reach_console.site import Site
@@ -53,9 +53,9 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     for kind in (ReachError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
     app.include_router(api.router)
-    for router in (entrance.public, task.editing, inbox.editing, start.editing):
+    for router in (entrance.public, task.editing, inbox.editing, start.editing, session.editing, signal.editing):
         app.include_router(router, include_in_schema=False, dependencies=[Depends(keep_form)])
-    for page in (entrance, tasks, task, inbox, overview, start):
+    for page in (entrance, tasks, task, inbox, overview, start, session, signal):
         app.include_router(page.router, include_in_schema=False, dependencies=[Depends(keep_form), Depends(check_form)])
     return app
 

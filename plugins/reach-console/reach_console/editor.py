@@ -1,4 +1,4 @@
-"""Writing a payload, a result or an answer: in fields, as JSON, or in a file.
+"""Writing a payload, a result, an answer or a signal: in fields, as JSON, or in a file.
 
 A form carries the value that it started from, so a field that nobody touched keeps its value exactly.
 """
@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from reach_console import values
 from reach_console.fields import Field, Schema, fields_of
 from reach_core import InvalidPayload
+from reach_core.cli import Intake
 
 Format = Literal["fields", "json", "file"]
 
@@ -61,6 +62,16 @@ class Editor:
         if file and file.filename:
             return values.parse((await file.read()).removeprefix(codecs.BOM_UTF8), "the file")
         return self._read_fields()
+
+    async def read_new(self, file: UploadFile | None, intake: Intake) -> Any:
+        """A new value, checked. An untouched form gives the defaults, if there are any."""
+        value = await self.read(file)
+        if value is not UNSET:
+            return intake.from_json(json.encode(value))
+        if any(field.path for field in self.fields):
+            return intake.from_json(b"{}")
+        intake.from_nothing()
+        return None
 
     def switched(self) -> "Editor":
         value = self._read_fields()

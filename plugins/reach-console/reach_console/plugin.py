@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from reach_console import hookspecs
 from reach_core import Command, hookimpl
 
 if TYPE_CHECKING:
     from reach_core import Notice, Reach
+
+
+@hookimpl
+def reach_hookspecs() -> list[object]:
+    return [hookspecs]
 
 
 @hookimpl

@@ -15,6 +15,7 @@ from reach_console import values, words
 from reach_console.access import here, visitor_of
 from reach_console.forms import sent_with, typed_in
 from reach_console.site import site_of
+from reach_core import LANES
 
 STATIC = Path(__file__).with_name("static")
 
@@ -65,7 +66,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     assets = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
-    templates.globals |= {"states": words.STATES, "advice": words.ADVICE, "assets": assets}
+    templates.globals |= {"states": words.STATES, "advice": words.ADVICE, "lane_names": LANES, "assets": assets}
     templates.filters |= {
         "duration": units.seconds,
         "number": units.amount,
@@ -78,6 +79,8 @@ def _templates() -> Environment:
         "ago": _ago,
         "code": words.code,
         "plain": words.plain,
+        "sentence": lambda text: text[:1].upper() + text[1:],
+        "spawned_task": words.spawned_task,
         "what_became_of": words.what_became_of,
         "unquote": unquote,
         "excerpt": values.excerpt,

@@ -1,7 +1,7 @@
-"""Finding tasks by agent or key. Each is a look-up in an index, so no search reads every task."""
+"""Finding tasks by agent, key, session or label. Each is a look-up in an index, so no search reads every task."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from reach_console.site import Site
@@ -24,9 +24,11 @@ async def search(
     site: Site,
     text: str,
     *,
-    states: Sequence[State | None],
-    agent: str | None,
-    since: datetime | None,
+    states: Sequence[State | None] = (None,),
+    agent: str | None = None,
+    session: str | None = None,
+    labels: Mapping[str, str] = {},
+    since: datetime | None = None,
     before: str | None,
     limit: int,
 ) -> list[TaskStatus]:
@@ -40,7 +42,9 @@ async def search(
         tasks = await asyncio.gather(*(reach.find(name, text) for name in known))
         keyed = [await task.status() for task in tasks if task]
     pages = [
-        await reach.tasks(state=state, agent=name, since=since, before=before, limit=limit)
+        await reach.tasks(
+            state=state, agent=name, session=session, labels=labels, since=since, before=before, limit=limit
+        )
         for name in named
         for state in states
     ]
@@ -48,6 +52,8 @@ async def search(
         status.task_id: status
         for status in keyed
         if (None in states or status.state in states)
+        and session in (None, status.session)
+        and labels.items() <= status.labels.items()
         and (not since or status.created_at >= since.timestamp())
         and (not before or status.task_id < before)
     }

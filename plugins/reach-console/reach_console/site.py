@@ -11,6 +11,7 @@ from fastapi import Depends, Request
 from reach_console.settings import ConsoleSettings
 from reach_core import Profile, Reach
 from reach_core.cli import Intake
+from reach_core.extend import Host, keys
 
 _T = TypeVar("_T")
 _SCHEMAS_LAST = 2
@@ -36,6 +37,10 @@ class Site:
         """Each agent and lane that a live worker serves."""
         workers = await self.reach.overview.workers()
         return {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
+
+    async def unread_signals(self, task_id: str) -> int:
+        [count] = await Host(self.reach).store.pick([(keys.call(task_id), keys.UNREAD)])
+        return int(count or 0)
 
     async def _recent(self, name: str, read: Callable[[], Awaitable[_T]]) -> _T:
         """Agents' schemas are slow to work out, and change only when a worker starts."""

@@ -24,7 +24,7 @@ BACKOFFS = frozenset({"error", "backoff", "worker_lost"})
 
 _HOLD_UPS = BACKOFFS | {"model"}
 _CUT_OFF = frozenset({"worker_lost", "interrupted"})
-_CHOSEN_WAITS = frozenset({"children", "person", "plugin", "sleep"})
+_CHOSEN_WAITS = frozenset({"children", "person", "plugin", "signal", "sleep"})
 _NOTICEABLE = 0.05
 _BUSY = frozenset({"queue", "run", "retry"})
 _SHORTEST_BREAK = 5
@@ -209,7 +209,7 @@ def _held_in_memory(call: Call) -> float:
 def _is_in_wait_time(move: Move, after: Move) -> bool:
     if move.state is State.SUSPENDED:
         return move.code in _CHOSEN_WAITS and after.state is State.PROCESSING
-    return move.state is State.MANUAL_REVIEW or move.state in ENDED
+    return move.state in (State.CREATED, State.MANUAL_REVIEW, *ENDED)
 
 
 def _kind(move: Move) -> str:

@@ -17,6 +17,7 @@ async def test_nothing_but_the_sign_in_page_opens_without_the_token(console):
     document = (await console.http.get("/openapi.json")).json()
     routes = [(method, re.sub("{.*}", call, path)) for path, methods in document["paths"].items() for method in methods]
     pages = ["/", "/tasks", f"/tasks/{task.id}", "/review", f"/review/{call}", "/overview", "/start", "/openapi.json"]
+    pages += ["/session", f"/tasks/{task.id}/signal", f"/tasks/{task.id}/stream", f"/review/{call}/stream"]
     routes += [(method, path) for path in [*pages, "/review-all"] for method in ("get", "post")]
     for client in (console.client(), console.client(Authorization="Bearer not-the-token-of-this-console")):
         for method, path in routes:
@@ -56,7 +57,8 @@ async def test_a_form_needs_the_key_of_its_own_session_and_a_get_changes_nothing
         for keys in ({}, {"form_key": foreign}):
             assert (await browser.post(path, data=action(call, "discard", **keys))).status_code == 403
         await browser.get(path, params=action(call, "discard", form_key=key))
-    assert (await browser.post("/start?agent=proofread", data={"format": "json", "value": '"a"'})).status_code == 403
+    for path in ("/start?agent=proofread", f"/tasks/{task.id}/signal?signal=go"):
+        assert (await browser.post(path, data={"format": "json", "value": '"a"'})).status_code == 403
     assert [(each.task_id, each.state) for each in await console.reach.tasks()] == [(task.id, "manual_review")]
     await browser.post("/review", data=action(call, "discard", form_key=key))
     assert (await console.reach.call(call)).call.state == "cancelled"

@@ -3,13 +3,16 @@
 import asyncio
 import re
 import ssl
+import threading
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 import trustme
 from playwright.async_api import expect
 
+from reach_core import Context, agent
 from tests.support import counters
+from tests.support.model_server import ModelServer, Reply
 from tests.support.redis_server import free_port
 
 pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
@@ -72,6 +75,26 @@ async def test_the_main_jobs_work_behind_a_tls_proxy_with_a_path(start_console, 
         await page.get_by_role("button", name="Sign out").click()
         await expect(page).to_have_url(f"{public}/sign-in")
         await page.context.close()
+    assert outside == []
+
+
+async def test_text_arrives_live_through_the_proxy_for_the_holder_of_a_link(start_console, page):
+    @agent
+    async def write(ctx: Context) -> str:
+        return await ctx.complete("Be brief.", "Go.", stream=True)
+
+    port, may_finish = free_port(), threading.Event()
+    public = f"https://127.0.0.1:{port}/reach"
+    with ModelServer() as model:
+        model.queue(Reply(pieces=["Half", " and half"], stall_after=1, until=may_finish))
+        console = await start_console(write, console={"public_url": public}, models={"default": model.settings()})
+        task = await console.reach.submit("write")
+        async with tls_proxy(port, console, strips_prefix=True) as outside:
+            await page.goto(public + await console.link(task.id))
+            await expect(page.locator(".writing pre")).to_have_text("Half")
+            may_finish.set()
+            await expect(page.locator("#output pre")).to_have_text("Half and half")
+            await page.context.close()
     assert outside == []
 
 

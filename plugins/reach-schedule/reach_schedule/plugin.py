@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 from reach_core import Command, hookimpl
 
 if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from reach_core import Reach
     from reach_core.extend import Service
+    from reach_schedule.status import ScheduleStatus
 
 
 @hookimpl
@@ -15,6 +19,13 @@ def reach_services() -> list[Service]:
     from reach_schedule.service import keep_schedules
 
     return [keep_schedules]
+
+
+@hookimpl(optionalhook=True)  # reach-console declares it, if that is installed
+def reach_console_schedules() -> list[Callable[[Reach], Awaitable[list[ScheduleStatus]]]]:
+    from reach_schedule.status import read_schedules
+
+    return [read_schedules]
 
 
 @hookimpl

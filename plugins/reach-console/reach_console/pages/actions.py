@@ -16,7 +16,7 @@ from reach_console.forms import OUT_OF_DATE, Signed, is_own_form, once, typed_in
 from reach_console.site import Site, site_of
 from reach_core import Call, CallDetail, Conflict, UsageError
 
-Verb = Literal["retry", "complete", "discard", "rollback"]
+Verb = Literal["retry", "approve", "complete", "discard", "rollback"]
 
 
 class ActionForm(Signed, EditorForm):
@@ -30,9 +30,12 @@ class ActionForm(Signed, EditorForm):
     earlier_results: Literal["", "forget", "keep"] = ""
     """What a retry does with them, if the call cleaned up after it failed."""
     is_answer: bool = False
+    is_denial: bool = False
 
     @property
     def outcome(self) -> str:
+        if self.is_denial:
+            return "deny"
         return "answer" if self.is_answer and self.action == "complete" else self.action
 
     def is_behind(self, call: Call) -> bool:
@@ -65,7 +68,7 @@ async def act(request: Request, form: ActionForm) -> Unsent | None:
     site, is_own, visitor = site_of(request), is_own_form(request), visitor_of(request)
     beyond_its_call = form.action == "rollback" or form.max_tokens or form.max_cost
     if not visitor.may_act_on(form.call) or (visitor.only_call and beyond_its_call):
-        raise HTTPException(403, "This link can retry, complete or discard its own call. Sign in to do more.")
+        raise HTTPException(403, "This link can retry, approve, complete or discard its own call. Sign in to do more.")
     detail = await site.reach.call(form.call)
     editor = Editor(await schema_for(site, detail.call, form.action), form.format, form.original, typed_in(request))
     if not is_own:
@@ -93,6 +96,8 @@ async def _apply(site: Site, form: ActionForm, detail: CallDetail, editor: Edito
     # An untouched payload is no edit, even if the agent's type would now spell it differently.
     if value is not UNSET and json.encode(value) == bytes(detail.request.payload):
         value = UNSET
+    if form.action == "approve":
+        return await review.approve(id, payload=value, by=by, edition=edition)
     if form.action == "rollback":
         return await review.rollback(id, payload=value, by=by, edition=edition)
     if detail.call.is_undone and not form.earlier_results:

@@ -23,7 +23,7 @@ editing = APIRouter()
 
 _PAGE = 200
 _MOST_COUNTED = 1000
-_NOT_RETRIED_IN_BULK = ("question", "undone")
+_NOT_RETRIED_IN_BULK = ("approval", "question", "undone")
 
 
 @dataclass
@@ -79,7 +79,7 @@ async def act(request: Request, view: CurrentView, form: PostedAction) -> Respon
     view.call = form.call
     if unsent := await actions.act(request, form):
         return await _page(request, view, unsent)
-    return redirect(request, here(request, call=None, requests=None, done=form.outcome))
+    return redirect(request, here(request, call=None, requests=None, turns=None, done=form.outcome))
 
 
 @router.post("/review-all")

@@ -1,8 +1,9 @@
-"""Lanes, workers and agents, with charts over time."""
+"""Lanes, workers, agents and schedules, with charts over time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import floor, log10
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from reach_insights import read_stats
@@ -10,7 +11,8 @@ from reach_insights import read_stats
 from reach_console.rendering import page
 from reach_console.site import CurrentSite
 from reach_console.windows import WINDOWS, Window, start_of
-from reach_core import Backlog
+from reach_core import Backlog, ConfigError, Reach
+from reach_core.extend import Host
 
 router = APIRouter()
 
@@ -64,6 +66,7 @@ async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Re
         load.workers = sum(name in worker.agents for worker in stats.workers)
     for each in busy:
         loads[each.agent].backlogs.append(each)
+    schedules, schedules_problem = await _schedules(site.reach)
     return await page(
         request,
         "overview.html",
@@ -75,4 +78,15 @@ async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Re
         unserved=[each for each in busy if (each.agent, each.lane) not in served],
         loads=loads,
         undelivered=await site.reach.overview.undelivered_notices(),
+        schedules=schedules,
+        schedules_problem=schedules_problem,
     )
+
+
+async def _schedules(reach: Reach) -> tuple[list[Any], str]:
+    """What plugins know of, or else what is wrong with its configuration."""
+    try:
+        readers = Host(reach).plugins.collect("reach_console_schedules")
+        return [schedule for _, read in readers for schedule in await read(reach)], ""
+    except ConfigError as error:
+        return [], str(error)

@@ -14,12 +14,14 @@ from reach_console.questions import refused_answer
 from reach_console.rendering import render
 from reach_console.site import site_of
 from reach_console.timeline import ENDED, Timeline
-from reach_core import Call, CallDetail, State, Usage
+from reach_core import Call, CallDetail, Code, Exchange, State, Turn, Usage
 
 
 @dataclass
 class Panel:
     detail: CallDetail
+    turns: list[tuple[Exchange, Turn | None]]
+    """Its conversations. One that the model has not answered yet has a single item, without a turn."""
     stamp: str
     editors: dict[Verb, Editor | None]
     """What the visitor may do to the call."""
@@ -70,8 +72,10 @@ async def open_panel(request: Request, detail: CallDetail, timeline: Timeline, u
             start = last_answer if verb == "complete" else bytes(detail.request.payload)
             editors[verb] = Editor.of(await schema_for(site, call, verb), start)
     children = timeline.children.get(call.message_id, [])
+    exchanges = await site.reach.exchanges(call.message_id)
     return Panel(
         detail,
+        [(exchange, turn) for exchange in exchanges for turn in _answered(exchange) or [None]],
         stamp_of(call, timeline),
         editors,
         is_served=call.answer_schema is not None or (call.agent, call.lane) in await site.served(),
@@ -83,10 +87,16 @@ async def open_panel(request: Request, detail: CallDetail, timeline: Timeline, u
     )
 
 
+def _answered(exchange: Exchange) -> list[Turn | None]:
+    return [turn for turn in exchange.turns if turn.text is not None]
+
+
 def _verbs(call: Call, timeline: Timeline, visitor: Visitor) -> list[Verb]:
     if not visitor.may_act_on(call.message_id):
         return []
     is_question = call.answer_schema is not None
+    if call.history[-1].code == Code.APPROVAL:
+        return ["approve", "discard"]
     if call.state is State.MANUAL_REVIEW:
         return ["complete", "discard"] if is_question else ["retry", "complete", "discard"]
     # An ended call can be reopened only together with the callers that have ended since.

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from msgspec import json
 
+from reach_console import streams, words
 from reach_console.access import here, path_of, redirect, visitor_of
 from reach_console.diagnosis import diagnose
 from reach_console.forms import Signed, once
@@ -95,20 +96,31 @@ async def back_from_sign_in(request: Request, view: CurrentView) -> Response:
     return redirect(request, f"{view.base}?done=nothing")
 
 
+@router.get("/tasks/{id}/stream")
+@router.get("/review/{id}/stream")
+async def stream(view: CurrentView, after: streams.Position) -> Response:
+    return await streams.follow(view.site, view.task_id, after)
+
+
 @router.get("/tasks/{id}/calls/{message_id}/{part}.json")
 @router.get("/review/{id}/calls/{message_id}/{part}.json")
-async def download(view: CurrentView, message_id: str, part: Literal["input", "output", "call"]) -> Response:
+async def download(
+    view: CurrentView, message_id: str, part: Literal["input", "output", "call", "conversation"]
+) -> Response:
     detail = await view.open(message_id)
-    value = {"input": detail.request.payload, "output": detail.reply and detail.reply.payload, "call": detail}[part]
+    parts = {"input": detail.request.payload, "output": detail.reply and detail.reply.payload, "call": detail}
+    value = parts[part] if part in parts else await view.site.reach.exchanges(message_id)
     disposition = f'attachment; filename="{detail.call.message_id}-{part}.json"'
     return Response(json.encode(value), media_type="application/json", headers={"Content-Disposition": disposition})
 
 
 async def _page(request: Request, view: View, unsent: Unsent | None = None) -> Response:
     reach = view.site.reach
-    trace = await reach.task(view.task_id).trace()
+    task = reach.task(view.task_id)
+    trace = await task.trace()
+    ahead = words.task_ahead((await task.status()).reason) if trace.calls[0].session else None
     timeline = Timeline(trace.calls, await reach.overview.now())
-    findings = diagnose(timeline, trace.state, await reach.overview.served(view.task_id))
+    findings = diagnose(timeline, trace.state, await reach.overview.served(view.task_id), is_in_line=bool(ahead))
     chosen = view.call or findings[0].call.message_id
     is_shown = panel.is_shown(request, chosen, timeline)
     asked = [each.call.message_id for each in findings if each.kind == "question"]
@@ -125,6 +137,8 @@ async def _page(request: Request, view: View, unsent: Unsent | None = None) -> R
         trace=trace,
         timeline=timeline,
         findings=findings,
+        ahead=ahead,
+        unread=await view.site.unread_signals(view.task_id),
         questions={id: (await view.open(id)).request for id in asked},
         counts=Counter(call.state for call in trace.calls),
         rows=rows[(number - 1) * _PAGE : number * _PAGE],

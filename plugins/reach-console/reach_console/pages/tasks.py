@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reach_console.access import redirect
 from reach_console.rendering import page
-from reach_console.search import search
+from reach_console.search import read_labels, search
 from reach_console.site import CurrentSite
 from reach_console.windows import WINDOWS, Window, start_of
 from reach_core import NotFound, State
@@ -25,6 +25,9 @@ async def show(
     q: Annotated[str, Query(max_length=2000)] = "",
     state: State | None = None,
     agent: str = "",
+    session: str = "",
+    label: str = "",
+    batch: str = "",
     window: Window | Literal[""] = "",
     before: str | None = None,
 ) -> Response:
@@ -34,11 +37,22 @@ async def show(
             task_id = (await reach.call(id)).call.task_id
             return redirect(request, f"/tasks/{task_id}" + f"?call={id}" * (id != task_id))
     since = await start_of(window, reach) if window else None
-    states = _tab(state)
-    found = await search(site, text, states=states, agent=agent or None, since=since, before=before, limit=_PAGE + 1)
-    hides_matches = False
-    if text and (state or agent or since):
-        everywhere = await search(site, text, states=[None], agent=None, since=None, before=before, limit=_PAGE)
+    pairs = [label.strip(), batch.strip() and f"batch={batch.strip()}"]
+    labels = read_labels(pair for pair in pairs if pair)
+    found = await search(
+        site,
+        text,
+        states=_tab(state),
+        agent=agent or None,
+        session=session or None,
+        labels=labels,
+        since=since,
+        before=before,
+        limit=_PAGE + 1,
+    )
+    is_narrowed, hides_matches = any((state, agent, session, labels, since)), False
+    if text and is_narrowed:
+        everywhere = await search(site, text, before=before, limit=_PAGE)
         hides_matches = not {task.task_id for task in everywhere} <= {task.task_id for task in found}
     return await page(
         request,
@@ -48,7 +62,7 @@ async def show(
         has_more=len(found) > _PAGE,
         agents=sorted({*await site.profiles(), agent} - {""}),
         windows=WINDOWS,
-        is_filtered=any((text, state, agent, window, before)),
+        is_filtered=any((text, is_narrowed, before)),
         has_workers=bool(await site.served()),
     )
 

@@ -1,8 +1,9 @@
-// Every page works without this file. It adds live updates, opening a call in place, and local times.
+// Every page works without this file. It adds live updates and text, opening a call in place, and local times.
 
 const main = document.querySelector("main");
 const live = document.getElementById("live");
 const drafts = new Map(); // panels with unsent edits, by message id
+const readers = new Map(); // the open streams, by the element that shows their text
 let wanted = null; // the call that was last asked for, so that a slow answer never replaces a newer one
 let paused = false;
 
@@ -82,6 +83,44 @@ function update(page) {
   for (const region of document.querySelectorAll("[data-region]:not([data-region] *)")) {
     morph(region, page.getElementById(region.id));
   }
+  followStreams();
+}
+
+// A browser allows only six connections to a site, so a tab that nobody watches holds none.
+function followStreams() {
+  const boxes = paused || document.hidden ? [] : [...document.querySelectorAll("[data-stream]")].slice(0, 2);
+  for (const [box, reader] of readers) {
+    if (boxes.includes(box) && reader.readyState !== EventSource.CLOSED) continue;
+    reader.close();
+    readers.delete(box);
+  }
+  for (const box of boxes) if (!readers.has(box)) readers.set(box, readText(box));
+  for (const reply of document.querySelectorAll("[data-source]")) hideIfStored(reply);
+}
+
+function readText(box) {
+  const reader = new EventSource(`${box.dataset.stream}?after=${box.lastEventId ?? ""}`);
+  function receive({ data }) {
+    const event = JSON.parse(data);
+    box.lastEventId = event.id;
+    if (box.dataset.onlyCall && box.dataset.onlyCall !== event.message_id) return;
+    let reply = box.querySelector(`[data-source="${CSS.escape(event.source)}"]`);
+    if (event.kind === "reset") return reply?.remove();
+    if (!reply) {
+      reply = box.appendChild(document.createElement("pre"));
+      reply.className = "text";
+      reply.dataset.source = event.source;
+      hideIfStored(reply);
+    }
+    reply.append(event.data);
+  }
+  reader.addEventListener("text", receive);
+  reader.addEventListener("reset", receive);
+  return reader;
+}
+
+function hideIfStored(reply) {
+  reply.hidden = Boolean(document.getElementById(`turn-${reply.dataset.source}`));
 }
 
 function showStatus(status) {
@@ -100,7 +139,7 @@ async function openCall(link, { focus }) {
   history.replaceState(null, "", row.href);
   const shown = new URL(main.dataset.live, location);
   shown.searchParams.set("call", id);
-  shown.searchParams.delete("requests");
+  for (const name of ["requests", "turns"]) shown.searchParams.delete(name);
   const page = await load(row.href, { "Reach-Part": "panel" }).catch(() => location.assign(link.href));
   if (!page || wanted !== id) return;
   main.dataset.live = shown;
@@ -108,6 +147,7 @@ async function openCall(link, { focus }) {
   if (hasDraft(panel)) drafts.set(panel.dataset.stamp.split(".")[0], panel);
   const next = drafts.get(id) ?? page.getElementById("panel");
   if (next !== panel) panel.replaceWith(next);
+  followStreams();
   document.querySelector("[data-list] [aria-current]")?.removeAttribute("aria-current");
   row.setAttribute("aria-current", "true");
   row.scrollIntoView({ block: "nearest" });
@@ -172,7 +212,13 @@ if (main.dataset.live) {
   for (const name of ["done", "count", "of"]) url.searchParams.delete(name);
   history.replaceState(null, "", url);
   live.hidden = false;
-  live.addEventListener("click", () => showStatus((paused = !paused) ? "Paused" : "Live"));
+  live.addEventListener("click", () => {
+    paused = !paused;
+    showStatus(paused ? "Paused" : "Live");
+    followStreams();
+  });
+  document.addEventListener("visibilitychange", followStreams);
+  followStreams();
   showStatus("Live");
   setTimeout(refresh, 1000);
 }
