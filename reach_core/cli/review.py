@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -72,9 +73,10 @@ async def list_(agent: str | None, reason: str | None, as_json: bool) -> None:
 @_agent
 @_reason
 @_all
+@click.option("--failed", is_flag=True, help="With those three, also the calls that have failed their tasks.")
 @_serve
 @json_option
-def retry(id: str | None, payload: Any, **options: Any) -> None:
+def retry(id: str | None, payload: Any, failed: bool, **options: Any) -> None:
     """Run a call again, or many. What it had finished is kept."""
     chosen = _choose(id, options)
     how = {name: options.pop(name) for name in ("max_tokens", "max_cost", "from_start", "keep")}
@@ -83,7 +85,13 @@ def retry(id: str | None, payload: Any, **options: Any) -> None:
     elif payload is not UNSET or any(how.values()):
         raise click.UsageError("--payload, --max-tokens, --max-cost, --from-start and --keep need an ID.")
     else:
-        _act_on_many("Retried", lambda review: review.retry_all(**chosen), **options)
+        _act_on_many("Retried", partial(_retry_many, failed=failed, **chosen), **options)
+
+
+async def _retry_many(review: Review, *, failed: bool, agent: str | None, reason: str | None) -> list[ReviewItem]:
+    if not failed and (passed_over := await review.list_failed(agent=agent, reason=reason)):
+        say(f"Passing over {count(len(passed_over), 'failed call')}. With --failed, those are retried too.")
+    return await review.retry_all(agent=agent, reason=reason, failed=failed)
 
 
 @review.command()

@@ -11,6 +11,7 @@ from reach_core.calls.interceptor import Interceptor
 from reach_core.calls.outgoing import Outgoing
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.workers import WorkerStatus, live_workers
+from reach_core.client import caps
 from reach_core.client.history_log import HistoryLog
 from reach_core.client.reach import Reach
 from reach_core.client.submission import prepare
@@ -19,9 +20,9 @@ from reach_core.protocol import keys
 from reach_core.protocol.journal import Entry, read_entries
 from reach_core.protocol.notice import NoticeKind
 from reach_core.protocol.placement import TaskOptions
-from reach_core.protocol.records import Call
+from reach_core.protocol.records import Account, Call
 from reach_core.run.order import Order
-from reach_core.storage import Change
+from reach_core.storage import Change, Delete, Operation, Put
 
 
 class Host:
@@ -151,13 +152,20 @@ class Host:
         return await self._connection.send_now(change, patient=patient, urgent=urgent) is None
 
     async def submit(
-        self, agent: AgentRef, payload: Any, along: Callable[[str], Change], **options: Unpack[TaskOptions]
+        self,
+        agent: AgentRef,
+        payload: Any,
+        along: Callable[[str], Change],
+        *,
+        pool: Account | None = None,
+        **options: Unpack[TaskOptions],
     ) -> str | None:
         """Submit a task in one commit with the change that `along` makes for its id.
 
-        Returns that id, or `None` if a guard of the change did not hold, or the task's key is taken.
+        Returns that id, or `None` if a guard of the change did not hold, or the task's key is taken. A payload that
+        is JSON already can be given as `msgspec.Raw`. The task's spending also counts against the `pool`.
         """
-        submission = await prepare(self._runtime, agent, payload, **options)
+        submission = await prepare(self._runtime, agent, payload, pool, **options)
         commit, id = submission.commit, submission.call.task_id
         change = along(id)
         commit.change.guards += change.guards
@@ -166,6 +174,22 @@ class Host:
         if own_tasks := self._reach._own_tasks:
             own_tasks.add_new(id, commit)
         return id if await commit.apply() else None
+
+    async def resume_pool(self, pool: Account, *, max_tokens: int | None = None, max_cost: float | None = None) -> bool:
+        """Replace the pool's caps with any that are given, and retry the calls that its caps have stopped.
+
+        Returns `False`, and retries none, if it is still at a cap.
+        """
+        await caps.check_caps(self._connection, pool, max_tokens, max_cost)
+        operations: list[Operation] = [Delete(keys.call(pool.id), [keys.UNPRICED])]
+        if replaced := caps.as_fields(max_tokens, max_cost):
+            operations.append(Put(keys.call(pool.id), replaced))
+        await self.apply(Change([], operations, []))
+        if await caps.is_overspent(self._connection, pool):
+            return False
+        if not await self._reach.review._resume(pool, None):  # a retry clears the alarm
+            await self.apply(Change([], [Delete(keys.ALARMS, [keys.budget_alarm(pool.id)])], []))
+        return True
 
     async def notify(
         self, kind: NoticeKind, agent: str, reason: str, *, alarm: str | None = None, occasion: bytes = b"1"

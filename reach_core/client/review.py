@@ -18,8 +18,9 @@ from reach_core.calls.commit import Commit
 from reach_core.calls.connection import Connection
 from reach_core.calls.reopen import reopen_callers, run_again
 from reach_core.calls.runtime import Runtime
-from reach_core.calls.spending import Spending
 from reach_core.calls.stored import Stored, load, load_one, load_task
+from reach_core.client import caps
+from reach_core.client.failures import calls_to_retry
 from reach_core.config import Lane
 from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
@@ -27,7 +28,7 @@ from reach_core.protocol.codec import ANY, SchemaCheck, digest
 from reach_core.protocol.codes import CODES, Code
 from reach_core.protocol.envelope import approval_of, payload_of, read_envelope
 from reach_core.protocol.journal import read_entries
-from reach_core.protocol.records import PERSON, Action, Call
+from reach_core.protocol.records import PERSON, Account, Action, Call
 from reach_core.protocol.states import State
 
 _PAGE = 200
@@ -68,6 +69,21 @@ class Review:
             after = ids[-1]
         return found[:limit]
 
+    async def list_failed(self, *, agent: str | None = None, reason: str | None = None) -> builtins.list[ReviewItem]:
+        """For each failed task, oldest first, the call to retry, with the code and reason of the first failure.
+
+        `agent` is the one where the failure began, or the one that the task was submitted to.
+        """
+        found, after = [], ""
+        while ids := await self._runtime.store.scan(keys.tasks_in(State.FAILED), after=after, limit=_PAGE):
+            for first in await load(self._connection, ids):
+                if calls := await calls_to_retry(self._connection, first):
+                    item = _failed_item(*calls)
+                    if agent in (None, calls[0].agent, first.call.called) and _matches(item, reason):
+                        found.append(item)
+            after = ids[-1]
+        return found
+
     async def retry(
         self,
         message_id: str,
@@ -83,15 +99,16 @@ class Review:
         """Run a call in review, or a failed one, again. What it has gone on from stays, and the rest is done again.
 
         `max_tokens` and `max_cost` replace the task's caps, and also resume its other calls that the caps stopped.
+        If it is the task's pool that is at a cap, as a batch can be, they replace the pool's.
         A cap that the task has already reached, or of a kind that it does not have, raises `UsageError`.
         `from_start` forgets all that the call has done. A call that cleaned up after it failed needs that, or `keep`.
         """
         if from_start and keep:
             raise UsageError("a retry either starts afresh or keeps the call's results, not both")
-        caps = {keys.MAX_TOKENS: max_tokens, keys.MAX_COST: max_cost}
-        raised = {field: str(cap).encode() for field, cap in caps.items() if cap is not None}
+        raised, account = caps.as_fields(max_tokens, max_cost), None
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
+            nonlocal account
             call = stored.call
             _require(call, "retry", State.MANUAL_REVIEW, State.FAILED)
             _refuse_approval(call, "retry")
@@ -101,24 +118,24 @@ class Review:
                     "retry it with --from-start (from_start=True), or with --keep (keep=True)"
                 )
             if raised:
-                await self._check_caps(call, max_tokens, max_cost)
+                account = await caps.account_to_raise(self._connection, call)
+                await caps.check_caps(self._connection, account, max_tokens, max_cost)
+                for field, cap in raised.items():
+                    commit.put(keys.call(account.id), field, cap)
             call.is_undone, edited = False, bool(await self._edit(commit, call, action, payload))
             await run_again(
                 self._connection, commit, stored, Code.RETRY, action.by, edited=edited, from_start=from_start
             )
             action.after |= {name: True for name, given in (("from_start", from_start), ("keep", keep)) if given}
-            action.after |= {field: caps[field] for field in raised}
-            commit.delete(keys.call(call.account), [keys.UNPRICED])
-            for field, cap in raised.items():
-                commit.put(keys.call(call.account), field, cap)
+            action.after |= {field: ANY.decode(cap, "a cap") for field, cap in raised.items()}
+            for each in call.accounts:
+                commit.delete(keys.call(each.id), [keys.UNPRICED])
 
-        account = await self._act("retry", message_id, by, edition, build)
+        await self._act("retry", message_id, by, edition, build)
         if from_start:
             await self._cancel_earlier_children(message_id, operator_name(by))
-        if raised:
-            at_a_cap = await load(self._connection, [item.message_id for item in await self.list(reason=Code.BUDGET)])
-            stopped = [stored.call.message_id for stored in at_a_cap if stored.call.account == account]
-            await _each(stopped, lambda id: self.retry(id, by=by))
+        if account:
+            await self._resume(account, by)
 
     async def approve(
         self, message_id: str, *, payload: Any = UNSET, by: str | None = None, edition: int | None = None
@@ -185,14 +202,23 @@ class Review:
         await self._act("rollback", message_id, by, edition, build)
 
     async def retry_all(
-        self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
+        self, *, agent: str | None = None, reason: str | None = None, failed: bool = False, by: str | None = None
     ) -> builtins.list[ReviewItem]:
-        """Retry what `list` gives, and return those that nobody else got to first.
+        """Retry what `list` gives, and with `failed` what `list_failed` gives. Return those that nobody got to first.
 
         It passes over questions, approvals, and calls for which a person must choose between `from_start` and `keep`.
         """
-        items = [item for item in await self.list(agent=agent, reason=reason) if CODES[item.code].in_bulk]
-        return await _each(items, lambda item: self.retry(item.message_id, by=by, edition=item.edition))
+        items = await self.list(agent=agent, reason=reason)
+        if failed:
+            items += await self.list_failed(agent=agent, reason=reason)
+        return await self._retry_items(items, by)
+
+    async def retry_task(self, task_id: str, *, by: str | None = None) -> builtins.list[ReviewItem]:
+        """As `retry_all(failed=True)`, for the calls of one task."""
+        stored = await load_task(self._connection, task_id)
+        if calls := await calls_to_retry(self._connection, stored[0]):
+            return await self._retry_items([_failed_item(*calls)], by)
+        return await self._retry_items(await read_items(self._connection, stored), by)
 
     async def discard_all(
         self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
@@ -208,7 +234,7 @@ class Review:
         by: str | None,
         edition: int | None,
         build: Callable[[Commit, Stored, Action], Awaitable[None]],
-    ) -> str:
+    ) -> None:
         await self._connection.set_clock()
         while True:
             stored = await load_one(self._connection, message_id)
@@ -221,23 +247,15 @@ class Review:
             action.after["state"] = call.state
             commit.note(call, action)
             if await commit.apply():
-                return call.account
+                return
 
-    async def _check_caps(self, stopped: Call, max_tokens: int | None, max_cost: float | None) -> None:
-        """Refuse a cap that would never apply, or would stop the call again at once."""
-        calls = [stored.call for stored in await load_task(self._connection, stopped.task_id)]
-        [record] = await self._runtime.store.read([keys.call(stopped.account)], Spending.FIELDS)
-        spent = Spending.from_record(record)
-        for kind, cap, used, is_capped in (
-            ("token", max_tokens, spent.tokens, any(call.max_tokens for call in calls)),
-            ("cost", max_cost, spent.cost, any(call.max_cost for call in calls)),
-        ):
-            if cap is None:
-                continue
-            if not is_capped:
-                raise UsageError(f"this task has no {kind} cap to replace")
-            if not cap > used:  # unlike `<=`, this also refuses NaN
-                raise UsageError(f"the new {kind} cap must be above the {used:,} that the task has already used")
+    async def _resume(self, account: Account, by: str | None) -> int:
+        """Retry the calls that its caps have stopped, and return their number."""
+        return len(await _each(await caps.stopped_by(self._connection, account), lambda id: self.retry(id, by=by)))
+
+    async def _retry_items(self, items: builtins.list[ReviewItem], by: str | None) -> builtins.list[ReviewItem]:
+        items = [item for item in items if CODES[item.code].in_bulk]
+        return await _each(items, lambda item: self.retry(item.message_id, by=by, edition=item.edition))
 
     async def _edit(self, commit: Commit, call: Call, action: Action, payload: Any) -> bytes | None:
         """Replace the call's payload if a different one is given, and return that as it is stored."""
@@ -310,6 +328,20 @@ async def read_items(connection: Connection, calls: Sequence[Stored]) -> list[Re
         for call in parked
         for request in [requests.get(call.message_id)]
     ]
+
+
+def _failed_item(cause: Call, to_retry: Call) -> ReviewItem:
+    failure = cause.history[-1]
+    return ReviewItem(
+        message_id=to_retry.message_id,
+        task_id=to_retry.task_id,
+        agent=to_retry.agent,
+        code=failure.code,
+        reason=failure.reason,
+        lane=to_retry.lane,
+        since=failure.at,
+        edition=to_retry.edition,
+    )
 
 
 def operator_name(by: str | None) -> str:

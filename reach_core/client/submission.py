@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec import Raw
+
 from reach_core.agents.agent import Agent
 from reach_core.agents.directory import AgentRef
 from reach_core.calls.commit import Commit
@@ -13,9 +15,9 @@ from reach_core.calls.runtime import Runtime
 from reach_core.config import Lane, check_lane
 from reach_core.errors import StoreUnavailable, UsageError
 from reach_core.protocol import keys
-from reach_core.protocol.codec import fingerprint
+from reach_core.protocol.codec import check_limits, fingerprint
 from reach_core.protocol.placement import check_key, check_placement
-from reach_core.protocol.records import Call
+from reach_core.protocol.records import Account, Call
 
 if TYPE_CHECKING:
     from reach_core.worker.own_tasks import OwnTasks
@@ -59,6 +61,8 @@ async def prepare(
     runtime: Runtime,
     agent: AgentRef,
     payload: Any,
+    pool: Account | None = None,
+    /,
     *,
     priority: Lane | None = None,
     key: str | None = None,
@@ -71,9 +75,13 @@ async def prepare(
         raise UsageError(f"this Reach serves another {agent.name}: open a new one to serve this definition")
     limits, destination = runtime.config.limits, await runtime.directory.resolve(agent)
     placement, what = check_placement(session, at, labels, limits), f"the input of {destination.named.name}"
-    data = destination.input.encode(payload, what, limits)
+    if isinstance(payload, Raw):  # JSON already, which the worker checks against the agent's type
+        check_limits(data := bytes(payload), what, limits)
+    else:
+        data = destination.input.encode(payload, what, limits)
     commit = Commit(runtime, check_lane(priority) or destination.priority or "normal", patient=False)
     call, signature = commit.new_call(destination, priority, None), b""
+    call.pool = pool
     if (key := check_key(key)) is not None:
         # With the session, or one user's key could be answered with another's task.
         signature = (fingerprint(destination.input.decode(data, what), data) + (placement.session or "")).encode()
