@@ -24,8 +24,8 @@ def read_records(text: Text, is_header: IsHeader, form: str) -> Scan:
 
 def _rows(records: Iterable[Record], header: list[str]) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
-        values = [record.get(key) for key in header]
-        yield Row(f"item {number}", list(map(_show, values)), values)
+        values = {column: record[key] for column, key in enumerate(header) if key in record}
+        yield Row(f"item {number}", [_show(record.get(key)) for key in header], values)
 
 
 def _records(text: Text) -> Iterator[Record]:

@@ -14,15 +14,19 @@ class Row(NamedTuple):
     place: str
     """Where a person finds the row in the file, such as `line 7`."""
     cells: list[str]
-    values: list[Any] | None = None
-    """The cells with their types, if the file has types."""
+    values: dict[int, Any] | None = None
+    """If the file has types: by column, the cells that it gives a value."""
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
     def value(self, column: int) -> Any:
         """The cell as plain JSON: text, unless JSON or a workbook has given it another type."""
-        return self.values[column] if self.values else self.cell(column)
+        return self.cell(column) if self.values is None else self.values.get(column)
+
+    def has(self, column: int) -> bool:
+        """Whether the cell is filled in. In JSON, `null` and `""` count, and only a missing key does not."""
+        return bool(self.cell(column)) if self.values is None else column in self.values
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def read_workbook(file: BinaryIO, is_header: IsHeader) -> Iterator[Scan]:
 
 def _row(place: str, cells: Sequence[object]) -> Row:
     values = list(map(_plain, cells))
-    return Row(place, list(map(str, values)), values)
+    return Row(place, list(map(str, values)), {column: value for column, value in enumerate(values) if value != ""})
 
 
 def _plain(cell: object) -> str | float:

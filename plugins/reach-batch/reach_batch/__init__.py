@@ -1,0 +1,1 @@
+"""Runs an agent on every row of a table."""

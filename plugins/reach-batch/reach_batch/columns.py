@@ -1,0 +1,168 @@
+"""Which columns of a table make an agent's payload."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from typing import Any
+
+from reach_tables import Row
+
+from reach_batch.cells import CellReader, Schema, choices_of
+from reach_core.cli import Intake
+
+_USUAL_NAMES = ("input", "text")
+
+
+class Layout(ABC):
+    """A way to make payloads of rows. Its `ValueError` names the cause and the fix."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._header: list[str] = []
+        self._readers: dict[str, CellReader] = {}
+
+    @abstractmethod
+    def is_header(self, cells: list[str]) -> bool: ...
+
+    @abstractmethod
+    def complaint(self) -> str:
+        """Why no row was a header."""
+
+    @abstractmethod
+    def _locate(self, header: list[str]) -> dict[str, CellReader]: ...
+
+    def use_header(self, header: list[str]) -> None:
+        self._header, self._readers = header, self._locate(header)
+
+    def describe(self) -> str:
+        return ", ".join(f'{name} from "{self._header[reader.column]}"' for name, reader in self._readers.items())
+
+    def payload(self, row: Row) -> Any:
+        return {name: self._read(row, reader) for name, reader in self._readers.items()}
+
+    def _read(self, row: Row, reader: CellReader) -> Any:
+        try:
+            return reader.blank() if reader.is_blank(row) else reader.read(row)
+        except ValueError as error:
+            raise ValueError(f'column "{self._header[reader.column]}": {error}') from None
+
+
+class OneColumn(Layout):
+    """The payload is the cell of the first of these columns that the table has."""
+
+    def __init__(self, schema: Schema, names: list[str]) -> None:
+        super().__init__(schema)
+        self._names = list(dict.fromkeys(names))
+
+    def is_header(self, cells: list[str]) -> bool:
+        return not set(map(_plain, cells)).isdisjoint(map(_plain, self._names))
+
+    def complaint(self) -> str:
+        names = " or ".join(f'"{name}"' for name in self._names)
+        return f"found no column {names}; the file needs a header row, and --column NAME picks the input's column"
+
+    def _locate(self, header: list[str]) -> dict[str, CellReader]:
+        for name in self._names:
+            if (column := _position(name, header)) is not None:
+                return {"the input": CellReader(column, self._schema, self._schema)}
+        raise ValueError(self.complaint())
+
+    def payload(self, row: Row) -> Any:
+        [value] = super().payload(row).values()
+        return value
+
+
+class Fields(Layout):
+    """Each field has the column of its name. A blank cell leaves a field its default."""
+
+    def __init__(self, schema: Schema, model: Schema) -> None:
+        super().__init__(schema)
+        self._fields: dict[str, Schema] = model["properties"]
+        self._required: list[str] = model.get("required", [])
+        self._missing = self._required
+        """What the likeliest row so far has lacked."""
+
+    def is_header(self, cells: list[str]) -> bool:
+        names = set(map(_plain, cells))
+        missing = [field for field in self._required if _plain(field) not in names]
+        self._missing = min(self._missing, missing, key=len)
+        return not missing and not names.isdisjoint(map(_plain, self._fields))
+
+    def complaint(self) -> str:
+        lacking = ", ".join(self._missing) or f"any of {', '.join(self._fields)}"
+        return f"found no column for {lacking}; name the columns after the fields of the agent's input"
+
+    def _locate(self, header: list[str]) -> dict[str, CellReader]:
+        if not self.is_header(header):
+            raise ValueError(self.complaint())
+        return {
+            field: CellReader(column, schema, self._schema)
+            for field, schema in self._fields.items()
+            if (column := _position(field, header)) is not None
+        }
+
+    def describe(self) -> str:
+        return super().describe() + "".join(f", no {name} column" for name in self._fields if name not in self._readers)
+
+    def payload(self, row: Row) -> Any:
+        return {
+            field: self._read(row, reader)
+            for field, reader in self._readers.items()
+            if field in self._required or not reader.is_blank(row)
+        }
+
+
+class WholeRow(Layout):
+    """For an agent that takes any dict, or declares no type: each cell under its column's name."""
+
+    def __init__(self, schema: Schema, of_values: Schema) -> None:
+        super().__init__(schema)
+        self._of_values = of_values
+
+    def is_header(self, cells: list[str]) -> bool:
+        """With no names to look for: a title has one cell, and a wrong separator leaves the right one in the cells."""
+        return sum(map(bool, cells)) > 1 and not any(re.search("[\t;|]", cell) for cell in cells)
+
+    def complaint(self) -> str:
+        return "found no header with two or more columns; --column NAME makes one column the input"
+
+    def _locate(self, header: list[str]) -> dict[str, CellReader]:
+        for name, times in Counter(filter(None, header)).items():
+            if times > 1:
+                raise _ambiguous(name, times)
+        return {name: CellReader(column, self._of_values, self._schema) for column, name in enumerate(header) if name}
+
+    def describe(self) -> str:
+        return "each row as a dict"
+
+
+def layout_for(intake: Intake, column: str | None) -> Layout:
+    schema = intake.schema
+    if column:
+        return OneColumn(schema, [column])
+    choices = [choice for choice in choices_of(schema, schema) if choice.get("type") != "null"]
+    if len(choices) == 1 and choices[0].get("properties"):
+        return Fields(schema, choices[0])
+    if choices and all(choice.get("type", "object") == "object" for choice in choices):
+        of_values = choices[0].get("additionalProperties")
+        return WholeRow(schema, of_values if isinstance(of_values, dict) else {})
+    return OneColumn(schema, [intake.parameter, *_USUAL_NAMES] if intake.parameter else [*_USUAL_NAMES])
+
+
+def _position(name: str, header: list[str]) -> int | None:
+    """The column that is spelt exactly so, or else the one that is spelt alike."""
+    found = [number for number, cell in enumerate(header) if cell == name]
+    found = found or [number for number, cell in enumerate(header) if _plain(cell) == _plain(name)]
+    if len(found) > 1:
+        raise _ambiguous(name, len(found))
+    return found[0] if found else None
+
+
+def _ambiguous(name: str, times: int) -> ValueError:
+    return ValueError(f'{times} columns are named "{name}"; rename all but one')
+
+
+def _plain(name: str) -> str:
+    """`Issue ID`, `issue-id` and `issue_id` are one name."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name

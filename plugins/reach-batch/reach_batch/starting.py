@@ -1,0 +1,76 @@
+"""From a file to a stored batch: a new one, or the one that the same order has started before."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from reach_batch.batches import Batch, Plan, create_unless_named, store_rows
+from reach_batch.columns import layout_for
+from reach_batch.source import Source
+from reach_core import Lane, Reach, UsageError
+from reach_core.cli import Intake, count, say
+from reach_core.extend import Account, Host
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What `reach batch run` is given."""
+
+    agent: str
+    file: Path
+    name: str
+    column: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    priority: Lane | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+
+
+async def start(reach: Reach, order: Order) -> Batch:
+    """Raises `UsageError`, and changes nothing, if a row is bad or the name belongs to a batch of other rows."""
+    intake = await Intake.of(reach, order.agent)
+    with tempfile.TemporaryFile() as spool:
+        source = Source(intake, layout_for(intake, order.column), spool)
+        source.read(order.file, sheet=order.sheet, encoding=order.encoding)
+        say(f"Read {count(source.rows, 'row')} of {source.description}.")
+        plan = Plan(
+            name=order.name,
+            agent=order.agent,
+            column=order.column,
+            priority=order.priority,
+            pool=Account(f"batch-{uuid4().hex}", order.max_tokens, order.max_cost, f"batch {order.name}"),
+            header=source.header,
+            rows=source.rows,
+            digest=source.digest,
+            created_at=await reach.overview.now(),
+        )
+        batch = await create_unless_named(Host(reach), plan)
+        _refuse_another(batch.plan, plan)
+        if batch.plan != plan:
+            await _resume(batch, order)
+        return await store_rows(batch, source)
+
+
+async def _resume(batch: Batch, order: Order) -> None:
+    """A cap that the batch has, or began with, changes nothing. So repeating the first command undoes no raise."""
+    first, raised = batch.plan.pool, batch.spending
+    await batch.host.resume_pool(
+        first,
+        max_tokens=None if order.max_tokens in (first.max_tokens, raised.max_tokens) else order.max_tokens,
+        max_cost=None if order.max_cost in (first.max_cost, raised.max_cost) else order.max_cost,
+    )
+
+
+def _refuse_another(stored: Plan, wanted: Plan) -> None:
+    for differs, what in (
+        (stored.agent != wanted.agent, f"for the agent {stored.agent}"),
+        (stored.column != wanted.column, f"with --column {stored.column}" if stored.column else "without --column"),
+        (stored.digest != wanted.digest, "with other rows than this file has"),
+    ):
+        if differs:
+            raise UsageError(
+                f"batch {stored.name} was started {what}: give another --name, "
+                f"or go on with it as it is with `reach batch resume {stored.name}`"
+            )

@@ -1,0 +1,118 @@
+"""From a file's cells to payloads."""
+
+import json
+import tempfile
+from datetime import date
+from typing import Literal
+
+import openpyxl
+import pytest
+from pydantic import BaseModel
+from reach_batch.columns import layout_for
+from reach_batch.source import Source
+
+from reach_core import Config, InvalidPayload, agent
+from reach_core.cli import Intake
+
+
+class Sale(BaseModel):
+    item_id: str
+    price: float = 1
+    units: int | None = 1
+    paid: bool = False
+    size: Literal["small", "large"] = "small"
+    due: date | None = None
+    tags: list[str] = []
+
+
+@agent
+def sell(sale: Sale) -> None: ...
+
+
+@agent
+def shout(word: str) -> None: ...
+
+
+@agent
+def untyped(row): ...
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, to=sell, column=None, sheet=None):
+        if content is not None:
+            (tmp_path / "in").write_bytes(content.encode() if isinstance(content, str) else content)
+        intake = Intake(to.name, to, to.input.schema(), Config.load().limits)
+        with tempfile.TemporaryFile() as spool:
+            source = Source(intake, layout_for(intake, column), spool)
+            source.read(tmp_path / "in", sheet=sheet, encoding=None)
+            return [json.loads(bytes(row.payload)) for row in source]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'item_id,price,paid,size,due,tags,note\n007,1234.5,true,large,2027-01-31,"[""a""]",x\n中文,,,,,,\n',
+        'Sales\n\nItem ID;PRICE;Paid;Size;Due;Tags\r\n007;1.234,50;YES;Large;31.01.2027;["a"]\r\n;;\r\n中文;;;;;\r\n',
+        'Item-Id\tPrice\tPaid\tSize\tDue\tTags\n007\t1,234.50\t1\tLARGE\t31/Jan/27\t["a"]\n中文\t\n'.encode("utf-16"),
+        '{"ITEM_ID": "007", "price": 1234.5, "paid": true, "size": "large", "due": "2027/01/31", "tags": ["a"]}\n\n'
+        '{"ITEM_ID": "中文", "price": null}',
+    ],
+)
+def test_columns_become_fields_however_the_file_was_saved(read, content):
+    first = {"item_id": "007", "price": 1234.5, "paid": True, "size": "large", "due": "2027-01-31", "tags": ["a"]}
+    assert read(content) == [first, {"item_id": "中文"}]
+
+
+def test_a_workbook_gives_text_where_text_is_wanted_and_needs_its_sheet_named(read, tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, id in (book.active, 1), (book.create_sheet("May"), 2):
+        sheet.append(["Item ID", "Units", "Due"])
+        sheet.append([id, 3, date(2027, 1, 2)])
+    book.save(tmp_path / "in")
+    assert read(None, sheet="may") == [{"item_id": "2", "units": 3, "due": "2027-01-02"}]
+    with pytest.raises(InvalidPayload, match=r"several tables \(sheet Sheet, sheet May\)"):
+        read(None)
+
+
+def test_json_is_taken_exactly(read):
+    assert read('{"item_id": " a\\n", "units": null}') == [{"item_id": " a\n", "units": None}]
+    assert read('{"a": "1", "b": [2]}', untyped) == [{"a": "1", "b": [2]}]
+
+
+def test_text_comes_from_the_named_column_or_the_one_named_like_the_parameter(read):
+    assert read("id;Summary\n1;a, b\n2;\n", shout, column="summary") == ["a, b", ""]
+    assert read("text,Word\na,12\n", shout) == ["12"]
+
+
+def test_an_agent_without_a_type_gets_each_row_as_a_dict(read):
+    assert read("A title\na;b\n1,5;x\n", untyped) == [{"a": "1,5", "b": "x"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("id,price\n1,2\n", "found no column for item_id"),
+        ('{"id": 1}', "found no column for item_id"),
+        ("item_id\n", "a header and no rows"),
+        ("Item ID,item id\n1,2\n", '2 columns are named "item_id"'),
+        ("item_id,units\na,1\nb,few\nc,2\nd,2.5\n", r"2 rows cannot be used:\n  line 3: .*units.*\n  line 5: "),
+        ('item_id,price\na,"1,234"\n', 'line 2: column "price": the comma in 1,234 may mark thousands or decimals'),
+        ("item_id;price\na;1.234\nb;7,5\n", "line 3: .* another decimal mark"),
+        ("item_id,due\na,01/02/2027\n", "line 2: .* more than one date"),
+        ("item_id,due\na,March 2027\n", "line 2: .* more than one date"),
+        ("item_id,due\na,86400\n", "line 2: .* cannot be read as a date"),
+        ('{"item_id": "a", "due": 86400}', "item 1: .* cannot be read as a date"),
+        ('{"item_id": "a", "price": NaN}', "item 1: Out of range"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_its_place(read, content, cause):
+    with pytest.raises(InvalidPayload, match=cause):
+        read(content)
+
+
+def test_a_list_without_a_header_does_not_lose_its_first_line(read):
+    with pytest.raises(InvalidPayload, match="needs a header row, and --column"):
+        read("apple\npear\n", shout)
