@@ -10,6 +10,7 @@ from .builtin.models.http import HTTPSettings as HTTPSettings
 from .builtin.models.http import ProviderError as ProviderError
 from .builtin.models.metering import Meter as Meter
 from .builtin.models.metering import error_from_reply as error_from_reply
+from .builtin.models.progress import TextStream as TextStream
 from .calls.workers import WorkerStatus as WorkerStatus
 from .client.exchanges import Exchange as Exchange
 from .client.exchanges import Turn as Turn
