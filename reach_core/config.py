@@ -159,7 +159,7 @@ class Config(Settings):
         self._refuse_variables_like(model.model_fields, table=name)
         return check(model, self.sections.get(name, {}), name)
 
-    def options(self, name: str, own: AgentOptions, lane: Lane | None) -> AgentOptions:
+    def options(self, name: str, own: AgentOptions | None, lane: Lane | None) -> AgentOptions:
         """Resolve the options of an agent's calls in a lane. `own` holds those from its decorator."""
         named = self.agents.get(name)
         tags = _overlay([self.defaults, own, named]).tags

@@ -9,6 +9,7 @@ SECTIONS = {
     "startup": "Start-up",
     "paths": "Other paths",
     "models": "Model calls beside the bare SDK",
+    "capture": "What capture adds to a request",
     "mcp_tools": "MCP beside the bare SDK",
     "history": "A full store",
 }

@@ -7,6 +7,13 @@ therefore moves them all.
 import asyncio
 import time
 from contextvars import Context
+from datetime import timedelta
+from math import isnan
+from numbers import Real
+
+from reach_core.errors import UsageError
+
+LONGEST_WAIT = 50 * 365 * 86_400
 
 
 class Clock:
@@ -20,6 +27,13 @@ class Clock:
     def now(self) -> float:
         """Seconds since the epoch."""
         return time.monotonic() + self._offset
+
+    def after(self, seconds: float) -> float:
+        """The time so many seconds from now, for an agent's wait. It can be stored, however far off that is."""
+        if not isinstance(seconds, Real) or isnan(seconds):
+            hint = ": pass its total_seconds()" if isinstance(seconds, timedelta) else ""
+            raise UsageError(f"a wait is a number of seconds, not {seconds!r}{hint}")
+        return self.now() + max(-1, min(seconds, LONGEST_WAIT))
 
     @property
     def next_timer(self) -> float | None:

@@ -14,7 +14,7 @@ from reach_core.config import Lane
 from reach_core.protocol import keys
 from reach_core.protocol.codec import storable
 from reach_core.protocol.codes import Code
-from reach_core.protocol.envelope import write_reply, write_request
+from reach_core.protocol.envelope import approval_of, write_reply, write_request
 from reach_core.protocol.events import CallEvent, ModelEvent
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.notice import NoticeKind
@@ -285,7 +285,9 @@ class Commit(Outgoing):
         successor.parent_message_id, successor.caller_queue = call.parent_message_id, call.caller_queue
         successor.origin, successor.called, successor.depth = call.origin, call.called, call.depth
         successor.predecessor, successor.handoffs = call.message_id, call.handoffs + 1
-        successor.route, successor.reopened = successor.route + route, call.reopened
+        successor.route, successor.reopened = successor.route + route, call.reopened or call.state in ENDED
+        if call.needs_approval and call.route:  # the approval covers what the stages pass on, and no operator's value
+            successor.needs_approval, successor.approved = True, "" if by else approval_of(payload)
         call.successor = successor.message_id
         self._store_result(call, payload, by)
         self.create(successor, payload, call.agent)

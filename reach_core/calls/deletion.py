@@ -62,7 +62,7 @@ def _removal_of_task(first: Call) -> list[Operation]:
     operations += [Unindex(index, id) for index in (keys.tasks_of(first.called), *listings(first))]
     if first.key is not None:
         operations.append(Delete(keys.submission(first.called, first.key)))
-    if first.not_before:
+    if first.not_before or first.session:
         operations.append(Dequeue(keys.job("start", id)))
     if first.session:
         session = keys.session(first.session)

@@ -60,6 +60,7 @@ class Mailbox:
         self.key = keys.signals(task_id)
         self.count = f"count:{name}"
         """The field that counts its unread signals."""
+        self.topic = f"{self.key}:{name}"
         self._unread = f"{_UNREAD}{name.encode().hex()}:"  # an index holds only ASCII
         self._listeners = f"{_LISTENER}{name.encode().hex()}:"
         self._job = keys.job("signal", f"{task_id}:{name}")
@@ -69,6 +70,7 @@ class Mailbox:
         connection, task, limit = runtime.connection, keys.call(self.task_id), runtime.config.limits.unread_signals
         key_field = None if key is None else f"key:{self.name}:{sha256(key.encode()).hexdigest()}"
         await connection.set_clock()
+        id = connection.new_id()
         while True:
             first = await load_one(connection, self.task_id, "task")
             if key_field and (await connection.store.pick([(self.key, key_field)]))[0]:
@@ -77,7 +79,7 @@ class Mailbox:
                 raise Conflict(f"task {self.task_id} takes no signal {self.name!r}: it has already {outcome.state}")
             if int(first.record.get(keys.UNREAD, 0)) >= limit:
                 raise LimitExceeded(f"task {self.task_id} already has limits.unread_signals = {limit:,} unread signals")
-            outgoing, id = Outgoing(runtime, "high", patient=False), connection.new_id()
+            outgoing = Outgoing(runtime, "high", patient=False)
             guards = outgoing.change.guards
             guards += Equals(task, keys.OUTCOME, None), AtMost(task, keys.UNREAD, limit - 1)
             outgoing.put(self.key, f"value:{id}", value)
@@ -85,7 +87,7 @@ class Mailbox:
                 guards.append(Equals(self.key, key_field, None))
                 outgoing.put(self.key, key_field, id.encode())
             outgoing.change.operations += self._offer(id)
-            outgoing.change.topics.append(self.key)
+            outgoing.change.topics += self.topic, self.key
             if await outgoing.apply():
                 return True
 
@@ -106,7 +108,7 @@ class Mailbox:
         """Undo `take`, if it was applied. The signal gets its old place."""
         is_theirs = Equals(self.key, f"taker:{id}", taker.encode())
         outgoing.change.operations.append(When([is_theirs], [Delete(self.key, [f"taker:{id}"]), *self._offer(id)]))
-        outgoing.change.topics.append(self.key)
+        outgoing.change.topics.append(self.topic)
 
     def expect(self, outgoing: Outgoing, schema: bytes) -> None:
         """Record what a signal must look like, for those who would send one by hand."""

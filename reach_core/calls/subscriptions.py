@@ -15,7 +15,9 @@ Seen = Mapping[tuple[str, str], bytes]
 class Subscription:
     """Read the store, then await `changed`. A hint that comes in between is not lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, turn: asyncio.Lock) -> None:
+        self.turn = turn
+        """Shared with the other subscribers to the same topics, for those who compete for what they find."""
         self.seen: Seen = {}
         self.future: asyncio.Future[None] | None = None
         self._has_news = False
@@ -50,7 +52,8 @@ class Subscriptions:
         if not self._is_listening:
             self._is_listening = True
             self._connection.listen(self._hear)
-        subscription = Subscription()
+        rival = next(iter(self.by_topic.get(min(topics), ())), None)
+        subscription = Subscription(rival.turn if rival else asyncio.Lock())
         for topic in topics:
             self.by_topic[topic].add(subscription)
         try:

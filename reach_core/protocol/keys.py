@@ -41,6 +41,7 @@ LAST_ENDED = "last_ended"  # of a pool: when one of its tasks last ended
 RESULT = "result"  # of a kept outcome
 LENGTH = "length"  # of a stream, whose other fields are the numbers of its events
 TURN = "turn"  # of a session: the task whose turn it is
+BUSY = "busy:"  # of a session, then a run's own id: the worker in which that run's code may be running
 TASKS = "tasks"  # of a session: how many it has in the store
 
 # Records.

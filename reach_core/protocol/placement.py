@@ -10,6 +10,7 @@ from reach_core.errors import LimitExceeded, UsageError
 
 _LABEL_NAME = re.compile(r"[\w./-]{1,64}")
 _LONGEST_TEXT = 256
+_LAST_YEAR = 2100  # ids hold the time, and end soon after
 
 
 class TaskOptions(TypedDict, total=False):
@@ -33,9 +34,11 @@ def check_placement(
 ) -> Placement:
     if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
         raise UsageError(f"at= is a datetime with a time zone, such as datetime.now(UTC) + timedelta(...), not {at!r}")
-    if labels and len(labels) > limits.labels:
+    if at and at.year > _LAST_YEAR:
+        raise UsageError(f"at= can be in the year {_LAST_YEAR} at the latest, not in {at.year}")
+    if len(labels := check_labels(labels)) > limits.labels:
         raise LimitExceeded(f"the task has {len(labels)} labels, which is more than limits.labels = {limits.labels}")
-    return Placement(check_session(session), at.timestamp() if at else 0, check_labels(labels))
+    return Placement(check_session(session), max(0, at.timestamp()) if at else 0, labels)
 
 
 def check_key(key: str | None) -> str | None:
@@ -51,6 +54,8 @@ def check_session(session: str | None) -> str | None:
 
 
 def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise UsageError(f'labels are a mapping, such as {{"tenant": "acme"}}, not {type(labels).__name__}')
     checked = {}
     for name, value in (labels or {}).items():
         if not isinstance(name, str) or not _LABEL_NAME.fullmatch(name):

@@ -77,7 +77,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     max_cost: float | None = None
     answer_schema: dict[str, Any] | None = None
     needs_approval: bool = False
-    """Set by the sender for the first stage of a pipeline with that option. An agent's own is the worker's to see."""
+    """Whether it is a stage of a pipeline that has the option `approval`."""
     approved: str = ""
     """The digest of the payload that an operator has approved."""
 

@@ -54,6 +54,8 @@ async def _attempt(run: Run, request: list[bytes], record_start: bool) -> None:
             return await _end_without_running(run, ending)
         if not (function := _bind(run, request.pop())):
             return None
+        if run.occupancy:
+            await run.occupancy.begin(run.writer)
         if record_start or not run.options.repeatable:
             call.is_under_way = not run.options.repeatable
             commit = run.writer.commit()
@@ -100,7 +102,7 @@ def _bind(run: Run, data: bytes) -> Callable[[], Any] | None:
 
 
 async def _in_thread(run: Run, function: Callable[[], Any]) -> Any:
-    result = await run.threads.run(function)
+    result = await run.in_thread(function)
     return await result if inspect.isawaitable(result) else result
 
 

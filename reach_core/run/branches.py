@@ -228,8 +228,13 @@ class _BranchTask(asyncio.Task[Any]):
             self._branch.is_unread, self._branch.read_at = False, self._branch.tree.ticks
 
 
-CLOSED = Tree("", None)
-CLOSED.is_closed = True
+def _closed_tree() -> Tree:
+    tree = Tree("", None)
+    tree.is_closed = True
+    return tree
+
+
+CLOSED = _closed_tree()
 
 
 class TaskFactory:
@@ -261,14 +266,16 @@ class TaskFactory:
             parent = ctx._tree.main
         if parent is None or not asyncio.iscoroutine(work) or getattr(work, "cr_code", None) is _contain.__code__:
             return self._create(loop, work, options)
-        if variables.get(current_effect) or parent.tree.is_closed:
+        if variables.get(current_effect):
             task = self._create(loop, _contain(parent, work), options)
             task.add_done_callback(lambda _: work.close())
             return task
         parent.tasks_made += 1
         tree, path = parent.tree, f"{parent.path}~{parent.tasks_made}"
+        if tree.is_closed:  # it gets a tree of its own, only so that it is cancelled if it comes to use `ctx`
+            tree = _closed_tree()
         branch = Branch(tree, parent, path, tree.tick(), sys.exception() or parent.handling)
-        if self._previous:
+        if self._previous or tree.is_closed:
             task = self._create(loop, _contain(branch, work), options)
         else:
             task = _BranchTask(branch, _contain(branch, work), loop=loop, **options)

@@ -102,7 +102,7 @@ def _as_in_format_1(key: str | None, payload: object, data: bytes) -> tuple[str 
 
 
 def _deadline(run: Run, timeout: float | None) -> float:
-    return 0 if timeout is None else run.runtime.connection.now() + timeout
+    return 0 if timeout is None else run.runtime.connection.clock.after(timeout)
 
 
 def _failure(effect: Effect[None], finished: Finished) -> Exception:

@@ -77,9 +77,10 @@ class Effect(Generic[_Value]):
         if asyncio.get_running_loop() is not run.loop:
             raise UsageError("ctx belongs to the worker's event loop: from a thread, use ctx.block_on(...)")
         branch = current_branch.get()
-        if branch is None or branch.tree is not run.tree:  # a task that was made outside the call
+        if branch and (branch.tree is run.tree or run.is_stopped):
+            branch.note_use_of_context()
+        else:  # the main branch, or a task that was made outside the call
             branch = run.tree.main
-        branch.note_use_of_context()
         id, edition = run.runtime.connection.new_id(), run.call.edition
         entry = Entry(id, target, branch.path, kind.name, inputs, check_key(key), edition, kind.if_unmatched)
         self.ticket = Ticket(

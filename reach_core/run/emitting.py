@@ -26,7 +26,7 @@ def _emit(run: Run, data: bytes) -> None:
     if current_effect.get():
         run.writer.publish("emit", data)
         return
-    journal, mark = run.replay.journal, digest([run.call.restarted_in, data.decode()])[:24]
+    journal, mark = run.replay.journal, digest([run.call.changed_in, data.decode()])[:24]
     if journal.emitted[mark]:
         journal.emitted[mark] -= 1
     elif not _repeats_earlier_run(run):

@@ -118,7 +118,7 @@ class Gathering:
             if effect.has_value or effect.ticket.is_replayed:
                 return
             if not entry.until or effect.state.get("edition", 0) < run.call.edition:  # an action restarts the clock
-                entry.until, effect.state["edition"] = connection.now() + timeout, run.call.edition
+                entry.until, effect.state["edition"] = connection.clock.after(timeout), run.call.edition
                 effect.send(effect.commit())
             until = entry.until
             while True:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from reach_core.agents.directory import AgentRef
+from reach_core.calls.clock import LONGEST_WAIT
 from reach_core.calls.results import read_results
 from reach_core.run.effect import Effect
 from reach_core.run.kinds import RESULTS, SLEEP, TIME
@@ -26,7 +27,8 @@ async def now(run: Run) -> datetime:
 
 async def sleep(run: Run, seconds: float) -> None:
     """A sleep has no input. It is known by its place in its branch, so its length may be computed afresh each time."""
-    until = run.runtime.connection.now() + seconds
+    clock = run.runtime.connection.clock
+    until, seconds = clock.after(seconds), min(seconds, LONGEST_WAIT)
     async with Effect[None](run, SLEEP, "sleep", {}, format_1_identity=without_input) as effect:
         entry = effect.ticket.entry
         if not entry.until:

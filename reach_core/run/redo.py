@@ -33,8 +33,8 @@ def forget_what_is_redone(entry: Entry, kind: EffectKind, call: Call, child: Fin
                 reset(entry)
     elif is_due and entry.error and entry.value is not None and not is_retried:
         entry.error = None  # the value was sound, and the code that took it up failed
-    elif entry.redo == "if_possible" and entry.until and not is_rolled_back:
-        entry.error = None  # a deadline that the agent has dealt with stays where it was
+    elif is_marked and entry.error and entry.until and not (is_retried or is_rolled_back):
+        entry.error = None  # it looks again, but only an operator moves its deadline
     elif is_marked or (is_rolled_back and (entry.error or kind.on_retry == "redo")):
         reset(entry)
 

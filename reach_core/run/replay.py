@@ -68,6 +68,8 @@ class Replay:
         self.on_standstill: Callable[[], bool] | None = None
         """Tries to get the replay moving, and says whether it has."""
         self.on_divergence: Callable[[str], None] | None = None
+        self._waking: set[Ticket] = set()
+        """Those that can be given back, and are delivered to a task that has yet to wake."""
         self._slot = slot
         self._writer = writer
         self._scheduler: asyncio.Task[None] | None = None
@@ -80,7 +82,7 @@ class Replay:
 
     def give_back_undelivered(self, commit: Commit) -> None:
         """The run has stopped, so the results that it has not delivered go back to where others can take them."""
-        for ticket in (*self.open.values(), *self.abandoned):
+        for ticket in (*self.open.values(), *self.abandoned, *self._waking):
             if _give_back(ticket, commit):
                 self.journal.rewrite(commit, ticket.entry)
 
@@ -179,12 +181,15 @@ class Replay:
     async def wait_for_delivery(self, ticket: Ticket) -> None:
         self.ready[ticket.entry.id] = ticket
         await self._wait_for_turn(ticket)
+        self._waking.discard(ticket)
 
     def abandon(self, ticket: Ticket, error: asyncio.CancelledError) -> None:
         """The agent has cancelled the task that waited for this effect."""
         id, order = ticket.entry.id, self.order
         self.deferred.pop(ticket, None)
         self.ready.pop(id, None)
+        if ticket in self._waking and not self.is_closed and not order.ahead:
+            self._undo_delivery(ticket)
         if self.is_closed or id not in self.open:
             return
         expired = [position for position, timer in enumerate(timers_around(ticket.branch)) if timer.has_expired]
@@ -202,6 +207,12 @@ class Replay:
         else:
             order.add(Event("cancel", (id,), expired[0] if expired else None))
 
+    def _undo_delivery(self, ticket: Ticket) -> None:
+        """Its task was cancelled before it woke, so the agent never had the result."""
+        self._waking.remove(ticket)
+        self.order.remove({ticket.entry.id}, ["deliver"])
+        self.open[ticket.entry.id], ticket.is_replayed = ticket, False
+
     def deliver(self, group: list[Ticket]) -> None:
         """Deliver results that the order does not have yet."""
         self.order.add(Event("deliver", tuple(ticket.entry.id for ticket in group)))
@@ -217,6 +228,8 @@ class Replay:
         for ticket in group:
             del self.ready[ticket.entry.id]
             self._delivered(ticket)
+            if ticket.give_back:
+                self._waking.add(ticket)
             if ticket.turn:
                 resolve(ticket.turn, None)
 

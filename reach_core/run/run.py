@@ -25,6 +25,7 @@ from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
 from reach_core.run.branches import CLOSED, Tree
 from reach_core.run.journal import Journal
+from reach_core.run.occupancy import Occupancy
 from reach_core.run.outside_requests import OutsideRequests
 from reach_core.run.replay import Replay
 from reach_core.run.slots import SlotHolder, Slots, Wait
@@ -78,6 +79,7 @@ class Run:
         self.writer = Writer(self.runtime, call, claim.key, self.token)
         self.writer.on_lease_lost = self.drop
         self.outside_requests = OutsideRequests()
+        self.occupancy = Occupancy(self.runtime, call.session, call.lane) if call.session else None
         self._workplace = workplace
         self._started = monotonic()
         self._ended_children = int(claim.record.get(keys.ENDED, 0))
@@ -117,6 +119,9 @@ class Run:
     async def find_agent(self, agent: AgentRef) -> Destination:
         directory = self.runtime.directory
         return directory.cached(agent) or await self.runtime.connection.patiently(lambda: directory.resolve(agent))
+
+    def in_thread(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+        return self.threads.run(self.occupancy.watching(function) if self.occupancy else function)
 
     def keep(self, task: asyncio.Task[Any]) -> None:
         """Hold on to an effect's own task, and cancel it when the run stops."""
@@ -259,12 +264,19 @@ class Run:
             for task in self._replay.tasks - {asyncio.current_task()}:
                 task.cancel()
         self.slot.close()
+        if self.occupancy:
+            self.occupancy.end(self._tasks(), self.options.timeout)
         if self._tree:
             self._tree.close()
         elif self.task and self.task is not asyncio.current_task():
             self.task.cancel()
         self._standstill = self.task = None
         self._workplace.on_stop(self)
+
+    def _tasks(self) -> list[asyncio.Task[Any] | None]:
+        """Those that stopping the run cancels."""
+        branches = [branch.task for branch in self._tree.branches if branch.uses_context] if self._tree else []
+        return [self.task, *branches, *(self._replay.tasks if self._replay else ())]
 
     def _make_replay(self, journal: Journal) -> Replay:
         self._replay = Replay(self.call, self.tree, self.slot, journal, self.writer)

@@ -26,7 +26,7 @@ _SHOWN_OF_UNFIT = 2000
 
 async def receive(run: Run, name: str, output: Any, timeout: float | None) -> Any:
     mailbox, connection = Mailbox(run.call.task_id, name), run.runtime.connection
-    until = 0 if timeout is None else connection.now() + timeout
+    until = 0 if timeout is None else connection.clock.after(timeout)
     effect: Effect[Any] = Effect(run, SIGNAL, f"the signal {name}", {}, codec=codec_for(output))
     effect.ticket.give_back = partial(_give_back, mailbox)
     async with effect:
@@ -37,22 +37,23 @@ async def receive(run: Run, name: str, output: Any, timeout: float | None) -> An
         entry.until = entry.until or until
         if run.writer.unanswered:  # one of those commits may give back an earlier signal
             await run.writer.store(run.writer.commit())
-        with run.runtime.subscriptions.to([mailbox.key]) as subscription:
+        with run.runtime.subscriptions.to([mailbox.topic]) as subscription:
             while not effect.has_value:
                 # The time is read before the signals, so one that was stored by the deadline is always seen.
                 is_late = bool(entry.until) and connection.now() >= entry.until
-                signal = await connection.patiently(lambda: mailbox.oldest(connection))
-                if signal and (not entry.until or signal.sent_at <= entry.until):
-                    await _take(run, effect, mailbox, signal, output)
-                elif is_late:
+                async with subscription.turn:  # or all who wait here would try for the same signal
+                    signal = await connection.patiently(lambda: mailbox.oldest(connection))
+                    if signal and (not entry.until or signal.sent_at <= entry.until):
+                        await _take(run, effect, mailbox, signal, output)
+                        continue
+                if is_late:
                     raise TimeoutError(f"no signal {name!r} came within its timeout")
-                else:
-                    if not is_wait_stored:
-                        commit = effect.commit()
-                        mailbox.expect(commit, codec_for(output).schema_as_json)
-                        effect.send(commit)
-                        is_wait_stored = True
-                    await _wait(run, mailbox, subscription, entry.until)
+                if not is_wait_stored:
+                    commit = effect.commit()
+                    mailbox.expect(commit, codec_for(output).schema_as_json)
+                    effect.send(commit)
+                    is_wait_stored = True
+                await _wait(run, mailbox, subscription, entry.until)
         return effect.value
 
 

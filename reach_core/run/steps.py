@@ -122,7 +122,7 @@ async def _call(run: Run, ticket: Ticket, bound: partial[Any]) -> Any:
     else:
         # A thread cannot be stopped. If the agent goes on without it, it runs on without a slot, and is recorded.
         ticket.on_abandoned = partial(_let_run_on, run, ticket)
-        result = await run.threads.run(bound)
+        result = await run.in_thread(bound)
     if not inspect.isawaitable(result):
         return result
     if task := asyncio.current_task():

@@ -80,6 +80,7 @@ class Worker:
         self._claiming: Claiming = self.own_tasks or Claiming(connection, self.served.values(), self)
         queues = [queue for served in self.served.values() for queue in served.queues]
         self._unloading = unloading.Unloading(runtime, self.runs, queues, self._claiming.may_reload)
+        self._pipelines_needing_approval: dict[tuple[str, Lane], bool] = {}
         self._is_draining = False
         self._longest_timeout = 0.0
         # A call that has seen several deaths is a *suspect*. It runs alone, to show whether it is the cause.
@@ -194,7 +195,7 @@ class Worker:
             commit.release(call, waited=False)
             commit.expire(call)
             commit.send()
-        elif (served.options[call.lane].approval or call.needs_approval) and not _is_approved(call, claim):
+        elif self._needs_approval(call, served) and not _is_approved(call, claim):
             commit = self._fenced(claim)
             commit.release(call, waited=True)
             commit.await_approval(call)
@@ -231,6 +232,16 @@ class Worker:
         self._claiming.add_agents(added)
         assert self.presence
         self.presence.add_agents(agents)
+
+    def _needs_approval(self, call: Call, served: ServedAgent) -> bool:
+        """The sender's word is not enough for a pipeline, since it may have another configuration."""
+        if call.called != call.agent and call.origin == call.message_id:
+            if (call.called, call.lane) not in self._pipelines_needing_approval:
+                pipeline = self._runtime.directory.local.get(call.called)
+                options = self._runtime.config.options(call.called, pipeline.options if pipeline else None, call.lane)
+                self._pipelines_needing_approval[call.called, call.lane] = options.approval
+            call.needs_approval |= self._pipelines_needing_approval[call.called, call.lane]
+        return call.needs_approval or served.options[call.lane].approval
 
     def _workplace(self, served: ServedAgent, lane: Lane) -> Workplace:
         options, version = served.options[lane], served.versions[lane]

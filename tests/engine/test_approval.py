@@ -111,3 +111,15 @@ async def test_a_question_cannot_be_approved():
         [question] = await until(reach.review.list)
         with pytest.raises(Conflict, match="needs no approval"):
             await reach.review.approve(question.message_id)
+
+
+async def test_the_worker_enforces_a_pipelines_approval_for_every_stage(project, refund):
+    twice = pipeline("twice", refund, refund)
+    async with project.open(twice, agents={"twice": {"approval": True}}), project.open() as client:
+        task = await client.submit(twice, 5)
+        await client.review.complete(await waits_for_approval(task), 6)
+        await client.review.approve(second := await waits_for_approval(task))
+        assert await task.result() == 6
+        await client.review.rollback(second, payload=999)
+        await waits_for_approval(task)
+    assert refund.paid == [6]

@@ -1,12 +1,13 @@
 """`session=`, `at=` and `labels=`."""
 
 import asyncio
+import time
 from datetime import UTC, datetime, timedelta
 from random import Random
 
 import pytest
 
-from reach_core import CallFailed, Context, Failure, LimitExceeded, UsageError, agent
+from reach_core import CallFailed, Context, Failure, LimitExceeded, UsageError, agent, pipeline
 from reach_core.testing import Sandbox
 from tests.support.project import until, until_state
 
@@ -156,6 +157,8 @@ async def test_listing_by_several_filters_finds_what_looking_at_each_task_would(
     [
         ({"at": datetime(2030, 1, 1)}, UsageError, "time zone"),
         ({"session": ""}, UsageError, "empty"),
+        ({"at": datetime.max.replace(tzinfo=UTC)}, UsageError, "at the latest"),
+        ({"labels": ["a"]}, UsageError, "a mapping"),
         ({"session": 7}, UsageError, "is text"),
         ({"labels": {"order": 7}}, UsageError, "is text"),
         ({"labels": {"a=b": "c"}}, UsageError, "cannot name a label"),
@@ -176,3 +179,59 @@ async def test_a_key_does_not_reach_into_another_session(sqlite_project):
         assert (await reach.submit(echo, "x", key="1", session="ann")).id == task.id
         with pytest.raises(UsageError, match="another payload or session"):
             await reach.submit(echo, "x", key="1", session="bob")
+
+
+@pytest.mark.parametrize("where", ["step", "finally"])
+async def test_the_next_task_waits_until_a_cancelled_one_has_stopped(project, where):
+    log = []
+
+    def slow() -> None:
+        log.append("begun")
+        time.sleep(0.4)
+        log.append("ended")
+
+    @agent
+    async def first(ctx: Context) -> None:
+        if where == "step":
+            return await ctx.step(slow)
+        try:
+            log.append("begun")
+            return await ctx.sleep(100)
+        finally:
+            await asyncio.sleep(0.4)
+            log.append("ended")
+
+    @agent
+    def second() -> None:
+        log.append("next")
+
+    async with project.open(first, second) as reach, project.open() as client:
+        tasks = [await client.submit(each, session="ann") for each in (first, second)]
+        await until(lambda: log)
+        await tasks[0].cancel()
+        await reach.task(tasks[1].id).result()
+    assert log == ["begun", "ended", "next"]
+
+
+async def test_a_failed_stage_that_is_completed_by_hand_waits_for_its_turn(project):
+    @agent
+    def broken(text: str) -> str:
+        raise Failure("no")
+
+    async with project.open(both := pipeline("both", broken, echo), gate) as reach:
+        failed = await reach.submit(both, "a", session="ann")
+        await until_state(failed, "failed")
+        await until_state(await reach.submit(gate, session="ann"), "manual_review")
+        await reach.review.complete(failed.id, "b")
+        assert await reach.run(echo, "c") == "c"
+        assert (await failed.status()).state == "dispatched"
+        await answer(reach)
+        assert await failed.result() == "b"
+
+
+async def test_a_sender_whose_clock_is_ahead_strands_no_task(project, monkeypatch):
+    async with project.open(echo) as reach, project.open() as client:
+        await client.overview.now()
+        clock = client._runtime.connection.clock
+        monkeypatch.setattr(clock, "_offset", clock._offset + 0.3)
+        assert await reach.task((await client.submit(echo, "a", session="ann")).id).result(10) == "a"

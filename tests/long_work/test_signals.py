@@ -1,12 +1,14 @@
 """`task.send` and `ctx.receive`."""
 
 import asyncio
+import math
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 
-from reach_core import Conflict, Context, LimitExceeded, NotFound, UsageError, agent
+from reach_core import Conflict, Context, LimitExceeded, NeedsReview, NotFound, UsageError, agent
 from reach_core.testing import Sandbox
 from tests.support.project import until, until_state
 
@@ -208,5 +210,54 @@ async def test_bad_signals_are_refused(project):
         with pytest.raises(NotFound):
             await reach.task("0" * 24).send("number")
         outcomes = await asyncio.gather(*(task.send("number", n) for n in range(3)), return_exceptions=True)
-        assert outcomes[:2] == [True, True]
-        assert isinstance(outcomes[2], LimitExceeded)
+        assert sorted(type(each).__name__ for each in outcomes) == [LimitExceeded.__name__, "bool", "bool"]
+
+
+async def test_a_receive_that_is_cancelled_as_it_is_delivered_loses_no_signal(project):
+    @agent
+    async def either(ctx: Context) -> list[int]:
+        async def first():
+            try:
+                return await ctx.receive("first")
+            finally:
+                second.cancel()  # which is delivered in the same group, and has yet to wake
+
+        winner, second = asyncio.create_task(first()), asyncio.create_task(ctx.receive("second"))
+        await asyncio.wait([winner, second])
+        return [winner.result(), await ctx.receive("second") if second.cancelled() else second.result()]
+
+    async with project.open() as reach:
+        task = await reach.submit(either)
+        await task.send("first", 1)
+        await task.send("second", 2)
+        await reach.serve([either])
+        assert await task.result(10) == [1, 2]
+
+
+async def test_only_an_operator_moves_a_deadline():
+    @agent
+    async def careless(ctx: Context) -> int:
+        return await ctx.receive("payment", timeout=86400)
+
+    async with Sandbox(careless) as reach:
+        task = await reach.submit(careless)
+        with pytest.raises(NeedsReview, match="no signal 'payment'"):
+            await task.result()
+        assert 86000 < reach.skipped < 87000
+        await task.send("payment", 5)
+        await reach.review.retry(task.id)
+        assert await task.result() == 5
+
+
+async def test_a_timeout_can_be_infinite_and_must_be_seconds(project):
+    @agent
+    async def patient(ctx: Context) -> int:
+        for bad in (math.nan, timedelta(days=1)):
+            with pytest.raises(UsageError, match="number of seconds"):
+                await ctx.receive("number", timeout=bad)
+        return await ctx.receive("number", timeout=math.inf)
+
+    async with project.open(patient, worker=UNLOADED) as reach:
+        await until_unloaded(reach, task := await reach.submit(patient))
+        await task.send("number", 1)
+        assert await task.result() == 1

@@ -51,6 +51,27 @@ def use_mcp(clean, request):
     assert clean.json("run", "own.count", '{"text": "one two"}') == {"result": 2}
 
 
+SDK_STAND_IN = """
+import httpx2
+from reach_core import agent
+
+@agent(max_tokens_per_task=20)
+def ask_thrice(url: str) -> None:
+    body = {"model": "scripted", "messages": [{"role": "user", "content": "Hello"}]}
+    for _ in range(3):
+        httpx2.post(f"{url}/v1/chat/completions", json=body, headers={"x-stainless-lang": "python"})
+"""
+
+
+def use_capture(clean, request):
+    """No SDK is installed, so the agent sends what one would."""
+    clean.app(SDK_STAND_IN, "script.py")
+    with ModelServer() as server:
+        clean.run("run", "ask_thrice", server.url, check=3)
+    assert len(server.requests) == 2
+    assert "used 30 tokens" in clean.json("review", "list")[0]["reason"]
+
+
 def use_gateway(clean, request):
     clean.write("old.py", "def shout(text):\n    return text.upper()")
     tables = {"shout": {"function": "old.py:shout"}, "swap": {"command": ["tr", "A", "O"]}}

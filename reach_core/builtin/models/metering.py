@@ -305,14 +305,14 @@ class Meter:
     # Without waiting.
 
     def _is_under_caps(self) -> bool:
-        call, unstored = self._request.call, self._request.unstored
-        if not call.is_capped:
-            return True
-        fields = {field: self._models.host.store.peek(keys.call(call.account), field) for field in Spending.FIELDS}
-        spent = Spending.from_record({field: value for field, value in fields.items() if value is not None})
-        if reason := spent.plus(unstored.tokens, unstored.cost or 0).overspent(call):
-            self._refuse(reason)
-        return not reason
+        store, unstored = self._models.host.store, self._request.unstored
+        for account in self._request.call.capped_accounts:
+            fields = {field: store.peek(keys.call(account.id), field) for field in Spending.FIELDS}
+            spent = Spending.from_record({field: value for field, value in fields.items() if value is not None})
+            if reason := spent.plus(unstored.tokens, unstored.cost or 0).overspent(account):
+                self._request.refuse(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
+                return False
+        return True
 
     def _has_no_limits(self) -> bool:
         settings = self._models.configured[self._table][1] if self._table else None
