@@ -90,6 +90,7 @@ class Chat:
         return usage and {
             "prompt_tokens": usage[0],
             "completion_tokens": usage[1],
+            "total_tokens": usage[0] + usage[1],
             "prompt_tokens_details": {"cached_tokens": usage[2]} if usage[2:] else None,
         }
 
