@@ -17,13 +17,14 @@ from pydantic import BaseModel
 from reach_core.agents.agent import Agent
 from reach_core.agents.directory import group_of
 from reach_core.cli import exits
-from reach_core.cli.live import draw_tree
-from reach_core.cli.output import say, to_json, write
+from reach_core.cli.live import show_task
+from reach_core.cli.narrator import Narrator
+from reach_core.cli.output import say, stdout, to_json, write
 from reach_core.cli.payloads import stage
 from reach_core.cli.serving import Stop, started, unless
 from reach_core.client.reach import Reach
 from reach_core.client.task import Task
-from reach_core.errors import NeedsReview, StoreUnavailable, UsageError
+from reach_core.errors import CallFailed, NeedsReview, StoreUnavailable, UsageError
 from reach_core.protocol.codes import CHOSEN_WAITS, Code
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
@@ -93,15 +94,18 @@ async def in_order(jobs: Iterator[Coroutine[Any, Any, _T]]) -> AsyncIterator[lis
 
 async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) -> None:
     """Show the task until its result can be printed. Raises as `task.result()` does."""
-    drawing = asyncio.create_task(draw_tree(task))
+    narrator = Narrator(sys.stderr)
+    showing = asyncio.create_task(show_task(task, narrator))
     waiting = asyncio.create_task(outcome(reach, task))
     try:
-        await unless(stop.drain, waiting)
+        with suppress(CallFailed):  # `waiting.result()` raises it again, below the last of the stream
+            await unless(stop.drain, waiting)
+        await unless(stop.drain, showing)
     finally:
-        drawing.cancel()
-        await asyncio.wait([drawing])
+        showing.cancel()
+        await asyncio.wait([showing])
     if not waiting.cancelled():
-        return await print_result(reach, task, waiting.result(), as_json=as_json)
+        return await print_unless_said(reach, task, waiting.result(), narrator, as_json=as_json)
     await wind_down(reach, stop)
     with suppress(TimeoutError, StoreUnavailable):
         if await asyncio.wait_for(_has_ended(task), 1):
@@ -112,6 +116,12 @@ async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) ->
 
 async def _has_ended(task: Task[Any]) -> bool:
     return (await task.status()).state in ENDED
+
+
+async def print_unless_said(reach: Reach, task: Task[Any], result: Any, narrator: Narrator, *, as_json: bool) -> None:
+    """A terminal does not get the text that has just been streamed to it a second time."""
+    if as_json or not stdout().isatty() or not narrator.has_just_said(result):
+        await print_result(reach, task, result, as_json=as_json)
 
 
 async def print_result(reach: Reach, task: Task[Any], result: Any, *, as_json: bool) -> None:

@@ -20,6 +20,7 @@ from reach_core.plugins import Plugins
 _SECTIONS = {
     "Work": [
         ("run", "Run an agent here, and print its result.", "run:run"),
+        ("chat", "Talk with an agent here.", "chat:chat"),
         ("submit", "Queue a task, and print its id.", "submit:submit"),
         ("send", "Send a signal to a task.", "task:send"),
         ("worker", "Serve agents until stopped.", "worker:worker"),

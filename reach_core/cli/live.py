@@ -15,8 +15,10 @@ from reach_core.cli.tree import COLUMNS, Tree, summary
 from reach_core.errors import StoreUnavailable
 
 if TYPE_CHECKING:
+    from reach_core.cli.narrator import Narrator
     from reach_core.client.task import Task
 
+_SAID_BY_MODELS = ("text", "reset", "tool_call", "tool_result")
 _REDRAW_EVERY = 0.2
 _REST = 20
 """After a redraw, rest this many times as long as it took, so that a wide tree takes little from the work."""
@@ -47,10 +49,29 @@ def progress(label: str, total: int) -> Iterator[Bar]:
         yield Bar(lambda steps: bar.advance(row, steps), write_above if stdout().isatty() else write)
 
 
-async def draw_tree(task: Task[Any]) -> None:
-    """Keep the task's tree on the screen until this is cancelled."""
+async def show_task(task: Task[Any], narrator: Narrator) -> None:
+    """Until the task ends, show its tree or, once a model streams, what that says and does."""
     if not sys.stderr.isatty():
         return
+    drawing = asyncio.create_task(_draw_tree(task))
+    try:
+        with suppress(StoreUnavailable):
+            async for event in task.stream():
+                if event.kind in _SAID_BY_MODELS:
+                    await _stop(drawing)
+                    narrator.show(event)
+    finally:
+        narrator.finish()
+        await _stop(drawing)
+
+
+async def _stop(drawing: asyncio.Task[None]) -> None:
+    if drawing.cancel():
+        await asyncio.wait([drawing])
+
+
+async def _draw_tree(task: Task[Any]) -> None:
+    """Keep the task's tree on the screen until this is cancelled."""
     began = monotonic()
     await asyncio.sleep(_REDRAW_EVERY)  # a quick task needs no picture
     from rich.live import Live

@@ -3,7 +3,8 @@
 import click
 
 from reach_core.cli.commands import asynchronous, read_config
-from reach_core.cli.output import clock, reserve_stdout, to_json, write
+from reach_core.cli.narrator import Narrator
+from reach_core.cli.output import clock, reserve_stdout, stdout, to_json, write
 from reach_core.client.reach import Reach
 
 
@@ -20,9 +21,10 @@ async def watch(task_id: str, after: str | None, as_json: bool) -> None:
     reserve_stdout()
     async with Reach(config=read_config(quiet=True)) as reach:
         task = reach.task(task_id)
+        narrator = Narrator(stdout(), heading=lambda event: f"{event.id}  {clock(event.at)}  {event.kind}  ")
         async for event in task.stream(after=after):
             if as_json:
                 write(to_json(event, indent=0))
             else:
-                write(f"{event.id}  {clock(event.at)}  {event.kind}  {to_json(event.data, indent=0)}")
+                narrator.show(event)
         await task.result()
