@@ -34,15 +34,16 @@ def request_attributes(attempt: ModelAttempt, table: Mapping[str, Any]) -> Attri
 
 
 def message_attributes(attempt: ModelAttempt) -> Attributes:
-    """The prompts and the answer."""
+    """The prompts and the answer. Earlier messages, and the calls and results of tools, are in spans of their own."""
 
     def parts(text: str | None) -> list[dict[str, str]]:
         return [{"type": "text", "content": text}] if text else []
 
+    question = {"role": "user", "parts": parts(attempt.user_prompt)}
     answer = {"role": "assistant", "parts": parts(attempt.text), "finish_reason": attempt.finish_reason}
     messages = {
         "gen_ai.system_instructions": parts(attempt.system_prompt),
-        "gen_ai.input.messages": [{"role": "user", "parts": parts(attempt.user_prompt)}],
-        "gen_ai.output.messages": [] if attempt.text is None else [answer],
+        "gen_ai.input.messages": [question] if attempt.user_prompt else [],
+        "gen_ai.output.messages": [answer] if attempt.text else [],
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in messages.items() if value}

@@ -6,9 +6,9 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
-from reach_core import Config, Event
+from reach_core import Config, Event, ToolEvent
 from reach_otel.settings import OtelSettings
-from reach_otel.spans import spans_of
+from reach_otel.spans import Span, spans_of, tool_span
 
 if TYPE_CHECKING:
     from reach_otel.sender import Sender
@@ -24,15 +24,21 @@ class OtelObserver:
 
     def observe(self, event: Event) -> None:
         for span in spans_of(event, self._models, content=self._settings.capture_content):
-            if not self._sender:  # imported late: a process that only submits tasks never sends a span
-                from reach_otel.sender import Sender
+            self._send(span)
 
-                self._sender = Sender(self._settings, self._namespace)
-            self._sender.send(span)
+    def observe_tool(self, event: ToolEvent) -> None:
+        self._send(tool_span(event.call, event.tool, content=self._settings.capture_content))
 
     def close(self) -> None:
         if self._sender:
             self._sender.close()
+
+    def _send(self, span: Span) -> None:
+        if not self._sender:  # imported late: a process that only submits tasks never sends a span
+            from reach_otel.sender import Sender
+
+            self._sender = Sender(self._settings, self._namespace)
+        self._sender.send(span)
 
 
 def _check_protocol(settings: OtelSettings) -> None:

@@ -10,4 +10,4 @@ class OtelSettings(Settings):
     """The receiver's OTLP/HTTP address, with or without `/v1/traces`."""
     service_name: str | None = None
     capture_content: bool = False
-    """Whether to send prompts, answers and the reasons for failures, all of which may quote a payload."""
+    """Whether to send prompts, answers, what tools are given and give, and the reasons for failures."""

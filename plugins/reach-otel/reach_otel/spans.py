@@ -3,6 +3,7 @@
     invoke_workflow    the task
       invoke_agent     a call, with its retries and reviews. A successor is the sibling of the call that handed over.
         chat           a request to a model
+        execute_tool   a tool that the model called. If that is an agent, the span is linked to the child's.
         review         the moment of entering review, so that a call that has not ended shows
         invoke_agent   a child
 
@@ -16,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from reach_core import PERSON, Call, Event, ModelAttempt, ModelEvent, Move, State
+from reach_core import PERSON, Call, Event, ModelAttempt, ModelEvent, Move, State, ToolUse
 from reach_otel.models import Attributes, message_attributes, request_attributes
 
 _ENDED = (State.COMPLETED, State.FAILED, State.CANCELLED)
@@ -53,6 +54,32 @@ def spans_of(event: Event, models: Mapping[str, Mapping[str, Any]], *, content: 
             yield _task(call, content)
 
 
+def tool_span(call: Call, tool: ToolUse, *, content: bool) -> Span:
+    """Without `content`, its arguments and its result are left out."""
+    attributes = _identity(call) | {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool.name,
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.call.id": tool.id,
+    }
+    if content:
+        attributes["gen_ai.tool.call.arguments"] = tool.arguments
+        attributes["gen_ai.tool.call.result"] = None if tool.is_error else tool.result
+    start = tool.started_at or call.history[-1].at
+    return Span(
+        task_id=call.task_id,
+        key=f"tool {call.message_id} {call.edition} {tool.id} {start}",  # some providers use one id in every turn
+        parent=_current_key(call),
+        name=f"execute_tool {tool.name}",
+        start=start,
+        end=start + (tool.duration or 0),
+        attributes=attributes,
+        error="tool_error" if tool.is_error else None,
+        reason=tool.result if content and tool.is_error else None,
+        links=[tool.message_id] if tool.message_id else [],
+    )
+
+
 def _task(call: Call, content: bool) -> Span:
     last, first_key = call.history[-1], f"task {call.task_id}"
     return Span(
@@ -65,6 +92,7 @@ def _task(call: Call, content: bool) -> Span:
         attributes={
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": call.called,
+            "gen_ai.conversation.id": call.session,
             "reach.task_id": call.task_id,
             "reach.state": call.state.value,
         },
@@ -152,7 +180,12 @@ def _current_key(call: Call) -> str:
 
 
 def _identity(call: Call) -> Attributes:
-    return {"gen_ai.agent.name": call.agent, "reach.task_id": call.task_id, "reach.message_id": call.message_id}
+    return {
+        "gen_ai.agent.name": call.agent,
+        "gen_ai.conversation.id": call.session,
+        "reach.task_id": call.task_id,
+        "reach.message_id": call.message_id,
+    }
 
 
 def _describe(move: Move, content: bool) -> Attributes:

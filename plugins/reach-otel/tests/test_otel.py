@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from reach_core import CallFailed, Context, Failure, agent, pipeline
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Call, ModelServer, Reply
 from tests.support.project import until, until_state
 from tests.support.redis_server import free_port
 
@@ -167,6 +167,63 @@ async def test_review_and_rollback_stay_in_the_trace_and_no_span_is_sent_twice(s
     assert "manual_review" in [event.name for event in first.events]
     assert [link.span_id for link in second.links] == [first.span_id]
     assert attributes(second.events[0]) == {"reach.code": "rollback", "reach.by": "ada"}
+
+
+@pytest.mark.parametrize("content", [False, True])
+async def test_a_conversation_has_a_span_for_each_request_and_each_tool(sqlite_project, receiver, content):
+    async def look_up(word: str) -> str:
+        await asyncio.sleep(0.01)
+        if word == "secret miss":
+            raise Failure("a secret reason")
+        return "a secret result"
+
+    @agent(approval=True)
+    async def refund(note: str) -> str:
+        return note
+
+    @agent
+    async def desk(ctx: Context, text: str) -> str:
+        return await ctx.complete("Help.", text, tools=[look_up, refund], history=await ctx.history())
+
+    with ModelServer() as server:
+        first = [Call("look_up", {"word": "secret hit"}), Call("look_up", {"word": "secret miss"})]
+        server.queue(first, Call("refund", {"note": "secret note"}), "a secret answer")
+        settings = {"otel": {"endpoint": receiver.url, "capture_content": content}}
+        async with sqlite_project.open(desk, refund, models={"default": server.settings()}, **settings) as reach:
+            task = await reach.submit(desk, "a secret question", session="ann")
+            await reach.review.approve((await until_state(task, "manual_review", "refund")).message_id)
+            await task.result()
+    assert receiver.tree() == {
+        "workflow desk": 1,
+        "workflow desk > desk": 1,
+        "workflow desk > desk > chat scripted": 3,
+        "workflow desk > desk > execute_tool look_up": 2,
+        "workflow desk > desk > execute_tool refund": 1,
+        "workflow desk > desk > refund": 1,
+        "workflow desk > desk > refund > review refund": 1,
+    }
+    assert {attributes(span)["gen_ai.conversation.id"] for span in receiver.spans} == {"ann"}
+    hit, miss = sorted(receiver.named("execute_tool look_up"), key=lambda span: span.status.code)
+    expected = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "look_up",
+        "gen_ai.tool.call.id": "call_0_0",
+        "gen_ai.tool.call.arguments": '{"word": "secret hit"}' if content else None,
+        "gen_ai.tool.call.result": "a secret result" if content else None,
+        "error.type": None,
+    }
+    assert {name: attributes(hit).get(name) for name in expected} == expected
+    assert hit.kind == hit.SPAN_KIND_INTERNAL
+    assert hit.end_time_unix_nano - hit.start_time_unix_nano > 5e6
+    assert (attributes(miss)["error.type"], "a secret reason" in miss.status.message) == ("tool_error", content)
+    [tool], [child] = receiver.named("execute_tool refund"), receiver.named("invoke_agent refund")
+    assert [link.span_id for link in tool.links] == [child.span_id]
+
+    chats = [attributes(span) for span in receiver.named("chat scripted")]
+    assert {(chat["gen_ai.provider.name"], chat["gen_ai.usage.input_tokens"]) for chat in chats} == {("openai", 10)}
+    assert ["gen_ai.input.messages" in chat for chat in chats] == [content, False, False]
+    assert ["gen_ai.output.messages" in chat for chat in chats] == [False, False, content]
+    assert (b"secret" in receiver.raw) == content
 
 
 async def test_content_is_sent_once_opted_in_and_failures_are_errors(sqlite_project, receiver):

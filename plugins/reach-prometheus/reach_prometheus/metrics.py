@@ -31,3 +31,5 @@ TOKENS = Metric("reach_model_tokens", "Tokens that providers reported.", (*_MODE
 UNMEASURED = Metric("reach_model_unmeasured_requests", "Requests whose tokens were not reported.", _MODEL)
 CONTEXT = Metric("reach_model_context_tokens", "Input tokens per request.", _MODEL, _TOKENS)
 COST = Metric("reach_model_cost", "In the currency of the model's prices.", _MODEL)
+# Not by the tool's name: a model can make names up, and each would be a series for good.
+TOOLS = Metric("reach_tool_calls", "Tools that models called, counted when they end.", ("agent", "outcome"))

@@ -2,7 +2,7 @@
 
 import socket
 
-from reach_core import PERSON, Call, Config, Event, ModelAttempt, ModelEvent, State
+from reach_core import PERSON, Call, Config, Event, ModelAttempt, ModelEvent, State, ToolEvent
 from reach_prometheus import metrics
 from reach_prometheus.counts import ProcessCounts
 from reach_prometheus.endpoint import Endpoint
@@ -28,6 +28,9 @@ class PrometheusObserver:
             self._count_call(event.call)
             if event.ends_task:
                 self._count_task(event.call)
+
+    def observe_tool(self, event: ToolEvent) -> None:
+        self._counts.add(metrics.TOOLS, (event.call.agent, "error" if event.tool.is_error else "ok"))
 
     def close(self) -> None:
         self._counts.close()

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from reach_core import Context, agent
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Call, ModelServer, Reply
 from tests.support.project import until
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.scraping import scrape, scraped
@@ -77,6 +77,19 @@ async def test_the_sum_of_the_tokens_counts_cached_ones_once(sqlite_project, por
     assert metric("reach_model_tokens_total") == 1050
     assert metric("reach_model_tokens_total", type="input") == 1000
     assert metric("reach_model_cached_tokens_total", agent="ask", model="default") == 400
+
+
+async def test_tools_are_counted_by_outcome(sqlite_project, port):
+    @agent
+    async def ask(ctx: Context) -> str:
+        return await ctx.complete("Say it.", "a", tools=[echo])
+
+    with ModelServer() as server:
+        server.queue([Call("echo", {"text": "a"}), Call("echo", {"text": "b"}), Call("made_up", {})])
+        async with sqlite_project.open(ask, echo, models={"default": server.settings()}) as reach:
+            await reach.run(ask)
+            metric = await until(lambda: scraped(port, "reach_tasks_total", 1))
+    assert [metric("reach_tool_calls_total", agent="ask", outcome=outcome) for outcome in ("ok", "error")] == [2, 1]
 
 
 async def test_two_reaches_in_one_process_are_summed(sqlite_project, port):
