@@ -1,4 +1,4 @@
-"""The systems that Agent-Reach is compared with. Each module has a `start()` that yields a `System`."""
+"""The systems that Agent-Reach is compared with. Each has a `start()` that yields a `System` or a `ToolLoop`."""
 
 import subprocess
 import sys
