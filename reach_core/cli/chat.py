@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
+import structlog
 
 from reach_core.cli import exits
 from reach_core.cli.asking import payload_of, settle
@@ -44,13 +45,16 @@ async def chat(agent: str, session: str | None, labels: dict[str, str]) -> None:
 
     Ctrl-C cancels an answer, and Ctrl-D leaves. Lines from a pipe are messages only: they never approve or answer.
     """
-    async with Reach(config=load_config(quiet=True)) as reach:
+    config = load_config(quiet=True)
+    shown: set[str] = set()
+    _leave_out_of_log(shown)
+    async with Reach(config=config) as reach:
         intake = await Intake.of(reach, agent)
         session = check_session(session) or f"chat-{secrets.token_hex(6)}"
         unfinished = await _unfinished(reach, session)
         async with serving(reach, [status.task_id for status in unfinished]) as stop:
             try:
-                await _Chat(reach, stop, agent, intake, session, check_labels(labels)).run(unfinished)
+                await _Chat(reach, stop, agent, intake, session, check_labels(labels), shown).run(unfinished)
             finally:
                 say(f"To go on: {shlex.join(['reach', 'chat', agent, '--session', session])}")
 
@@ -65,20 +69,42 @@ async def _unfinished(reach: Reach, session: str) -> list[TaskStatus]:
     return sorted(found.values(), key=lambda status: (status.state is State.CREATED, status.task_id))
 
 
+def _leave_out_of_log(shown: set[str]) -> None:
+    """For these tasks, the log does not say that a person is needed. It would print that across their prompt."""
+
+    class Logger(structlog.get_config()["wrapper_class"]):  # type: ignore[misc]
+        def warning(self, event: object = None, *arguments: object, **fields: Any) -> None:
+            is_said_by_chat = event in ("call manual_review", "needs a person") and fields.get("kind") != "unread"
+            if not (is_said_by_chat and fields.get("task_id") in shown):
+                super().warning(event, *arguments, **fields)
+
+    structlog.configure(wrapper_class=Logger)
+
+
 class _Chat:
     def __init__(
-        self, reach: Reach, stop: Stop, agent: str, intake: Intake, session: str, labels: dict[str, str]
+        self,
+        reach: Reach,
+        stop: Stop,
+        agent: str,
+        intake: Intake,
+        session: str,
+        labels: dict[str, str],
+        shown: set[str],
     ) -> None:
+        """`shown` collects the ids of the tasks that a person follows here."""
         self._reach = reach
         self._stop = stop
         self._agent = agent
         self._intake = intake
         self._session = session
         self._labels = labels
+        self._shown = shown
         self._keyboard = Keyboard(reach.config.limits.payload_bytes)
 
     async def run(self, unfinished: list[TaskStatus]) -> None:
         if self._keyboard.has_person:
+            self._shown.update(status.task_id for status in unfinished)
             say(f"{self._agent}, in session {self._session}. Ctrl-C cancels an answer, and Ctrl-D leaves.")
             await self._recall()
         for status in unfinished:
@@ -130,6 +156,7 @@ class _Chat:
         """Without a person, a turn that gives no result ends the chat: the next lines were written for one that did."""
         if not self._keyboard.has_person:
             return await attend(self._reach, task, self._stop, as_json=False)
+        self._shown.add(task.id)
         narrator = Narrator(sys.stderr)
         conversing = asyncio.create_task(self._converse(task, narrator))
         try:

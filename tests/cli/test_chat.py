@@ -157,6 +157,7 @@ def test_an_approval_shows_all_of_its_input_and_takes_nothing_typed_before_it(de
     chat.answer("Done.\n\n> ", CTRL_C)
     assert chat.finish() == 130
     assert refunds(desk) == ["'8'"]
+    assert "warning" not in chat.text
 
 
 def test_a_pipe_approves_nothing_and_a_resumed_chat_picks_the_turn_up(desk, model):
@@ -194,7 +195,8 @@ def test_a_turn_outlasts_sigterm_and_a_refused_key(desk, model):
     chat = Terminal(desk, "chat", "desk", "--session", "ann")
     shown = chat.answer("Try again? [y/n] ", "y\n")
     assert re.search("> Tell me.*Half .*Disregard.*desk has stopped", shown, re.DOTALL)
-    chat.answer("Whole.\n\n> ", CTRL_D)
+    chat.expect("Whole.")
+    chat.answer("\n> ", CTRL_D)
     assert chat.finish() == 0
 
 
