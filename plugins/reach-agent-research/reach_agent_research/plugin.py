@@ -12,6 +12,6 @@ if TYPE_CHECKING:
 
 @hookimpl
 def reach_agents(config: Config) -> list[Agent[Any, Any]]:
-    from reach_agent_research.agents import build_agents
+    from reach_agent_research.agents import ResearchSettings, research_agents
 
-    return build_agents(config)
+    return research_agents(**dict(config.section("research", ResearchSettings)))

@@ -23,7 +23,7 @@ class Question(_Model):
 
 
 class Source(_Model):
-    """A result of the search. Text cites it by its number, as in `[S1]`; each question counts from 1."""
+    """A result of the search or a tool. Text cites it by its number, as in `[S1]`; each question counts from 1."""
 
     number: int
     label: str

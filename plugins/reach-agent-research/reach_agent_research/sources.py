@@ -1,13 +1,14 @@
-"""The results of a search as sources, and the check that a model cites no others."""
+"""The results of a search and of tools as sources, and the check that a model cites no others."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from reach_agent_research.report import Source
+from reach_core import History, ToolCall
 
 LABEL_KEYS = ("title", "url", "source", "path")
 LABEL_CHARACTERS = 200
@@ -17,19 +18,66 @@ _CITATION = re.compile(r"[\[【]S\d[S\d,，、; -]{0,60}[\]】]|(?<![A-Za-z\d_\]
 _LINK = re.compile(r"(?:https?://|www\.)[\w./:%?#&=+~@,;!$-]+", re.ASCII | re.IGNORECASE)
 
 
-def split_results(result: object) -> list[Any]:
-    """What the search agent returned, as plain JSON values, one for each source."""
-    plain = TypeAdapter(Any).dump_python(result, mode="json")
-    if isinstance(plain, dict) and isinstance(plain.get("results"), list):
-        plain = plain["results"]
-    return [each for each in (plain if isinstance(plain, list) else [plain]) if each]
+class Found(NamedTuple):
+    """One source."""
+
+    label: str
+    """What tells a reader which it is."""
+    content: Any
+    """What the model is shown, as plain JSON."""
 
 
-def label(result: Any) -> str:
-    """What tells a reader which result this is."""
-    if isinstance(result, dict) and (names := [str(result[key]) for key in LABEL_KEYS if result.get(key)]):
-        return ", ".join([*names, f"line {result['line']}"] if result.get("line") else names)
-    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+def from_search(result: object) -> list[Found]:
+    items = _split(TypeAdapter(Any).dump_python(result, mode="json"))
+    return [Found(_own_name(item) or _first_words(item), item) for item in items]
+
+
+def from_tools(history: History) -> list[Found]:
+    """What the tools returned, each thing once. An error or a denial is no source."""
+    calls: dict[str, ToolCall] = {}
+    found: dict[str, Found] = {}
+    for message in history:
+        calls |= {call.id: call for call in message.tool_calls}
+        if message.role == "tool" and not message.is_error:
+            for item in _split(_parsed(message.text)):
+                source = _from_call(calls[message.tool_call_id], item)
+                found.setdefault(json.dumps(source.content), source)
+    return list(found.values())
+
+
+def _from_call(call: ToolCall, item: Any) -> Found:
+    """A result that does not name itself, such as a file's text, is known by the call that returned it."""
+    if name := _own_name(item):
+        return Found(name, item)
+    asked = f"{call.name} {_first_words(_parsed(call.arguments or '{}'))}"
+    return Found(f"{asked}: {_first_words(item)}", {"from": asked, "result": item})
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _split(result: Any) -> list[Any]:
+    """An item for each source. MCP servers wrap whatever is no object as `{"result": ...}`."""
+    if isinstance(result, dict) and result.keys() == {"result"}:
+        result = result["result"]
+    if isinstance(result, dict) and isinstance(result.get("results"), list):
+        result = result["results"]
+    items = result if isinstance(result, list) else [result]
+    return [item for item in items if item not in (None, "", [], {})]
+
+
+def _own_name(item: Any) -> str:
+    if not isinstance(item, dict) or not (names := [str(item[key]) for key in LABEL_KEYS if item.get(key)]):
+        return ""
+    return ", ".join([*names, f"line {item['line']}"] if item.get("line") else names)
+
+
+def _first_words(item: Any) -> str:
+    text = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
     return text if len(text) <= LABEL_CHARACTERS else f"{text[:LABEL_CHARACTERS]}…"
 
 
