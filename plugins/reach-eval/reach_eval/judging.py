@@ -1,0 +1,56 @@
+"""Having an agent score an output."""
+
+from contextlib import suppress
+from math import isfinite
+from typing import Any
+
+from msgspec import json
+
+from reach_core import Profile, UsageError
+from reach_eval.cases import Case
+from reach_eval.rehearsal import Stop
+from reach_eval.stage import Stage
+
+_OFFERED = ("input", "output", "expected")
+
+
+class Judge:
+    """It sees one output at a time, and is not told which side that is from."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._name, schema = profile.name, profile.input_schema
+        self._takes_text = schema.get("type") == "string"
+        self._fields = schema.get("properties") or _OFFERED
+        if unknown := set(schema.get("required", ())).difference(_OFFERED):
+            offered = ", ".join(_OFFERED)
+            raise UsageError(f"the judge {self._name} needs {min(unknown)!r}: it can take text, or any of {offered}")
+
+    async def score_both(
+        self, stage: Stage, case: Case, after: Any, *, has_changed: bool
+    ) -> tuple[float, float] | Stop:
+        """An output that has not changed is judged once, so the judge's own noise cannot tell it from itself."""
+        new = await self._score(stage, case, after)
+        if isinstance(new, Stop):
+            return new
+        old = await self._score(stage, case, case.before.output) if has_changed else new
+        return old if isinstance(old, Stop) else (old, new)
+
+    async def _score(self, stage: Stage, case: Case, output: Any) -> float | Stop:
+        outcome = await stage.run(self._name, json.encode(self._payload(case, output)).decode())
+        if isinstance(outcome, Stop):
+            return Stop(f"the judge was stopped: {outcome.reason}", outcome.allow)
+        if outcome.failure is not None:
+            return Stop(f"the judge failed: {outcome.failure}")
+        given: Any = outcome.output.get("score") if isinstance(outcome.output, dict) else outcome.output
+        with suppress(TypeError, ValueError, OverflowError):
+            if isfinite(score := float(given)):
+                return score
+        return Stop("the judge gave no score: it must return a number, a boolean, or an object with a `score`")
+
+    def _payload(self, case: Case, output: Any) -> Any:
+        if self._takes_text:
+            return output if isinstance(output, str) else json.encode(output).decode()
+        offered = {"input": json.decode(case.input), "output": output}
+        if case.is_expected:
+            offered["expected"] = case.before.output
+        return {name: value for name, value in offered.items() if name in self._fields}
