@@ -1,16 +1,16 @@
 """A file's rows, checked from first to last before any is stored. Meanwhile they wait on disk, not in memory."""
 
 import json
+import pickle
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
 import msgspec
-from reach_tables import Row, Scan, UnreadableText, scan_tables
+from reach_tables import Layout, Row, Scan, UnreadableText, scan_tables
 
 from reach_batch.batches import Input
-from reach_batch.columns import Layout
 from reach_core import InvalidPayload, UsageError
 from reach_core.cli import Intake, count
 
@@ -51,33 +51,41 @@ class Source:
                 )
             if not self.rows:
                 raise ValueError("it has a header and no rows")
+            self._check()
         except (ValueError, OSError) as error:
             remedy = ", or name its encoding, as in --encoding big5" if isinstance(error, UnreadableText) else ""
             raise InvalidPayload(f"{path}: {error}{remedy}\nNothing was started.") from None
 
     def __iter__(self) -> Iterator[Input]:
-        self._spool.seek(0)
-        return map(msgspec.json.Decoder(Input).decode, self._spool)
+        for row in self._spooled():
+            cells = [row.value(column) for column in range(len(self.header))]
+            yield Input(row.place, cells, msgspec.Raw(self._payload(row)))
 
     def _take(self, scan: Scan) -> None:
         self._layout.use_header(scan.header)
         self.header, self.description = scan.header, f"{scan.form}: {self._layout.describe()}"
         self._hash.update(msgspec.json.encode(scan.header))
-        named, bad = [], 0
         for row in scan.rows:
+            self._layout.study(row)
+            self._hash.update(json.dumps([row.cell(column) for column in range(len(scan.header))]).encode())
+            pickle.dump(row, self._spool)
+            self.rows += 1
+
+    def _check(self) -> None:
+        named, bad = [], 0
+        for row in self._spooled():
             try:
-                self._add(row)
+                "".join(row.cells).encode()  # JSON can spell half a character, which cannot be stored
+                self._intake.from_json(self._payload(row))
             except (ValueError, UsageError) as error:
                 if (bad := bad + 1) <= _BAD_ROWS_NAMED:
                     named.append(f"\n  {row.place}: {error}")
         if bad:
             raise ValueError(f"{count(bad, 'row')} cannot be used:{''.join(named)}")
 
-    def _add(self, row: Row) -> None:
-        payload = json.dumps(self._layout.payload(row), ensure_ascii=False, allow_nan=False).encode()
-        self._intake.from_json(payload)
-        columns = range(len(self.header))
-        stored = Input(row.place, [row.value(column) for column in columns], msgspec.Raw(payload))
-        self._spool.write(msgspec.json.encode(stored) + b"\n")
-        self._hash.update(msgspec.json.encode([row.cell(column) for column in columns]))
-        self.rows += 1
+    def _spooled(self) -> Iterator[Row]:
+        self._spool.seek(0)
+        return (pickle.load(self._spool) for _ in range(self.rows))
+
+    def _payload(self, row: Row) -> bytes:
+        return json.dumps(self._layout.payload(row), ensure_ascii=False, allow_nan=False).encode()

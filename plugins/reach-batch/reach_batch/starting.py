@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+from reach_tables import layout_for
+
 from reach_batch.batches import Batch, Plan, create_unless_named, store_rows
-from reach_batch.columns import layout_for
 from reach_batch.source import Source
 from reach_core import Lane, Reach, UsageError
 from reach_core.cli import Intake, count, say
@@ -32,7 +33,7 @@ async def start(reach: Reach, order: Order) -> Batch:
     """Raises `UsageError`, and changes nothing, if a row is bad or the name belongs to a batch of other rows."""
     intake = await Intake.of(reach, order.agent)
     with tempfile.TemporaryFile() as spool:
-        source = Source(intake, layout_for(intake, order.column), spool)
+        source = Source(intake, layout_for(intake.schema, intake.parameter, order.column), spool)
         source.read(order.file, sheet=order.sheet, encoding=order.encoding)
         say(f"Read {count(source.rows, 'row')} of {source.description}.")
         plan = Plan(

@@ -8,8 +8,8 @@ from typing import Literal
 import openpyxl
 import pytest
 from pydantic import BaseModel
-from reach_batch.columns import layout_for
 from reach_batch.source import Source
+from reach_tables import layout_for
 
 from reach_core import Config, InvalidPayload, agent
 from reach_core.cli import Intake
@@ -44,7 +44,7 @@ def read(tmp_path):
             (tmp_path / "in").write_bytes(content.encode() if isinstance(content, str) else content)
         intake = Intake(to.name, to, to.input.schema(), Config.load().limits)
         with tempfile.TemporaryFile() as spool:
-            source = Source(intake, layout_for(intake, column), spool)
+            source = Source(intake, layout_for(intake.schema, intake.parameter, column), spool)
             source.read(tmp_path / "in", sheet=sheet, encoding=None)
             return [json.loads(bytes(row.payload)) for row in source]
 
@@ -64,6 +64,22 @@ def read(tmp_path):
 def test_columns_become_fields_however_the_file_was_saved(read, content):
     first = {"item_id": "007", "price": 1234.5, "paid": True, "size": "large", "due": "2027-01-31", "tags": ["a"]}
     assert read(content) == [first, {"item_id": "中文"}]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        ("price", ["1.234", "7,5", "−２"], [1234, 7.5, -2]),
+        ("price", ["1,234", "7.5"], [1234, 7.5]),
+        ("price", ["1.234", "2"], [1.234, 2]),
+        ("units", ["1,000", "1,200"], [1000, 1200]),
+        ("due", ["01/02/2027", "31/01/2027"], ["2027-02-01", "2027-01-31"]),
+        ("due", ["01/02/27", "01/31/27"], ["2027-01-02", "2027-01-31"]),
+    ],
+)
+def test_the_whole_column_shows_how_its_numbers_or_dates_are_spelt(read, column, cells, values):
+    payloads = read(f"item_id;{column}\n" + "".join(f"a;{cell}\n" for cell in cells))
+    assert [payload[column] for payload in payloads] == values
 
 
 def test_a_workbook_gives_text_where_text_is_wanted_and_needs_its_sheet_named(read, tmp_path):
@@ -98,11 +114,16 @@ def test_an_agent_without_a_type_gets_each_row_as_a_dict(read):
         ('{"id": 1}', "found no column for item_id"),
         ("item_id\n", "a header and no rows"),
         ("Item ID,item id\n1,2\n", '2 columns are named "item_id"'),
-        ("item_id,units\na,1\nb,few\nc,2\nd,2.5\n", r"2 rows cannot be used:\n  line 3: .*units.*\n  line 5: "),
-        ('item_id,price\na,"1,234"\n', 'line 2: column "price": the comma in 1,234 may mark thousands or decimals'),
-        ("item_id;price\na;1.234\nb;7,5\n", "line 3: .* another decimal mark"),
+        (
+            "item_id,units\na,1\nb,few\nc,2\nd,2.5\n",
+            r"2 rows cannot be used:\n  line 3: .*units.*whole number.*\n  line 5: ",
+        ),
+        ('item_id,price\na,"1,234"\n', 'line 2: column "price": .1,234. can be read as more than one number'),
+        ("item_id;price\na;1.25\nb;7,5\n", "line 3: .* in another way than the numbers above"),
+        ("item_id,price\na,NaN\n", "line 2: .* cannot be read as a number"),
+        ('{"item_id": "a"}\n{"price": 2}', 'item 2: column "item_id": it is missing'),
         ("item_id,due\na,01/02/2027\n", "line 2: .* more than one date"),
-        ("item_id,due\na,March 2027\n", "line 2: .* more than one date"),
+        ("item_id,due\na,March 2027\n", "line 2: .* cannot be read as a date"),
         ("item_id,due\na,86400\n", "line 2: .* cannot be read as a date"),
         ('{"item_id": "a", "due": 86400}', "item 1: .* cannot be read as a date"),
         ('{"item_id": "a", "price": NaN}', "item 1: Out of range"),

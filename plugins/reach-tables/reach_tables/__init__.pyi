@@ -1,3 +1,6 @@
+from .cells import CellReader as CellReader
+from .columns import Layout as Layout
+from .columns import layout_for as layout_for
 from .reading import read_tables as read_tables
 from .reading import scan_tables as scan_tables
 from .rows import Row as Row

@@ -25,7 +25,7 @@ def read_records(text: Text, is_header: IsHeader, form: str) -> Scan:
 def _rows(records: Iterable[Record], header: list[str]) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
         values = {column: record[key] for column, key in enumerate(header) if key in record}
-        yield Row(f"item {number}", [_show(record.get(key)) for key in header], values)
+        yield Row(f"item {number}", [_show(record.get(key)) for key in header], values, is_json=True)
 
 
 def _records(text: Text) -> Iterator[Record]:

@@ -16,6 +16,7 @@ class Row(NamedTuple):
     cells: list[str]
     values: dict[int, Any] | None = None
     """If the file has types: by column, the cells that it gives a value."""
+    is_json: bool = False
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""

@@ -6,10 +6,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any
 
-from reach_tables import Row
-
-from reach_batch.cells import CellReader, Schema, choices_of
-from reach_core.cli import Intake
+from reach_tables.cells import CellReader, Schema, choices_of
+from reach_tables.rows import Row
 
 _USUAL_NAMES = ("input", "text")
 
@@ -38,12 +36,17 @@ class Layout(ABC):
     def describe(self) -> str:
         return ", ".join(f'{name} from "{self._header[reader.column]}"' for name, reader in self._readers.items())
 
-    def payload(self, row: Row) -> Any:
-        return {name: self._read(row, reader) for name, reader in self._readers.items()}
+    def study(self, row: Row) -> None:
+        """Every row is studied before any is made a payload."""
+        for reader in self._readers.values():
+            reader.study(row)
+
+    @abstractmethod
+    def payload(self, row: Row) -> Any: ...
 
     def _read(self, row: Row, reader: CellReader) -> Any:
         try:
-            return reader.blank() if reader.is_blank(row) else reader.read(row)
+            return reader.blank(row) if reader.is_blank(row) else reader.read(row)
         except ValueError as error:
             raise ValueError(f'column "{self._header[reader.column]}": {error}') from None
 
@@ -69,8 +72,8 @@ class OneColumn(Layout):
         raise ValueError(self.complaint())
 
     def payload(self, row: Row) -> Any:
-        [value] = super().payload(row).values()
-        return value
+        [reader] = self._readers.values()
+        return self._read(row, reader)
 
 
 class Fields(Layout):
@@ -136,9 +139,13 @@ class WholeRow(Layout):
     def describe(self) -> str:
         return "each row as a dict"
 
+    def payload(self, row: Row) -> Any:
+        given = {name: reader for name, reader in self._readers.items() if row.has(reader.column) or not row.is_json}
+        return {name: self._read(row, reader) for name, reader in given.items()}
 
-def layout_for(intake: Intake, column: str | None) -> Layout:
-    schema = intake.schema
+
+def layout_for(schema: Schema, parameter: str | None, column: str | None) -> Layout:
+    """For an input with this JSON Schema, which its agent calls `parameter`. A `column` is the whole input."""
     if column:
         return OneColumn(schema, [column])
     choices = [choice for choice in choices_of(schema, schema) if choice.get("type") != "null"]
@@ -147,7 +154,7 @@ def layout_for(intake: Intake, column: str | None) -> Layout:
     if choices and all(choice.get("type", "object") == "object" for choice in choices):
         of_values = choices[0].get("additionalProperties")
         return WholeRow(schema, of_values if isinstance(of_values, dict) else {})
-    return OneColumn(schema, [intake.parameter, *_USUAL_NAMES] if intake.parameter else [*_USUAL_NAMES])
+    return OneColumn(schema, [parameter, *_USUAL_NAMES] if parameter else [*_USUAL_NAMES])
 
 
 def _position(name: str, header: list[str]) -> int | None:

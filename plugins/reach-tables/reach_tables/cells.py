@@ -1,0 +1,89 @@
+"""From a cell to the JSON that a field of the payload takes. The agent's type judges what fits no rule here."""
+
+import json
+from datetime import time
+from typing import Any
+
+from reach_tables.rows import Row
+from reach_tables.spellings import Dates, Numbers
+
+Schema = dict[str, Any]
+
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def choices_of(schema: Schema, root: Schema) -> list[Schema]:
+    """The members of a union, with their references followed."""
+    if "$ref" in schema:
+        return choices_of(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}), root)
+    if members := schema.get("anyOf") or schema.get("oneOf"):
+        return [choice for member in members for choice in choices_of(member, root)]
+    if isinstance(schema.get("type"), list):
+        return [schema | {"type": name} for name in schema["type"]]
+    return [schema]
+
+
+class CellReader:
+    """Reads the cells of one column. A `ValueError` says what is wrong with one."""
+
+    def __init__(self, column: int, schema: Schema, root: Schema) -> None:
+        choices = choices_of(schema, root)
+        self.column = column
+        self._types = {choice.get("type", "any") for choice in choices}
+        self._formats = {choice.get("format") for choice in choices}
+        self._options = [option for choice in choices for option in choice.get("enum", [])]
+        self._takes_text = any(map(_is_free_text, choices))
+        self._numbers = Numbers(whole="number" not in self._types) if self._types & {"integer", "number"} else None
+        self._dates = Dates() if self._formats & {"date", "date-time"} else None
+
+    def study(self, row: Row) -> None:
+        if (spelling := self._numbers or self._dates) and isinstance(row.value(self.column), str):
+            spelling.study(row.cell(self.column))
+
+    def is_blank(self, row: Row) -> bool:
+        """JSON's `null` and `""` are values if the field takes them."""
+        if not row.has(self.column):
+            return True
+        if row.value(self.column) is None:
+            return self._types.isdisjoint({"null", "any"})
+        return not row.cell(self.column) and not self._takes_text
+
+    def blank(self, row: Row) -> str | None:
+        """What a blank cell gives a field that has no default."""
+        if "null" in self._types:
+            return None
+        if row.is_json and not row.has(self.column):
+            raise ValueError("it is missing")
+        if not self._takes_text:
+            raise ValueError("it is empty")
+        return ""
+
+    def read(self, row: Row) -> Any:
+        value, text = row.value(self.column), row.cell(self.column)
+        if isinstance(value, str):
+            return value if self._takes_text else self._from_text(text)
+        if value is not None and self._types <= {"string", "null"}:
+            return text if self._takes_text else self._from_text(text)
+        return value
+
+    def _from_text(self, text: str) -> Any:
+        if len(alike := [option for option in self._options if str(option).casefold() == text.casefold()]) == 1:
+            return alike[0]
+        if self._numbers:
+            return self._numbers.read(text)
+        if self._dates:
+            moment = self._dates.read(text)
+            is_date = "date-time" not in self._formats and moment.time() == time.min
+            return (moment.date() if is_date else moment).isoformat()
+        if "boolean" in self._types:
+            return _TRUTHS.get(text.casefold(), text)
+        if self._types & {"array", "object"}:
+            try:
+                return json.loads(text)
+            except (ValueError, RecursionError):
+                raise ValueError('it is not JSON, such as ["a", "b"] or {"a": 1}') from None
+        return text
+
+
+def _is_free_text(choice: Schema) -> bool:
+    return choice.get("type", "string") == "string" and not {"enum", "format"} & choice.keys()
