@@ -15,13 +15,12 @@ from reach_batch import actions, export
 from reach_batch.batches import Batch, find_batch, named_batches
 from reach_batch.following import follow
 from reach_batch.starting import Order, start
-from reach_batch.status import Status, first_problems, read_status
+from reach_batch.status import INTERRUPTED, Status, first_problems, read_status
 from reach_core import LANES, Conflict, Reach, UsageError
 from reach_core.cli import (
     Column,
     asynchronous,
     count,
-    exits,
     json_option,
     load_config,
     open_reach,
@@ -196,7 +195,7 @@ async def _go_on(reach: Reach, found: Batch, *, detach: bool, as_json: bool) -> 
         raise click.exceptions.Exit((await _show(reach, found, as_json=as_json)).exit_code)
     else:
         say(f"The batch is kept. Any worker goes on with it, and so does:\n  reach batch resume {found.plan.name}")
-        raise click.exceptions.Exit(exits.INTERRUPTED)
+        raise click.exceptions.Exit(INTERRUPTED)
 
 
 async def _show(reach: Reach, found: Batch, *, as_json: bool) -> Status:

@@ -1,6 +1,6 @@
 """Makes tasks of a batch's rows, as fast as workers start them.
 
-Only a page or two of rows wait in the agent's queue. So other tasks of the agent are not stuck behind the whole batch,
+Only a page or two of rows wait for a worker. So other tasks of the agent are not stuck behind the whole batch,
 a process that serves it needs little memory, and a cap sends few calls to review.
 """
 
@@ -9,17 +9,19 @@ import asyncio
 from msgspec import json
 
 from reach_batch.batches import SUBMITTED, TASK, TO_FEED, Batch, Input
-from reach_batch.rows import read_inputs
+from reach_batch.rows import read_inputs, read_tasks
 from reach_core import Call, State
 from reach_core.extend import keys
 from reach_core.storage import LEASE, Add, Change, Put, Unindex
 
 PAGE = 100
 
+_LATEST_CALLS = 10
+
 
 async def feed(batch: Batch) -> int:
     """Submit the next page of rows if it is due, and return how many this process has submitted."""
-    if not batch.has_rows_to_submit or (batch.submitted >= PAGE and await _is_queued(batch, batch.submitted - PAGE)):
+    if not batch.has_rows_to_submit or await _has_backlog(batch):
         return 0
     numbers = range(batch.submitted, min(batch.submitted + PAGE, batch.plan.rows))
     first, *rest = zip(numbers, await read_inputs(batch, numbers), strict=True)
@@ -50,11 +52,25 @@ async def _submit_next(batch: Batch, number: int, row: Input) -> bool:
     return await submit_row(batch, number, row, change)
 
 
-async def _is_queued(batch: Batch, number: int) -> bool:
-    """Whether the row's task still waits for its first worker."""
-    [task_id] = await batch.host.store.pick([(batch.row_key(number), TASK)])
-    [record] = await batch.host.store.read([keys.call((task_id or b"").decode())], [keys.CALL, LEASE])
-    if LEASE in record or keys.CALL not in record:
+async def _has_backlog(batch: Batch) -> bool:
+    """Whether a row from one page back waits for a worker, or one from two, four, eight or more pages back.
+
+    The older ones show a queue at a later stage of a pipeline, or at an agent that the rows call.
+    """
+    distance = PAGE
+    while distance <= batch.submitted:
+        if await _waits_for_worker(batch, batch.submitted - distance):
+            return True
+        distance *= 2
+    return False
+
+
+async def _waits_for_worker(batch: Batch, number: int) -> bool:
+    """Whether the row's first call or one of its latest has never been claimed."""
+    store, [row] = batch.host.store, await read_tasks(batch, [number])
+    if row.outcome or not row.task_id:
         return False
-    call = json.decode(record[keys.CALL], type=Call)
-    return call.state is State.DISPATCHED and not call.edition
+    ids = [row.task_id, *await store.scan(keys.calls_of(row.task_id), limit=_LATEST_CALLS, reverse=True)]
+    records = await store.read([keys.call(id) for id in ids], [keys.CALL, LEASE])
+    unclaimed = [json.decode(record[keys.CALL], type=Call) for record in records if record.keys() == {keys.CALL}]
+    return any(call.state is State.DISPATCHED and not call.edition for call in unclaimed)

@@ -8,7 +8,9 @@ from msgspec import Struct
 from reach_batch.batches import Batch
 from reach_batch.rows import pages, read_inputs, read_standings, read_tasks
 from reach_core import Reach, State
-from reach_core.cli import exits
+
+DONE, FAILED, NEEDS_PERSON, INTERRUPTED = 0, 1, 3, 130
+"""The exit codes of `reach run`."""
 
 _PAGE = 1000
 _PROBLEMS_SHOWN = 5
@@ -42,8 +44,8 @@ class Status(Struct, kw_only=True):
     @property
     def exit_code(self) -> int:
         if self.failed or self.cancelled:
-            return exits.FAILED
-        return exits.DONE if self.completed == self.rows else exits.NEEDS_PERSON
+            return FAILED
+        return DONE if self.completed == self.rows else NEEDS_PERSON
 
     def tally(self) -> str:
         names = ("completed", "failed", "cancelled", "in_review", "running", "pending")

@@ -14,10 +14,10 @@ from reach_batch import feeding
 from reach_batch.actions import cancel_rows, retry_rows
 from reach_batch.export import export
 
-from reach_core import Context, Failure, UsageError, agent, hookimpl
+from reach_core import Context, Failure, UsageError, agent, hookimpl, pipeline
 from tests.long_work.test_leftovers import stored
 from tests.support.model_server import ModelServer
-from tests.support.project import until
+from tests.support.project import until, until_state
 
 ran, broken, notices = Counter(), set(), []
 
@@ -61,7 +61,12 @@ async def ask_later(ctx: Context, text: str) -> None:
     await ctx.spawn(ask, text)
 
 
-AGENTS = [measure, pay, measure_or_pay, ask, ask_often, ask_later]
+@agent
+async def tidy(text: str) -> str:
+    return text.strip()
+
+
+AGENTS = [pipeline("tidy_and_measure", tidy, measure), tidy, measure, pay, measure_or_pay, ask, ask_often, ask_later]
 
 
 class Collector:
@@ -227,6 +232,16 @@ async def test_an_export_has_every_row_before_the_start_and_after_a_cancel(opene
         await cancel_rows(reach, batch)
         assert [row["state"] for row in await batches.export(reach, batch)] == ["cancelled"] * 12
         assert (await batches.status(reach, batch)).cancelled == 12
+
+
+async def test_rows_wait_while_a_later_stage_has_a_queue(opened, batches):
+    async with opened.client() as reach:
+        batch = await batches.start(reach, "tidy_and_measure", numbers(50))
+        await reach.serve([tidy], tasks=[])
+        assert await feeding.feed(batch) == 5
+        for task in await reach.tasks():
+            await until_state(reach.task(task.task_id), "dispatched", "measure")
+        assert await feeding.feed(await batch.reread()) == 0
 
 
 async def test_a_spreadsheet_has_the_inputs_columns_first_and_no_formula(opened, batches, tmp_path):
