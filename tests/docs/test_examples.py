@@ -71,6 +71,7 @@ def answer(request):
 def start_shell(folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "DEEPSEEK_API_KEY": "a-key-for-the-local-server"}
+    environment["DO_NOT_TRACK"] = "1"  # or Pydantic AI asks PyPI for updates
     with (folder / "stderr.log").open("w") as stderr:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         return subprocess.Popen(["bash"], cwd=folder, env=environment, text=True, start_new_session=True, **pipes)

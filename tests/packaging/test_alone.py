@@ -72,6 +72,35 @@ def use_capture(clean, request):
     assert "used 30 tokens" in clean.json("review", "list")[0]["reason"]
 
 
+def use_batch(clean, request):
+    clean.write("in.csv", "text\none two\nthree\n")
+    assert clean.json("batch", "run", "count", "in.csv", "--name", "words")["completed"] == 2
+    clean.run("batch", "export", "words", "--output", "out.xlsx")
+    assert (clean.folder / "out.xlsx").read_bytes().startswith(b"PK")
+
+
+def use_eval(clean, request):
+    clean.run("run", "count", "one two")
+    report = clean.json("eval", "count", "--html", "page.html")
+    assert [(case["before"], case["after"]) for case in report["cases"]] == [(2, 2)]
+    assert "one two" in (clean.folder / "page.html").read_text(encoding="utf-8")
+
+
+PYDANTIC_AI_APP = """
+from pydantic_ai import Agent
+from pydantic_ai.models.test import TestModel
+from reach_pydantic_ai import durable
+
+support = durable(Agent(TestModel(custom_output_text="Hello")), name="support")
+"""
+
+
+def use_pydantic_ai(clean, request):
+    request.getfixturevalue("monkeypatch").setenv("DO_NOT_TRACK", "1")  # or Pydantic AI asks PyPI for updates
+    clean.app(PYDANTIC_AI_APP, "desk.py")
+    assert clean.run("run", "support", "Hi").stdout == "Hello\n"
+
+
 def use_gateway(clean, request):
     clean.write("old.py", "def shout(text):\n    return text.upper()")
     tables = {"shout": {"function": "old.py:shout"}, "swap": {"command": ["tr", "A", "O"]}}
