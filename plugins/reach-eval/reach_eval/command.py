@@ -16,7 +16,6 @@ from reach_core.cli import (
     Column,
     Stop,
     Time,
-    exits,
     json_option,
     load_config,
     print_json,
@@ -35,6 +34,7 @@ from reach_eval.report import Report
 
 _SAMPLE = 200
 _MOST_STOPS = 10
+_NOT_PASSED, _INTERRUPTED = 1, 130
 _new_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -105,7 +105,7 @@ async def evaluate(
             return await _with_progress(evaluation, chosen)
 
         if not (report := await unless(stop.drain, work())):
-            raise click.exceptions.Exit(exits.INTERRUPTED)
+            raise click.exceptions.Exit(_INTERRUPTED)
     if as_json:
         print_json(report)
     else:
@@ -113,7 +113,7 @@ async def evaluate(
     if html:
         html.write_text(page.render(report), encoding="utf-8")
     if fail_if_worse and not report.passes:
-        raise click.exceptions.Exit(exits.FAILED)
+        raise click.exceptions.Exit(_NOT_PASSED)
 
 
 def _check_files(source: Path | None, *written: Path | None) -> None:

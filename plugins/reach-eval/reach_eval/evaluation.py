@@ -12,7 +12,7 @@ from reach_core import LANES, PERSON, Agent, AgentOptions, Config, Reach, Unknow
 from reach_core.extend import suggest
 from reach_eval.cases import Case
 from reach_eval.differences import are_equal_as_typed, changed_fields
-from reach_eval.judging import Judge
+from reach_eval.judging import Judge, Scores
 from reach_eval.recording import RecordedCall, calls_in
 from reach_eval.rehearsal import Stop
 from reach_eval.report import CaseResult, Heading, Report, Side, summarise
@@ -88,12 +88,13 @@ class Evaluation:
         before = case.before
         after, stop = (None, ending) if isinstance(ending, Stop) else (ending, None)
         changed: list[str] = []
-        scores: tuple[float | None, float | None] = None, None
         if after and after.failure is None and before.failure is None:
-            if not are_equal_as_typed(self.target, before.output, after.output):
-                changed = changed_fields(before.output, after.output, is_expected=case.is_expected)
-            judged = await judge.score_both(stage, case, after.output, has_changed=bool(changed)) if judge else scores
-            stop, scores = (judged, scores) if isinstance(judged, Stop) else (None, judged)
+            changed = changed_fields(before.output, after.output, is_expected=case.is_expected)
+            if changed and are_equal_as_typed(self.target, before.output, after.output):
+                changed = []
+        scores = await judge.score_both(stage, case, after, has_changed=bool(changed)) if judge and after else Scores()
+        if isinstance(scores, Stop):
+            stop, scores = scores, Scores()
         return CaseResult(
             case=case.name,
             input=json.decode(case.input),
@@ -101,8 +102,8 @@ class Evaluation:
             after=after.output if after else None,
             is_expected=case.is_expected,
             changed=changed,
-            before_run=Side.of(before, scores[0]),
-            after_run=Side.of(after, scores[1]) if after else None,
+            before_run=Side.of(before, scores.before),
+            after_run=Side.of(after, scores.after) if after else None,
             stopped=stop.reason if stop else None,
             allow=stop.allow if stop else None,
         )

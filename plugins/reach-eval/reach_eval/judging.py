@@ -2,16 +2,24 @@
 
 from contextlib import suppress
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import json
 
 from reach_core import Profile, UsageError
 from reach_eval.cases import Case
+from reach_eval.recording import Outcome
 from reach_eval.rehearsal import Stop
 from reach_eval.stage import Stage
 
 _OFFERED = ("input", "output", "expected")
+
+
+class Scores(NamedTuple):
+    """A side that failed has none."""
+
+    before: float | None = None
+    after: float | None = None
 
 
 class Judge:
@@ -25,18 +33,19 @@ class Judge:
             offered = ", ".join(_OFFERED)
             raise UsageError(f"the judge {self._name} needs {min(unknown)!r}: it can take text, or any of {offered}")
 
-    async def score_both(
-        self, stage: Stage, case: Case, after: Any, *, has_changed: bool
-    ) -> tuple[float, float] | Stop:
+    async def score_both(self, stage: Stage, case: Case, after: Outcome, *, has_changed: bool) -> Scores | Stop:
         """An output that has not changed is judged once, so the judge's own noise cannot tell it from itself."""
         new = await self._score(stage, case, after)
         if isinstance(new, Stop):
             return new
-        old = await self._score(stage, case, case.before.output) if has_changed else new
-        return old if isinstance(old, Stop) else (old, new)
+        is_same = not has_changed and after.failure is None and case.before.failure is None
+        old = new if is_same else await self._score(stage, case, case.before)
+        return old if isinstance(old, Stop) else Scores(old, new)
 
-    async def _score(self, stage: Stage, case: Case, output: Any) -> float | Stop:
-        outcome = await stage.run(self._name, json.encode(self._payload(case, output)).decode())
+    async def _score(self, stage: Stage, case: Case, side: Outcome) -> float | Stop | None:
+        if side.failure is not None:
+            return None
+        outcome = await stage.run(self._name, json.encode(self._payload(case, side.output)).decode())
         if isinstance(outcome, Stop):
             return Stop(f"the judge was stopped: {outcome.reason}", outcome.allow)
         if outcome.failure is not None:

@@ -107,7 +107,7 @@ class _Finding(NamedTuple):
 
 def summarise(heading: Heading, cases: list[CaseResult]) -> Report:
     compared = [case for case in cases if case.stopped is None]
-    measures = _measures(compared)
+    measures = _measures(compared, is_judged=heading.judge is not None)
     finding = _decide(compared, len(cases) - len(compared), measures, is_judged=heading.judge is not None)
     stops = Counter((case.stopped, case.allow) for case in cases if case.stopped is not None)
     return Report(
@@ -122,13 +122,16 @@ def summarise(heading: Heading, cases: list[CaseResult]) -> Report:
     )
 
 
-def _measures(cases: Sequence[CaseResult]) -> dict[str, Paired]:
+def _measures(cases: Sequence[CaseResult], *, is_judged: bool) -> dict[str, Paired]:
     def pairs(figure: Callable[[Side], float | None]) -> list[tuple[float, float]]:
         sides = ((figure(case.before_run), figure(case.after_run)) for case in cases if case.after_run)
         return [(before, after) for before, after in sides if before is not None and after is not None]
 
+    # A failure counts as the lowest score. Left out, it would hide the cases that an agent can no longer answer.
+    lowest, highest = _scale(cases)
+    scores = pairs(lambda side: side.score if side.failure is None else lowest) if is_judged else []
     measures = {
-        "score": compare(pairs(lambda side: side.score), scale=_scale(cases)),
+        "score": compare(scores, scale=highest - lowest),
         "failures": compare(pairs(lambda side: float(side.failure is not None)), scale=1),
         "tokens": compare(pairs(lambda side: side.tokens)),
         "cost": compare(pairs(lambda side: side.cost)),
@@ -137,10 +140,10 @@ def _measures(cases: Sequence[CaseResult]) -> dict[str, Paired]:
     return {name: measure for name, measure in measures.items() if measure}
 
 
-def _scale(cases: Sequence[CaseResult]) -> float:
-    """From the lowest score or zero, to the highest score or zero."""
+def _scale(cases: Sequence[CaseResult]) -> tuple[float, float]:
+    """The lowest and the highest score, widened to take in zero."""
     scores = [0, *(side.score or 0 for case in cases for side in (case.before_run, case.after_run) if side)]
-    return max(scores) - min(scores) or 1
+    return (min(scores), max(scores)) if any(scores) else (0, 1)
 
 
 def _decide(cases: list[CaseResult], stopped: int, measures: dict[str, Paired], *, is_judged: bool) -> _Finding:
@@ -163,15 +166,15 @@ def _decide(cases: list[CaseResult], stopped: int, measures: dict[str, Paired], 
     if score and score.trend == "rose":
         return _Finding("better", "The judge's scores rose.", True)
     has_worse_case = any(case.has_got_worse for case in cases)
-    has_too_few_scores = score is not None and score.trend == "too few cases"
-    if failures.trend == "fell" and not has_too_few_scores:
+    if failures.trend == "fell" and not is_judged:
         return _Finding("better", "Fewer cases fail.", True)
-    if count < _FEWEST_FOR_SAMENESS or has_too_few_scores:
+    if count < _FEWEST_FOR_SAMENESS:
         seen = "Some got worse." if has_worse_case else "None got worse."
         return _Finding("too few cases", f"{seen} So few cannot show more than that.", not has_worse_case)
     if not changed and failures.trend == "unchanged":
         return _Finding("no different", f"All {count:,} cases ended as before.", True)
-    margins = [(failures, _NEGLIGIBLE), (score, _NEGLIGIBLE * _scale(cases))]
+    lowest, highest = _scale(cases)
+    margins = [(failures, _NEGLIGIBLE), (score, _NEGLIGIBLE * (highest - lowest))]
     if all(not measure or measure.trend == "unchanged" or measure.is_within(margin) for measure, margin in margins):
-        return _Finding("no different", "Scores and failures moved by less than a tenth of their scale.", True)
+        return _Finding("no different", "Scores and failures moved little, or not at all.", True)
     return _Finding("may be noise", "No difference shows, but these cases cannot rule out a large one.", True)

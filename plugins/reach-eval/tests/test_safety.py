@@ -11,6 +11,7 @@ import redis
 
 from tests.support.model_server import Call, ModelServer
 from tests.support.project import until, until_state
+from tests.support.redis_server import free_port
 
 EVERYTHING = """
     import asyncio, time
@@ -102,13 +103,14 @@ async def test_every_kind_of_effect_comes_from_the_recording_and_the_store_is_un
         assert {"opened", "step", "child", "refund", "fax", "successor"} < set(lab.side_effects())
         before, sent = contents(project), len(echo.requests)
         lab.edit("sleep(0.01)", "sleep(86400)")
-        project.configure(escalation={"webhook": {"url": f"{echo.url}/notices"}}, otel={"endpoint": echo.url})
+        project.configure(escalation={"webhook": {"url": f"{echo.url}/notices"}}, prometheus={"port": free_port()})
 
         found = lab.evaluate("whole", "--save", "cases.jsonl")
         assert (found["stopped"], found["compared"], found["changed"]) == ([], 2, 0)
         assert [case["after"][-1] for case in found["cases"]] == ["about one", "about two"]
         asked = sorted([said.text for said in request.messages] for request in echo.requests[sent:])
         assert asked == [["one"], ["one", "about one", "two"]]
+        assert not (project.folder / ".reach/prometheus").exists()
         assert before and (contents(project), lab.side_effects()) == (before, [])
 
     if project.settings["storage"].startswith("redis"):

@@ -40,7 +40,8 @@ def test_the_interval_holds_a_small_shift_that_only_pairing_can_see():
 def report(scores, stopped=0):
     def case(before, after, stop=None):
         old, new = (
-            Side(failure=None, score=s, tokens=t, cost=None, model_time=t) for s, t in ((before, 9), (after, 1))
+            Side(failure="no" if s is None else None, score=s, tokens=t, cost=None, model_time=t)
+            for s, t in ((before, 9), (after, 1))
         )
         changed = ["text"] if before != after else []
         values = {"case": "", "input": None, "before": None, "after": None, "is_expected": False}
@@ -65,6 +66,8 @@ def report(scores, stopped=0):
         (yes_or_no(2, 20, 200), 0, "better", True),
         (yes_or_no(2, 20, 200), 1, "incomplete", False),
         (yes_or_no(20, 2, 200), 1, "worse", False),
+        (yes_or_no(3, 0, 17) + [(1, None)] * 3, 0, "worse", False),  # a failure is the lowest score
+        ([(None, 0)] * 20, 0, "may be noise", True),  # and rubbish in its place is no better
         ([], 3, "incomplete", False),
     ],
 )
