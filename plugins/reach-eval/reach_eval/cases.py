@@ -1,23 +1,19 @@
-"""Where cases come from: a sample of the live store, or a file."""
+"""Cases, and sampling them from the live store."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
-from msgspec import Raw, ValidationError, convert, json
-from reach_tables import Row, Table, read_tables
+from msgspec import json
 
-from reach_core import Agent, Call, NotFound, Reach, UsageError
-from reach_core.cli import Intake
+from reach_core import Agent, Call, NotFound, Reach
 from reach_core.extend import Host, first_id_at, keys
 from reach_eval.recording import Outcome, Recording, read_recording
 
 _PAGE = 500
-_INPUT, _EXPECTED, _RECORDING = "input", "expected", "recording"
 
 
 @dataclass(frozen=True)
@@ -51,54 +47,6 @@ async def sample(
 def choose(cases: list[Case], size: int) -> list[Case]:
     chosen = {case.name for case in sorted(cases, key=lambda case: _lot(case.name))[:size]}
     return [case for case in cases if case.name in chosen]
-
-
-def save(path: Path, cases: Iterable[Case]) -> None:
-    """Each line has its recording, so the file needs no store."""
-    lines = ({_INPUT: Raw(case.input), _EXPECTED: case.before.output, _RECORDING: case.recording} for case in cases)
-    path.write_bytes(json.Encoder().encode_lines(lines))
-
-
-async def read(reach: Reach, target: Agent[Any, Any], path: Path) -> list[Case]:
-    """Raises `UsageError`, with the place, for the first row that is no case."""
-    intake = await Intake.of(reach, target.name)
-    try:
-        tables = read_tables(path, lambda cells: _EXPECTED in map(str.casefold, cells))
-    except ValueError as error:
-        raise UsageError(f"{path}: {error}") from None
-    if len(tables) != 1 or _EXPECTED not in map(str.casefold, tables[0].header) or not tables[0].rows:
-        raise UsageError(f"{path} should hold one table of cases, with `{_EXPECTED}` and `{_INPUT}` or its fields")
-    [table], cases = tables, []
-    for row in table.rows:
-        try:
-            cases.append(_as_case(table, row, intake))
-        except (UsageError, ValidationError) as error:
-            raise UsageError(f"{path}, {row.place}: {error}") from None
-    return cases
-
-
-def _as_case(table: Table, row: Row, intake: Intake) -> Case:
-    columns = {name.casefold(): column for column, name in enumerate(table.header)}
-    is_json, expected = table.form.startswith("JSON"), row.value(columns.pop(_EXPECTED))
-    saved = row.value(columns.pop(_RECORDING)) if is_json and _RECORDING in columns else None
-    recording = convert(saved, Recording) if saved else None
-
-    if _INPUT not in columns:
-        fields = {name.casefold(): name for name in intake.schema.get("properties", ())}
-        payload = {fields.get(name, table.header[c]): row.value(c) for name, c in columns.items() if row.cell(c)}
-        data = json.encode(payload)
-    elif is_json:
-        data = json.encode(row.value(columns[_INPUT]))
-    else:
-        cell = row.cell(columns[_INPUT])
-        data = json.encode(typed) if isinstance(typed := intake.from_text(cell), str) else cell.encode()
-    intake.from_json(data)
-
-    before = (recording and recording.outcome()) or Outcome()
-    if before.failure is not None and expected is None:  # it was saved as a failure, and nobody has said what is right
-        return Case(row.place, data.decode(), before, recording)
-    before.output, before.failure = expected, None
-    return Case(row.place, data.decode(), before, recording, is_expected=True)
 
 
 def _is_call_to(target: Agent[Any, Any], call: Call) -> bool:

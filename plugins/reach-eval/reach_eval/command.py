@@ -14,6 +14,7 @@ from rich.progress import Progress
 from reach_core import Config, Reach, UsageError
 from reach_core.cli import (
     Column,
+    Intake,
     Stop,
     Time,
     json_option,
@@ -27,7 +28,7 @@ from reach_core.cli import (
     terminal,
     unless,
 )
-from reach_eval import cases, page, wording
+from reach_eval import case_files, cases, page, wording
 from reach_eval.cases import Case
 from reach_eval.evaluation import Evaluation, Options
 from reach_eval.report import Report
@@ -96,12 +97,12 @@ async def evaluate(
 
         async def work() -> Report:
             if source:
-                chosen = await cases.read(live, evaluation.target, source)
+                chosen = case_files.read(source, await Intake.of(live, agent))
                 chosen = cases.choose(chosen, size or len(chosen))
             elif not (chosen := await cases.sample(live, evaluation.target, size or _SAMPLE, since, against)):
                 raise UsageError(f"no such call of {agent} has ended: run it first, widen the choice, or give --cases")
             if save:
-                cases.save(save, chosen)
+                case_files.save(save, chosen)
             return await _with_progress(evaluation, chosen)
 
         if not (report := await unless(stop.drain, work())):

@@ -112,6 +112,9 @@ def test_failures_are_paired_and_a_race_keeps_its_winner(lab, echo):
     lab.app(source, echo)
     lab.record("flaky", range(12), check=1)
     lab.edit("n < 2", "n < 10")
-    found = lab.evaluate("flaky")
+    found = lab.evaluate("flaky", "--save", "cases.jsonl")
     failures = found["measures"]["failures"]
     assert (found["verdict"], found["stopped"], failures["before"], failures["after"]) == ("worse", [], 2 / 12, 10 / 12)
+    saved = lab.evaluate("flaky", "--cases", "cases.jsonl")
+    assert saved["measures"]["failures"] == failures
+    assert sorted(case["input"] for case in saved["cases"] if not case["is_expected"]) == [0, 1]

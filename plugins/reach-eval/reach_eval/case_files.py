@@ -1,0 +1,78 @@
+"""Cases in a file: a table that a person has written, or a sample that `--save` has kept."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, ValidationError, convert, json
+from reach_tables import Layout, Row, Table, layout_for, read_tables
+
+from reach_core import UsageError
+from reach_core.cli import Intake
+from reach_eval.cases import Case
+from reach_eval.recording import Outcome, Recording
+
+_INPUT, _EXPECTED, _RECORDING = "input", "expected", "recording"
+
+
+def save(path: Path, cases: Iterable[Case]) -> None:
+    """Each line has its recording, so the file runs on an empty store. A failure has no expected result."""
+    lines = []
+    for case in cases:
+        expected = {_EXPECTED: case.before.output} if case.before.failure is None else {}
+        lines.append({_INPUT: Raw(case.input), **expected, _RECORDING: case.recording})
+    path.write_bytes(json.Encoder().encode_lines(lines))
+
+
+def read(path: Path, intake: Intake) -> list[Case]:
+    """Raises `UsageError`, with the place, for the first row that is no case."""
+    try:
+        tables = read_tables(path, _is_header)
+        if len(tables) != 1 or not _is_header(tables[0].header) or not tables[0].rows:
+            raise ValueError(f"it should hold one table, with the columns `{_EXPECTED}` and `{_INPUT}` or its fields")
+        reader = _Reader(tables[0], intake)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+    cases = []
+    for row in tables[0].rows:
+        try:
+            cases.append(reader.case(row))
+        except (ValueError, UsageError, ValidationError) as error:
+            raise UsageError(f"{path}, {row.place}: {error}") from None
+    return cases
+
+
+class _Reader:
+    def __init__(self, table: Table, intake: Intake) -> None:
+        self._intake = intake
+        self._columns = {name.casefold(): column for column, name in enumerate(table.header)}
+        self._layout: Layout | None = None
+        """`None` if the inputs are JSON already, and are taken just as they are."""
+        has_input = _INPUT in self._columns
+        if has_input and table.rows[0].is_json:
+            return
+        is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
+        self._layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
+        self._layout.use_header(["" if name.casefold() in (_EXPECTED, _RECORDING) else name for name in table.header])
+        for row in table.rows:
+            self._layout.study(row)
+
+    def case(self, row: Row) -> Case:
+        data = json.encode(self._layout.payload(row) if self._layout else self._value(row, _INPUT))
+        self._intake.from_json(data)
+        saved = self._value(row, _RECORDING) if row.is_json else None
+        recording = convert(saved, Recording) if saved else None
+        before = (recording and recording.outcome()) or Outcome()
+        is_expected = _EXPECTED in self._columns and row.has(self._columns[_EXPECTED])
+        if is_expected:
+            before.output, before.failure = self._value(row, _EXPECTED), None
+        elif before.failure is None:
+            raise ValueError("it has no expected result")
+        return Case(row.place, data.decode(), before, recording, is_expected)
+
+    def _value(self, row: Row, name: str) -> Any:
+        return row.value(self._columns[name]) if name in self._columns else None
+
+
+def _is_header(cells: list[str]) -> bool:
+    return any(cell.casefold() in (_EXPECTED, _RECORDING) for cell in cells)
