@@ -35,22 +35,13 @@ def provider() -> Iterator[Provider]:
         yield Provider(process.stdout.readline().decode().strip(), process)
 
 
-class _WholeReply(Reply):
-    """Pydantic AI refuses a reply that has no total of tokens."""
-
-    def encode(self, request: Request) -> bytes:
-        body = json.loads(super().encode(request))
-        body["usage"]["total_tokens"] = sum(self.usage)
-        return json.dumps(body).encode()
-
-
 def _respond(request: Request) -> Reply:
     if request.stream:
         return Reply(pieces=[TOKEN] * TOKENS, pace=1 / _TOKENS_A_SECOND, delay=_BEFORE_FIRST_TOKEN)
     book, turns = request.user.split()
     if request.turn + 1 < int(turns):
-        return _WholeReply(calls=[Call("look_up", {"book": book, "page": request.turn})])
-    return _WholeReply(summary(said.text for said in request.messages if said.role == "tool"))
+        return Reply(calls=[Call("look_up", {"book": book, "page": request.turn})])
+    return Reply(summary(said.text for said in request.messages if said.role == "tool"))
 
 
 if __name__ == "__main__":
