@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 import threading
 from collections import deque
 from concurrent.futures import Future
 
+from reach_core.cli.output import printable
 from reach_core.errors import InvalidPayload, LimitExceeded
 
 _TERMINAL_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
@@ -29,7 +31,7 @@ class Keyboard:
     async def message(self, prompt: str) -> str:
         self._prompt(prompt)
         if self._typed_ahead:
-            self._prompt(self._typed_ahead[0])
+            self._prompt(printable(self._typed_ahead[0]).removesuffix("\n") + "\n")
             return self._checked(self._typed_ahead.popleft())
         return self._checked(await self._read())
 
@@ -51,8 +53,9 @@ class Keyboard:
             import select
             import termios
 
-            while not self._reading and select.select([0], [], [], 0)[0] and (line := self._file.readline()):
-                self._typed_ahead.append(line)
+            # Not `readline`, which would wait for the rest of a line that Ctrl-D has handed over.
+            while not self._reading and select.select([0], [], [], 0)[0] and (line := os.read(0, 65_536)):
+                self._typed_ahead.append(line.decode(errors="surrogateescape"))
             termios.tcflush(0, termios.TCIFLUSH)
 
     def _prompt(self, text: str) -> None:
