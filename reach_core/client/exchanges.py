@@ -127,6 +127,18 @@ class Transcript:
                 messages += [self._result(call, tool, opening) or exchanges.no_result(call) for call, tool in calls]
         return messages
 
+    def has_failed(self, id: str) -> bool:
+        """Whether that exchange ended with an exception that no retry is due for, as when its agent caught it."""
+        for reply, _, calls in list(self._turns(id))[-1:]:
+            entries = [reply, *(tool for _, tool in calls if tool)]
+            return any(entry.error and not entry.redo for entry in entries if not entry.child)
+        return False
+
+    def size_of_setup(self, id: str) -> int:
+        """The characters that each request of that exchange holds beside its messages."""
+        opening = self._opening(id)
+        return len(opening.system_prompt) + len(json.encode([given.as_told() for given in opening.tools]))
+
     def was_too_long(self, id: str) -> bool:
         """Whether that exchange ended with a request that did not fit in the model's context."""
         return any(entry.error and entry.state.get(exchanges.TOO_LONG) for entry, _, _ in self._turns(id))

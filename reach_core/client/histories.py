@@ -13,7 +13,7 @@ from reach_core.storage import Change, Delete
 async def read_history(connection: Connection, session: str, name: str) -> History:
     """Without the exchanges of the task whose turn it is, until that has ended."""
     log = HistoryLog(connection, session, name, patient=False)
-    length = await log.length()
+    length = (await log.head()).length
     [turn] = await connection.store.pick([(keys.session(session), keys.TURN)])
     holders = await load(connection, [turn.decode()] if turn else [])
     unfinished = [stored.call.task_id for stored in holders if not stored.outcome]

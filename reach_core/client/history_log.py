@@ -2,7 +2,8 @@
 
 So what a task has read is known by two numbers, and it reads the same again if it is reopened. An exchange is logged
 when it begins, and again when it has its answer; a later item takes the place of an earlier one. Nothing is logged
-turn by turn. If the exchange stops on the way, as by a cancel, its next reader gets the rest from the call's journal.
+turn by turn. Until its answer an exchange is *open*, and one field lists the open ones of all the session's histories.
+If one stops on the way, as by a cancel, it is closed with what the call's journal holds, by its next reader.
 
 Messages and files have fields of their own, named by their content, so each is stored once however many items hold it.
 """
@@ -11,7 +12,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, json, structs
 
@@ -20,18 +21,21 @@ from reach_core.calls.results import replaced_calls
 from reach_core.calls.stored import load
 from reach_core.client.exchanges import Transcript
 from reach_core.models.messages import File, Message
+from reach_core.models.trimming import latest_within, size_of, with_short_results
 from reach_core.protocol import keys
 from reach_core.protocol.codec import digest
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED
-from reach_core.storage import Change, Equals, Put
+from reach_core.storage import Change, Equals, Guard, Put
 
 _T = TypeVar("_T")
+_Apply = Callable[[Change], Awaitable[bool]]
 NAME = "name"
 """In the state of a reading's entry: which history was read."""
 _PAGE = 200
-_CHARACTERS_PER_FILE, _FILE_BYTES_PER_CHARACTER = 4000, 100
-_SHORTENED_RESULT = 200
+_OPEN = "history:open"
+_LEAST_SHARE_TO_BLAME = 0.1
+"""If a conversation is a smaller part of a request that was too long, the system prompt and the tools are the cause."""
 
 
 class Start(Struct, frozen=True, array_like=True):
@@ -70,6 +74,27 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     def place(self) -> tuple[str, str]:
         return self.start.id, self.exchange
 
+    def as_open(self, given: Iterable[Message]) -> "Item":
+        return structs.replace(self, is_open=True, size_before=size_of(given))
+
+    def supersedes(self, earlier: "Item") -> bool:
+        if earlier.message_id != self.message_id:
+            return earlier.message_id in self.replaces
+        return earlier.edition != self.edition or earlier.ordinal == self.ordinal
+
+
+_read_open_items = json.Decoder(dict[str, list[Item]]).decode
+
+
+class Head(NamedTuple):
+    """Where a log ends. A change that is made from it is refused if another has come first."""
+
+    length: int
+    open_items: dict[str, list[Item]]
+    """Of the whole session, by the history's name."""
+    fields: dict[str, bytes]
+    """The two above as they are stored, for the change's guards."""
+
 
 class Reading(Struct):
     """What a journal records of `ctx.history()`."""
@@ -88,13 +113,16 @@ class HistoryLog:
         self._connection = connection
         self._retrying = connection.patiently if patient else _once
         self._key = keys.kept_for_session(session)
+        self._name = name
         self._prefix = f"history:{digest(name)[:16]}"
         self._items: dict[int, Item] = {}
 
     # Reading.
 
-    async def length(self) -> int:
-        return int((await self._read([self._prefix])).get(self._prefix, 0))
+    async def head(self) -> Head:
+        fields = await self._read([self._prefix, _OPEN])
+        open_items = _read_open_items(fields.get(_OPEN, b"{}"))
+        return Head(int(fields.get(self._prefix, 0)), open_items, fields)
 
     async def start_of(self, task_id: str) -> Start | None:
         field = f"{self._prefix}:task:{task_id}"
@@ -127,7 +155,8 @@ class HistoryLog:
             replaced.update(item.replaces)
             is_current = editions.setdefault(item.message_id, item.edition) == item.edition
             if is_current and found.setdefault((item.message_id, item.ordinal), item) is item:
-                sizes_by_start[item.start.length] += item.size if item.size <= size else item.shortened_size
+                fitting = (each for each in (item.size, item.shortened_size) if each <= size)
+                sizes_by_start[item.start.length] += next(fitting, 0)
         return sorted(found.values(), key=lambda item: item.place)
 
     async def messages(self, items: Sequence[Item]) -> list[list[Message]]:
@@ -146,26 +175,30 @@ class HistoryLog:
         items = await self.latest(reading.length, reading.size, partial(_is_visible, call, reading))
         closed = [item for item in items if not item.is_open]
         exchanges = [*zip(closed, await self.messages(closed), strict=True), *own]
-        return _latest_within(exchanges, reading.size), len(closed) < len(items)
+        exchanges.sort(key=lambda exchange: exchange[0].place)
+        size = min([reading.size, *(item.limit for item, _ in exchanges if item.limit is not None)])
+        return latest_within([messages for _, messages in exchanges], size), len(closed) < len(items)
 
     async def what_happened(self, item: Item, *, within: str | None = None) -> tuple[Item, list[Message]] | None:
-        """An open exchange with all that its journal has. `None` if its call is in the task `within`, and still goes.
+        """An open exchange with all that its journal has. `None` if it is in the task `within`, and still goes on.
 
         If it ran no tool and got no answer, nothing of it is kept.
         """
-        found = await self._retrying(lambda: load(self._connection, [item.message_id]))
-        if found and item.task_id == within and found[0].call.state not in ENDED:
-            return None
         closed = structs.replace(item, is_open=False, size_before=0)
-        if not found:
+        if not (found := await self._retrying(lambda: load(self._connection, [item.message_id]))):
             return closed, []
-        transcript = await self._retrying(lambda: Transcript.load(self._connection, found[0].call))
+        call = found[0].call
+        transcript = await self._retrying(lambda: Transcript.load(self._connection, call))
         if item.exchange not in transcript.openings:
             return closed, []
+        if item.task_id == within and call.state not in ENDED and not transcript.has_failed(item.exchange):
+            return None
         [asked], said = await self.messages([item]), transcript.messages(item.exchange)
         if transcript.was_too_long(item.exchange):
-            closed.limit = (item.size_before + item.size + size_of(said)) // 2
-            said = shortened(said)
+            conversation = item.size_before + item.size + size_of(said)
+            if conversation >= _LEAST_SHARE_TO_BLAME * (conversation + transcript.size_of_setup(item.exchange)):
+                closed.limit = conversation // 2
+            said = with_short_results(said)
         return closed, [*asked, *said] if said else []
 
     async def replaced_in(self, task_id: str) -> dict[str, str]:
@@ -175,23 +208,40 @@ class HistoryLog:
         calls = await self._retrying(lambda: load(connection, list(ids)))
         return {stored.call.message_id: stored.call.agent for stored in calls}
 
-    # The changes that write to it.
+    # Writing.
+
+    async def close_stopped(self, apply: _Apply, is_due: Callable[[Item], bool], *, within: str | None = None) -> Head:
+        """Close the open exchanges that are due, except those that still go on in the task `within`."""
+        while True:
+            head = await self.head()
+            for item in filter(is_due, head.open_items.get(self._name, ())):
+                if happened := await self.what_happened(item, within=within):
+                    await apply(self.appending(head, *happened))
+                    break
+            else:
+                return head
 
     def starting(self, task_id: str, start: Start) -> Change:
         field = f"{self._prefix}:task:{task_id}"
         return Change([Equals(self._key, field, None)], [Put(self._key, {field: json.encode(start)})], [])
 
-    def appending(self, length: int, item: Item, messages: Sequence[Message]) -> Change:
-        """It is refused unless the log still has this length."""
+    def appending(self, head: Head, item: Item, messages: Sequence[Message]) -> Change:
         fields: dict[str, bytes] = {}
         # The user's message is a part by itself, since the item for the exchange's beginning has it too.
         parts = [[_pack(message, fields) for message in part] for part in (messages[:1], messages[1:]) if part]
         names = tuple(_keep(json.encode(part), fields) for part in parts)
-        item = structs.replace(item, parts=names, size=size_of(messages), shortened_size=size_of(shortened(messages)))
-        fields[f"{self._prefix}:{length + 1}"] = json.encode(item)
-        fields[self._prefix] = b"%d" % (length + 1)
-        is_unchanged = Equals(self._key, self._prefix, b"%d" % length if length else None)
-        return Change([is_unchanged], [Put(self._key, fields)], [])
+        shortened_size = size_of(with_short_results(messages))
+        item = structs.replace(item, parts=names, size=size_of(messages), shortened_size=shortened_size)
+        fields[f"{self._prefix}:{head.length + 1}"] = json.encode(item)
+        fields[self._prefix] = b"%d" % (head.length + 1)
+
+        still_open = [other for other in head.open_items.get(self._name, ()) if not item.supersedes(other)]
+        if item.is_open:
+            still_open.append(item)
+        open_items = head.open_items | {self._name: still_open}
+        fields[_OPEN] = json.encode({name: items for name, items in open_items.items() if items})
+        is_unchanged: list[Guard] = [Equals(self._key, name, head.fields.get(name)) for name in (self._prefix, _OPEN)]
+        return Change(is_unchanged, [Put(self._key, fields)], [])
 
     async def _read(self, fields: list[str]) -> dict[str, bytes]:
         if not fields:
@@ -204,43 +254,10 @@ async def _once(request: Callable[[], Awaitable[_T]]) -> _T:
     return await request()
 
 
-def size_of(messages: Iterable[Message]) -> int:
-    """In characters, as `max_history` counts them."""
-    size = 0
-    for message in messages:
-        size += len(message.text) + sum(len(call.arguments) for call in message.tool_calls)
-        size += sum(_CHARACTERS_PER_FILE + len(file.content) // _FILE_BYTES_PER_CHARACTER for file in message.files)
-    return size
-
-
-def shortened(messages: Iterable[Message]) -> list[Message]:
-    """With only the beginning of each tool's result."""
-    return [_shorten(message) if message.role == "tool" else message for message in messages]
-
-
 def _is_visible(call: Call, reading: Reading, number: int, item: Item) -> bool:
     if item.task_id != call.task_id:
         return number <= reading.start.length
     return item.message_id != call.message_id and item.message_id not in reading.replaced
-
-
-def _latest_within(exchanges: list[tuple[Item, list[Message]]], size: int) -> list[Message]:
-    """Whole exchanges. One that is too long by itself keeps its tool calls, with the beginnings of their results."""
-    room = size = min([size, *(item.limit for item, _ in exchanges if item.limit is not None)])
-    kept: list[list[Message]] = []
-    for _, whole in sorted(exchanges, key=lambda exchange: exchange[0].place, reverse=True):
-        messages = shortened(whole) if size_of(whole) > size else whole
-        if (room := room - size_of(messages)) < 0:
-            break
-        kept.append(messages)
-    return [message for messages in reversed(kept) for message in messages]
-
-
-def _shorten(result: Message) -> Message:
-    text = result.text
-    if len(text) > _SHORTENED_RESULT:
-        text = f"{text[:_SHORTENED_RESULT]}\n[The rest of this earlier result is left out.]"
-    return result.model_copy(update={"text": text, "files": ()})
 
 
 def _keep(content: bytes, fields: dict[str, bytes]) -> str:

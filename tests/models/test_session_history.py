@@ -1,5 +1,7 @@
 """`ctx.history()`: what a session's next turn is told of the ones before."""
 
+from copy import deepcopy
+
 import pytest
 
 from reach_core import (
@@ -10,6 +12,7 @@ from reach_core import (
     File,
     History,
     Message,
+    ModelRejected,
     NeedsReview,
     agent,
     hookimpl,
@@ -182,6 +185,33 @@ async def test_agents_share_a_history_by_name_one_after_the_other(model):
     assert [texts(prompt.messages) for prompt in model.prompts] == [said[:n] for n in (1, 3, 5, 7)]
 
 
+@pytest.mark.parametrize("replay", [False, True])
+async def test_an_agent_that_catches_a_failure_can_leave_the_history_to_another(model, replay):
+    @agent
+    async def triage(ctx: Context, text: str) -> str:
+        try:
+            return await ctx.complete("Sort.", text, tools=[look_up], history=await ctx.history(name="desk"))
+        except Failure:
+            return await ctx.call(specialist, "take over")
+
+    model.reply(call_tool("look_up", number=7), ModelRejected("flagged"), echo)
+    async with Sandbox(triage, specialist, model=model, replay=replay) as reach:
+        await reach.run(triage, "one", session="ann")
+        assert texts(await reach.history("ann", "desk")) == ["one", "", "order 7", "take over", "TAKE OVER"]
+
+
+async def test_a_deep_copy_of_a_sessions_history_is_not_kept(model):
+    @agent
+    async def careful(ctx: Context, text: str) -> str:
+        await ctx.complete("Answer.", text, history=(history := await ctx.history()))
+        return await ctx.complete("Judge.", "was that right?", history=deepcopy(history))
+
+    async with Sandbox(careful, model=model.when("", echo)) as reach:
+        await reach.run(careful, "one", session="ann")
+        assert texts(model.prompts[-1].messages) == ["one", "ONE", "was that right?"]
+        assert texts(await reach.history("ann", careful)) == ["one", "ONE"]
+
+
 @pytest.mark.parametrize("how", ["children", "branches", "a tool", "by hand"])
 async def test_two_appending_at_once_are_refused(model, how):
     @agent
@@ -222,6 +252,30 @@ async def test_it_gives_the_latest_whole_turns_within_max_history(model):
         shortened = "order 2".ljust(200, ".") + "\n[The rest of this earlier result is left out.]"
         assert texts(model.prompts[-1].messages) == ["three", "THREE", "long", "", shortened, "LONG", "last"]
         assert len(await reach.history("ann", support)) == 14
+
+
+async def test_a_turn_whose_own_text_is_past_max_history_keeps_its_tools_and_the_turns_before(model):
+    model.reply(echo, call_tool("look_up", number=7), "Fine.", echo)
+    async with Sandbox(support, model=model, defaults={"max_history": 400}) as reach:
+        for text in ("one", "b" * 500, "three"):
+            await reach.run(support, text, session="ann")
+    shortened = "b" * 200 + "\n[The rest of this earlier message is left out.]"
+    assert texts(model.prompts[-1].messages) == ["one", "ONE", shortened, "", "order 7", "Fine.", "three"]
+
+
+async def test_a_system_prompt_that_outgrew_the_context_does_not_shorten_the_history(model):
+    @agent
+    async def told(ctx: Context, system: str) -> str:
+        return await ctx.complete(system, "hi", history=await ctx.history())
+
+    model.reply(echo, ContextTooLong("too long"), echo, echo)
+    async with Sandbox(told, model=model) as reach:
+        await reach.run(told, "Help.", session="ann")
+        with pytest.raises(CallFailed, match="too long"):
+            await reach.run(told, "Help." * 1000, session="ann")
+        for _ in range(2):
+            await reach.run(told, "Help.", session="ann")
+    assert texts(model.prompts[-1].messages) == ["hi", "HI", "hi", "HI", "hi"]
 
 
 @pytest.mark.parametrize("cause", ["the turns before", "a tool's result", "the user's text"])

@@ -105,6 +105,30 @@ async def test_a_stream_that_stalls_or_breaks_is_sent_again_after_a_reset(projec
     assert events[:-1] == [("text", "Half"), ("reset", None), ("text", "All of it.")]
 
 
+async def test_a_healthy_stream_outlasts_both_timeouts(sqlite_project, server):
+    server.queue(Reply(pieces=["."] * 70, pace=0.05))
+    sqlite_project.configure(models={"default": server.settings()})
+    async with sqlite_project.open(writer, defaults={"model_timeout": 1, "timeout": 2.5, "retries": 0}) as reach:
+        assert await reach.run(writer, "Go.") == "." * 70
+
+
+@pytest.mark.parametrize(
+    ("reply", "most_tokens", "reason"),
+    [
+        (Reply(events=[{"choices": []}] * 2000, pace=0.02), 8192, "stalled for model_timeout"),
+        (Reply(pieces=["."] * 2000, pace=0.02), 3, "did not end after 3 events"),
+    ],
+    ids=["pings", "endless text"],
+)
+async def test_a_stream_that_never_ends_is_cut_off(sqlite_project, server, reply, most_tokens, reason):
+    server.queue(reply)
+    sqlite_project.configure(models={"default": server.settings()})
+    options = {"model_timeout": 1, "retries": 0, "max_output_tokens": most_tokens}
+    async with sqlite_project.open(writer, defaults=options) as reach:
+        with pytest.raises(NeedsReview, match=reason):
+            await reach.run(writer, "Go.")
+
+
 async def test_text_arrives_while_the_model_writes_and_is_taken_back_if_its_worker_goes(project, server):
     server.queue(Reply(pieces=["Half", " a reply"], stall_after=1), "All of it.")
     async with project.open() as client:

@@ -198,6 +198,36 @@ async def test_a_tool_can_give_a_file():
     assert [message.files for message in model.prompts[-1].messages[2:]] == [(picture,), (picture, picture)]
 
 
+async def test_a_file_that_is_too_large_to_store_is_left_out_and_the_model_is_told():
+    def chart() -> File:
+        return File(content=bytes(9000), name="chart.png", type="image/png")
+
+    model, helper = ScriptedModel(call_tool("chart"), "Done."), desk(chart)
+    async with Sandbox(helper, model=model, limits={"payload_bytes": 10_000}) as reach:
+        await reach.run(helper, "Go.")
+    result = model.prompts[-1].messages[-1]
+    assert (result.text, result.files) == ("[chart.png]\n[The files are too large, and are left out.]", ())
+
+
+async def test_a_default_is_the_functions_own_object_and_only_a_plain_one_is_shown():
+    notes, missing = {"bob": "private"}, object()
+
+    def note(text: str, size: int = 3, limit: int = None, book=notes, mark=missing) -> bool:  # noqa: RUF013
+        book["ann"] = text
+        return mark is missing
+
+    model, helper = ScriptedModel(call_tool("note", text="Hello", limit=None), "Done."), desk(note)
+    async with Sandbox(helper, model=model) as reach:
+        await reach.run(helper, "Go.")
+    assert (model.prompts[-1].messages[-1].text, notes["ann"]) == ("true", "Hello")
+    shown = model.prompts[0].tools[0].parameters
+    assert {name: each["default"] for name, each in shown["properties"].items() if "default" in each} == {
+        "size": 3,
+        "limit": None,
+    }
+    assert shown["required"] == ["text"]
+
+
 async def test_what_only_looks_like_a_file_is_given_as_json():
     def listing() -> dict:
         return {"content": "Three pages.", "name": "a.pdf", "type": "application/pdf"}
@@ -350,6 +380,7 @@ async def test_a_bound_argument_counts_as_input_and_a_resource_does_not():
 
 
 def needs_a_pool(pool: asyncio.Queue) -> None: ...
+def add(*numbers: int) -> int: ...
 
 
 @pytest.mark.parametrize(
@@ -360,6 +391,8 @@ def needs_a_pool(pool: asyncio.Queue) -> None: ...
         ([7], "a tool is a function"),
         (["refnud"], "did you mean 'refund'"),
         ([needs_a_pool], "Bind what the model cannot give"),
+        ([add], r"cannot fill \*numbers"),
+        ([partial(look_up, nmuber=1)], "parameters of the tool look_up cannot be read"),
     ],
 )
 async def test_a_tool_that_cannot_work_fails_the_call_before_any_request(tools, problem):

@@ -150,7 +150,7 @@ class Reply:
     pieces: Sequence[str] = ()
     """The text, in the pieces in which it is sent. By default each word is one."""
     pace: float = 0
-    """Seconds before each piece."""
+    """Seconds before each piece, or each of `events`."""
     stall_after: int | None = None
     """After this many pieces, wait for `until`, or for ever without it."""
     end_after: int | None = None
@@ -319,8 +319,9 @@ async def _send_stream(request, reply, writer):
         if len(request.piece_times) == reply.stall_after and not stalled:
             stalled = True
             await _wait(reply.until or threading.Event())
-        if piece:
+        if piece or reply.events:
             await asyncio.sleep(reply.pace)
+        if piece:
             request.piece_times.append(time.monotonic())
         data = _framed(event)
         writer.write(b"%x\r\n%s\r\n" % (len(data), data))

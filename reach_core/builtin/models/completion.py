@@ -158,7 +158,6 @@ class Completion:
             tools=question.tools,
             response_format=question.form.schema,
             temperature=self._options.temperature,
-            on_delta=stream.add if stream else None,
         )
         request = Request(self._effect, adapter, self._models.price, chat, question.size, stream)
         if question.is_in_exchange:

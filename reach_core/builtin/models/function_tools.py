@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from enum import Enum
 from functools import lru_cache, partial
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Optional, get_args
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic.fields import FieldInfo
 
 from reach_core import Context, UsageError
 from reach_core.builtin.models.structured import WithoutFieldTitles
@@ -13,7 +15,7 @@ from reach_core.extend import annotation_of
 
 Function = Callable[..., Any]
 _UNTYPED = inspect.Parameter.empty
-_MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_SHOWN_DEFAULTS = str | int | float | Enum | FieldInfo | None
 
 
 def name_of(function: Function) -> str:
@@ -32,12 +34,12 @@ class Signature:
     """The parameters that a model fills: all but the context, and those that `functools.partial` has bound."""
 
     def __init__(self, function: Function, bound_positions: int, bound_names: frozenset[str]) -> None:
-        self._signature = inspect.signature(partial(function, *[None] * bound_positions, **dict.fromkeys(bound_names)))
+        self._signature = _unbound_parameters(function, bound_positions, bound_names)
         self._contexts: list[str] = []
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
-            if name in bound_names or parameter.kind in _MANY:
+            if name in bound_names or parameter.kind is parameter.VAR_KEYWORD:
                 continue
             annotation = Context if name == "ctx" else annotation_of(function, name)
             if Context in (annotation, *get_args(annotation)):
@@ -45,8 +47,7 @@ class Signature:
                 continue
             # A parameter may have a name that pydantic does not allow for a field, so it is an alias.
             field = f"field_{len(fields)}"
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[field] = Annotated[Any if annotation is _UNTYPED else annotation, Field(alias=name)], default
+            fields[field] = _as_field(name, annotation, parameter.default)
             self._names[field] = name
         returned = annotation_of(function, "return")
         try:
@@ -71,6 +72,35 @@ class Signature:
     def as_json(self, result: Any) -> Any:
         """The model is shown only the fields that the return annotation has."""
         return self._result.dump_python(result, mode="json", warnings=False)
+
+
+def _unbound_parameters(function: Function, bound_positions: int, bound_names: frozenset[str]) -> inspect.Signature:
+    try:
+        signature = inspect.signature(partial(function, *[None] * bound_positions, **dict.fromkeys(bound_names)))
+    except ValueError as error:
+        raise UsageError(f"the parameters of the tool {name_of(function)} cannot be read: {error}") from None
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            raise UsageError(
+                f"a model gives arguments by name, so it cannot fill *{name} of the tool {name_of(function)}. "
+                "Take a list instead; if this is a decorator's wrapper, give it functools.wraps"
+            )
+    return signature
+
+
+def _as_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any]:
+    """A parameter's type and default, as `create_model` takes them."""
+    if annotation is _UNTYPED:
+        annotation = Any
+    elif default is None:  # `limit: int = None` is common, and a model that is shown that default may send it
+        annotation = Optional[annotation]  # noqa: UP045
+    annotated = Annotated[annotation, Field(alias=name)]
+    if default is inspect.Parameter.empty:
+        return annotated, ...
+    if isinstance(default, _SHOWN_DEFAULTS):
+        return annotated, default
+    # Such as `orders=ORDERS`. Pydantic would put its contents in the schema, and give the function a copy.
+    return annotated, Field(default_factory=lambda: default)
 
 
 _remembered_signature = lru_cache(maxsize=1024)(Signature)

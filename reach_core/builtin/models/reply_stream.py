@@ -32,10 +32,13 @@ async def read_stream(response: Any, assembler: Assembler, on_delta: Callable[[s
             return b"".join([chunk async for chunk in chunks]).decode(errors="replace")
         try:
             async with aclosing(_events(chunks)) as events:
+                previous = ""
                 async for data in events:
                     if (piece := _take(data, assembler)) is None:
                         return data
-                    on_delta(piece)
+                    if piece or data != previous:  # or it is a ping, which a server also sends for a stalled model
+                        on_delta(piece)
+                    previous = data
         except ConnectionError:
             if assembler.whole() is None:
                 raise

@@ -3,9 +3,8 @@
 import asyncio
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +21,7 @@ from reach_core import (
     Usage,
 )
 from reach_core.builtin.models.charges import Charges, is_free
+from reach_core.builtin.models.deadline import Deadline
 from reach_core.builtin.models.progress import TextStream
 from reach_core.extend import Effect
 
@@ -89,22 +89,20 @@ class Request:
 
     async def send(self, now: Callable[[], float]) -> None:
         effect, attempt = self._effect, self.attempt
-        attempt.started_at, started = now(), monotonic()
+        attempt.started_at, deadline = now(), Deadline(effect, self._adapter.output_limit)
         try:
             await effect.begin_request(self._charge_if_cut_off)
-            await self._ask()
+            await self._ask(deadline)
         except BaseException as error:  # the agent gave up on it or the adapter broke, but the provider may charge
             kind = "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
-            attempt.duration, attempt.error, attempt.error_type = monotonic() - started, kind, kind
-            effect.count_model_time(attempt.duration)
+            attempt.duration, attempt.error, attempt.error_type = deadline.end(excused=False), kind, kind
             effect.end_request(self._charge_if_cut_off)
             effect.save_later(attempt, charge=self._charge_if_cut_off)
             raise
         finally:
             if self._stream:
                 self._stream.end_request()
-        attempt.duration = monotonic() - started
-        effect.count_model_time(attempt.duration, excused=isinstance(self.error, ModelUnavailable))
+        attempt.duration = deadline.end(excused=isinstance(self.error, ModelUnavailable))
 
     async def save(self, *, clear_alarm: str | None) -> None:
         """Store the attempt with the effect, and charge the task."""
@@ -113,13 +111,15 @@ class Request:
         self._effect.end_request(self._charge_if_cut_off)
         await self._effect.save(request=self.attempt, charge=self._charge(), clear_alarm=clear_alarm)
 
-    async def _ask(self) -> None:
-        attempt, options = self.attempt, self._effect.options
+    async def _ask(self, deadline: Deadline) -> None:
+        attempt, chat = self.attempt, self._chat
+        if stream := self._stream:
+            chat = replace(chat, on_delta=partial(_pass_on, deadline, stream))
         try:
-            async with asyncio.timeout(options.model_timeout):
-                response = await self._adapter.chat(self._chat)
+            async with deadline.running():
+                response = await self._adapter.chat(chat)
         except TimeoutError:
-            self._fail(ModelUnavailable(f"no answer within model_timeout = {options.model_timeout:g}"), "timeout")
+            self._fail(ModelUnavailable(deadline.why_expired()), "timeout")
         except ModelError as error:
             self._fail(error, error.error_type or type(error).__name__)
         else:
@@ -139,3 +139,8 @@ class Request:
             return self._charges.of(self.attempt)
         written = "".join([self.attempt.text or "", *(call.arguments for call in self.response.tool_calls)])
         return self._charges.of(structs.replace(self.attempt, text=written))
+
+
+def _pass_on(deadline: Deadline, stream: TextStream, piece: str) -> None:
+    deadline.put_off()
+    stream.add(piece)

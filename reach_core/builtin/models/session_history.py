@@ -45,23 +45,24 @@ class Speaker:
     async def _first_reading(self, recorded: Effect[Any]) -> history_log.Reading:
         """Also brings into the log what happened in the exchanges that stopped on their way."""
         log, call, size = self.log, recorded.call, recorded.options.max_history
-        for item in await log.latest(await log.length(), size, lambda _, item: item.message_id != call.message_id):
-            if item.is_open and (happened := await log.what_happened(item, within=call.task_id)):
-                await self.append(recorded, *happened)
+        head = await log.close_stopped(
+            recorded.apply, lambda item: item.message_id != call.message_id, within=call.task_id
+        )
         while not (start := await log.start_of(call.task_id)):
-            await recorded.apply(log.starting(call.task_id, history_log.Start(recorded.id, await log.length())))
-        return history_log.Reading(start, await log.length(), size, call.edition, await log.replaced_in(call.task_id))
+            await recorded.apply(log.starting(call.task_id, history_log.Start(recorded.id, head.length)))
+        return history_log.Reading(start, head.length, size, call.edition, await log.replaced_in(call.task_id))
 
     async def append(
         self, within: Effect[Any], item: history_log.Item, messages: list[Message], *, alone_since: int | None = None
     ) -> None:
         """With `alone_since`, refuse if another call of the task has appended since the log had that length."""
         while True:
-            length = await self.log.length()
-            async for _, other in self.log.backwards(length, down_to=length if alone_since is None else alone_since):
+            head = await self.log.head()
+            since = head.length if alone_since is None else alone_since
+            async for _, other in self.log.backwards(head.length, down_to=since):
                 if other.task_id == item.task_id and other.message_id != item.message_id:
                     raise self.conflict()
-            if await within.apply(self.log.appending(length, item, messages)):
+            if await within.apply(self.log.appending(head, item, messages)):
                 return
 
     def conflict(self) -> UsageError:
@@ -95,6 +96,10 @@ class SessionHistory(History):
     def extend(self, messages: Iterable[Message]) -> None:
         raise UsageError("only ctx.complete adds to a session's history: extend a copy, `History(list(history))`")
 
+    def __deepcopy__(self, memo: object = None) -> History:  # type: ignore[override]
+        """A plain history, which is not kept."""
+        return History(list(self))
+
     def digest(self) -> str:
         """What was read is recorded, so only the call's own exchanges can differ on a replay."""
         return f"{self._speaker.name}:{self._speaker.last_link}"
@@ -121,7 +126,7 @@ class SessionHistory(History):
         must_be_alone = opened.is_new and reading.edition == call.edition
         if must_be_alone and self._is_taken:
             raise speaker.conflict()
-        item = structs.replace(self._item, is_open=True, size_before=history_log.size_of(self))
+        item = self._item.as_open(given=self)
         await speaker.append(opened, item, [asked], alone_since=reading.length if must_be_alone else None)
         opened.state[_LOGGED] = [call.edition, None]
         opened.save_soon()

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
 from reach_core.builtin.models.function_tools import Function, signature_of, values_held_by
@@ -153,7 +153,11 @@ class ToolRun:
         return awaited(value) if inspect.isawaitable(value) else ended(value)
 
     def _record(self, value: Any, *, is_error: bool = False) -> _Recorded:
-        return exchanges.record_message(exchanges.result(self.call, value, self._limit, is_error=is_error))
+        result = exchanges.result(self.call, value, self._limit, is_error=is_error)
+        recorded = exchanges.record_message(result)
+        if result.files and len(to_json(recorded)) > self._ctx.config.limits.payload_bytes:
+            return self._record(f"{result.text}\n[The files are too large, and are left out.]")
+        return recorded
 
     # Telling others.
 
