@@ -25,8 +25,8 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models import refusals
-from reach_core.builtin.models.proxies import proxy_for
+from reach_core.builtin.models.http import refusals
+from reach_core.builtin.models.http.proxies import proxy_for
 from reach_core.testing import AdapterContract
 from tests.support.model_server import Call, ModelServer, Reply
 

@@ -26,7 +26,7 @@ from pydantic import (
 from reach_openai.strict import make_strict
 from typing_extensions import TypedDict
 
-from reach_core.builtin.models.structured import OutputFormat, Unusable
+from reach_core.builtin.models.output.structured import OutputFormat, Unusable
 
 
 class Contact(BaseModel):

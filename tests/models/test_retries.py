@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from reach_core import CallFailed, Context, ModelResponse, ModelUnavailable, NeedsReview, Settings, agent, hookimpl
-from reach_core.builtin.models import limiter
+from reach_core.builtin.models.limits import limiter
 from reach_core.testing import Sandbox, ScriptedModel
 from tests.support.asking import ask, attempts, judge
 from tests.support.model_server import Reply

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from reach_core import InvalidPayload
-from reach_core.builtin.models.structured import OutputFormat, Unusable
+from reach_core.builtin.models.output.structured import OutputFormat, Unusable
 
 
 class Verdict(BaseModel):

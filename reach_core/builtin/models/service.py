@@ -19,12 +19,12 @@ from reach_core import (
     Usage,
     UsageError,
 )
-from reach_core.builtin.models.budget import Budgets
-from reach_core.builtin.models.completion import complete
-from reach_core.builtin.models.limiter import Limiter
-from reach_core.builtin.models.session_history import SessionHistory, Speaker
-from reach_core.builtin.models.step_costs import StepCosts
-from reach_core.builtin.models.tool_loop import ToolLoop
+from reach_core.builtin.models.asking.completion import complete
+from reach_core.builtin.models.conversation.session_history import SessionHistory, Speaker
+from reach_core.builtin.models.conversation.tool_loop import ToolLoop
+from reach_core.builtin.models.limits.budget import Budgets
+from reach_core.builtin.models.limits.limiter import Limiter
+from reach_core.builtin.models.limits.step_costs import StepCosts
 from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, log_of, suggest
 
 

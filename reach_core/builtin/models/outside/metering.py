@@ -33,13 +33,13 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models.admission import current_permit, lacks_prices, reservation, turn
-from reach_core.builtin.models.budget import is_inside_reservation
-from reach_core.builtin.models.charges import Charges, is_free
-from reach_core.builtin.models.limiter import LONGEST_RETRY_AFTER, Permit, Report
-from reach_core.builtin.models.matching_tables import address, matching_tables
-from reach_core.builtin.models.provider_errors import meaning, read_error, retry_after
-from reach_core.builtin.models.scrubbing import scrub
+from reach_core.builtin.models.http.provider_errors import meaning, read_error, retry_after
+from reach_core.builtin.models.http.scrubbing import scrub
+from reach_core.builtin.models.limits.admission import current_permit, lacks_prices, reservation, turn
+from reach_core.builtin.models.limits.budget import is_inside_reservation
+from reach_core.builtin.models.limits.charges import Charges, is_free
+from reach_core.builtin.models.limits.limiter import LONGEST_RETRY_AFTER, Permit, Report
+from reach_core.builtin.models.outside.matching_tables import address, matching_tables
 from reach_core.builtin.models.service import Models
 from reach_core.extend import OutsideRequest, Spending, keys, service
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_m
 from pydantic.fields import FieldInfo
 
 from reach_core import Context, UsageError
-from reach_core.builtin.models.structured import WithoutFieldTitles
+from reach_core.builtin.models.output.structured import WithoutFieldTitles
 from reach_core.extend import annotation_of
 
 Function = Callable[..., Any]

@@ -11,11 +11,11 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from reach_core import InvalidPayload
-from reach_core.builtin.models import reply_text
-from reach_core.builtin.models.backslashes import check_backslashes
-from reach_core.builtin.models.faithful import Document, FaithfulValidator
-from reach_core.builtin.models.outline import ANY_STRING, as_json, outline
-from reach_core.builtin.models.reply_text import Unusable
+from reach_core.builtin.models.output import reply_text
+from reach_core.builtin.models.output.backslashes import check_backslashes
+from reach_core.builtin.models.output.faithful import Document, FaithfulValidator
+from reach_core.builtin.models.output.outline import ANY_STRING, as_json, outline
+from reach_core.builtin.models.output.reply_text import Unusable
 
 __all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles"]
 

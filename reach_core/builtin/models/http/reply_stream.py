@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
 from reach_core import ModelUnavailable
-from reach_core.builtin.models.provider_errors import is_error
+from reach_core.builtin.models.http.provider_errors import is_error
 
 GARBLED = (ValueError, RecursionError, LookupError, TypeError, AttributeError)
 """What reading JSON of the wrong shape raises."""

@@ -30,13 +30,13 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models.admission import reservation, turn
-from reach_core.builtin.models.budget import Budgets
-from reach_core.builtin.models.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
-from reach_core.builtin.models.progress import TextStream
-from reach_core.builtin.models.question import Question
-from reach_core.builtin.models.request import Request
-from reach_core.builtin.models.structured import Mistaken, OutputFormat, Unusable
+from reach_core.builtin.models.asking.question import Question
+from reach_core.builtin.models.asking.request import Request
+from reach_core.builtin.models.asking.text_stream import TextStream
+from reach_core.builtin.models.limits.admission import reservation, turn
+from reach_core.builtin.models.limits.budget import Budgets
+from reach_core.builtin.models.limits.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
+from reach_core.builtin.models.output.structured import Mistaken, OutputFormat, Unusable
 from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, exchanges, keys
 
 MODEL_ANSWER = EffectKind("model", if_unmatched="redo", on_retry="redo", wait=Code.MODEL)

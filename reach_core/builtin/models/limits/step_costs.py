@@ -15,8 +15,8 @@ from functools import partial
 from typing import Any
 
 from reach_core import Code, Usage
-from reach_core.builtin.models.admission import room
-from reach_core.builtin.models.budget import Budgets
+from reach_core.builtin.models.limits.admission import room
+from reach_core.builtin.models.limits.budget import Budgets
 from reach_core.extend import Effect
 
 _NOTHING = Usage(cost=0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from reach_core import Message, ModelResponse, Tool
-from reach_core.builtin.models.request import Size
-from reach_core.builtin.models.structured import OutputFormat
+from reach_core.builtin.models.asking.request import Size
+from reach_core.builtin.models.output.structured import OutputFormat
 from reach_core.extend import exchanges
 
 

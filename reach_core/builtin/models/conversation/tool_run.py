@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
-from reach_core.builtin.models.function_tools import Function, signature_of, values_held_by
-from reach_core.builtin.models.progress import ToolReports
-from reach_core.builtin.models.toolbox import Toolbox
+from reach_core.builtin.models.conversation.function_tools import Function, signature_of, values_held_by
+from reach_core.builtin.models.conversation.tool_reports import ToolReports
+from reach_core.builtin.models.conversation.toolbox import Toolbox
 from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
 
 _Recorded = dict[str, Any]

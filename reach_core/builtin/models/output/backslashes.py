@@ -7,7 +7,7 @@ name, in a place where one would stand. Anything else is read as JSON defines it
 
 import re
 
-from reach_core.builtin.models.reply_text import Unusable
+from reach_core.builtin.models.output.reply_text import Unusable
 
 # Without their first letter these are no words, so they count wherever they stand.
 _COMMAND = r"""\\ (?: times | theta | tilde | tfrac | tbinom | tanh | triangle[a-z]* | therefore | thinspace

@@ -20,9 +20,9 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models.charges import Charges, is_free
-from reach_core.builtin.models.deadline import Deadline
-from reach_core.builtin.models.progress import TextStream
+from reach_core.builtin.models.asking.deadline import Deadline
+from reach_core.builtin.models.asking.text_stream import TextStream
+from reach_core.builtin.models.limits.charges import Charges, is_free
 from reach_core.extend import Effect
 
 

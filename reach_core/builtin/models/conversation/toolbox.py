@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reach_core import Agent, Context, Profile, UsageError
-from reach_core.builtin.models.function_tools import Function, description_of, name_of, signature_of
+from reach_core.builtin.models.conversation.function_tools import Function, description_of, name_of, signature_of
 from reach_core.extend import digest, exchanges
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")

@@ -26,7 +26,7 @@ from reach_core import (
     ModelUnavailable,
     ToolCall,
 )
-from reach_core.builtin.models.provider_errors import (
+from reach_core.builtin.models.http.provider_errors import (
     ProviderError,
     is_cut_off_reply,
     is_error,
@@ -34,11 +34,11 @@ from reach_core.builtin.models.provider_errors import (
     read_error,
     retry_after,
 )
-from reach_core.builtin.models.proxies import proxy_for
-from reach_core.builtin.models.refusals import Refusals
-from reach_core.builtin.models.reply_stream import GARBLED, Assembler, read_stream
-from reach_core.builtin.models.scrubbing import ScrubbedDeltas, scrub
-from reach_core.builtin.models.sendable import complete_calls, sendable
+from reach_core.builtin.models.http.proxies import proxy_for
+from reach_core.builtin.models.http.refusals import Refusals
+from reach_core.builtin.models.http.reply_stream import GARBLED, Assembler, read_stream
+from reach_core.builtin.models.http.scrubbing import ScrubbedDeltas, scrub
+from reach_core.builtin.models.http.sendable import complete_calls, sendable
 
 __all__ = ["HTTPAdapter", "HTTPSettings", "ProviderError"]
 

@@ -1,6 +1,6 @@
-"""Telling the task's stream, and the observers, how a model call goes. Nothing here steers it.
+"""Sending a reply's text to the task's stream as it arrives.
 
-What has been told is noted in the reply's entry, in the same batch, so a replay tells nothing twice.
+That some has been sent is noted in the reply's entry, in the same batch, so it can be taken back after a crash.
 """
 
 import asyncio
@@ -8,12 +8,12 @@ from contextlib import suppress
 from contextvars import Context as Variables
 from typing import Any
 
-from reach_core import LimitExceeded, ToolCall, ToolUse
+from reach_core import LimitExceeded
 from reach_core.extend import Effect
 
 _PAUSE = 0.025
 """The first piece of text goes out at once. After that, pieces share an event for this long."""
-_STREAMED, _ANNOUNCED, _REPORTED = "streamed", "announced", "reported"
+_STREAMED = "streamed"
 
 
 class TextStream:
@@ -71,29 +71,3 @@ class TextStream:
             self._answer.save_soon()
         self._answer.publish("text", "".join(self._pieces).encode(errors="replace").decode())
         self._pieces.clear()
-
-
-class ToolReports:
-    """The tools of one reply."""
-
-    def __init__(self, answer: Effect[Any], *, stream: bool) -> None:
-        self._answer = answer
-        self._stream = stream
-        self.are_wanted = stream or answer.are_tools_observed
-
-    def called(self, calls: tuple[ToolCall, ...]) -> None:
-        if self._stream and not self._answer.state.get(_ANNOUNCED):
-            for call in calls:
-                self._answer.publish("tool_call", call.model_dump())
-            self._answer.state[_ANNOUNCED] = True
-            self._answer.save_soon()
-
-    def ended(self, position: int, use: ToolUse) -> None:
-        reported = self._answer.state.setdefault(_REPORTED, [])
-        # An operator can retry a child that has failed, and then it has a second result.
-        if (outcome := [position, use.is_error]) not in reported:
-            if self._stream:
-                shown = ("id", "name", "result", "is_error", "message_id")
-                self._answer.publish("tool_result", {name: getattr(use, name) for name in shown})
-            reported.append(outcome)
-            self._answer.report_tool(use)

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from typing import NoReturn, Protocol, TypeVar
 
 from reach_core import AgentOptions, Call, Code, Usage
-from reach_core.builtin.models.budget import Budgets
-from reach_core.builtin.models.limiter import Limiter, Permit, Report
+from reach_core.builtin.models.limits.budget import Budgets
+from reach_core.builtin.models.limits.limiter import Limiter, Permit, Report
 from reach_core.extend import keys
 
 _T = TypeVar("_T")

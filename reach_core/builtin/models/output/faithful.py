@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator, ValidationError
 from pydantic_core.core_schema import no_info_after_validator_function, no_info_before_validator_function
 
-from reach_core.builtin.models.reply_text import Unusable
+from reach_core.builtin.models.output.reply_text import Unusable
 
 _Node = dict[str, Any]
 _Spellings = dict[float, set[str]]

@@ -1,0 +1,1 @@
+"""Getting one usable reply from a model."""

@@ -1,0 +1,1 @@
+"""What holds a request back, for all workers together: spending caps, rate limits and outages."""

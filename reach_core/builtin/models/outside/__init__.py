@@ -1,0 +1,1 @@
+"""Requests that someone else sends, such as a provider's SDK."""
