@@ -33,12 +33,21 @@ def imports(distribution, within=None):
     for path in distribution.files("*.py"):
         if within and within not in path.relative_to(distribution.folder).parts:
             continue
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        for node in nodes:
             if isinstance(node, ast.Import):
-                found |= {(alias.name, "") for alias in node.names}
+                found |= {(alias.name, name) for alias in node.names for name in taken_from(alias, nodes) or [""]}
             elif isinstance(node, ast.ImportFrom):
                 found |= {(node.module, alias.name) for alias in node.names}
     return found
+
+
+def taken_from(alias, nodes):
+    """The names that follow a module of ours in a file that imports it whole, as in `reach_core.Settings`."""
+    if top(alias.name) not in OURS:
+        return []
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    return [node.attr for node in attributes if ast.unparse(node.value) == (alias.asname or alias.name)]
 
 
 def top(module):
