@@ -88,7 +88,7 @@ class Meter:
             system_prompt=scrub(system_prompt, key=""),
             user_prompt=scrub(user_prompt, key=""),
         )
-        self._outer_permit = current_permit.get()
+        self._is_counted = self.is_counted()
         self._is_inside_reservation = is_inside_reservation.get()
         self._was_metered = _is_metered.get()
         self._table: str | None = None
@@ -110,12 +110,16 @@ class Meter:
         if OutsideRequest(ctx).is_barred:
             raise asyncio.CancelledError
 
+    @staticmethod
+    def is_counted() -> bool:
+        """Whether a request from here is counted already, as an adapter's own are. Ask before reading its body."""
+        permit = current_permit.get()
+        return _is_metered.get() or (permit is not None and not permit.is_returned)
+
     @property
     def is_needed(self) -> bool:
         """`False` if the request is counted already, or comes from a thread that has outlived its call."""
-        if self._was_metered or (self._outer_permit and not self._outer_permit.is_returned):
-            return False
-        return self._request.is_barred or not self._request.has_stopped
+        return not self._is_counted and (self._request.is_barred or not self._request.has_stopped)
 
     async def begin(self) -> None:
         """Wait until the request may be sent. Any event loop will do."""
