@@ -35,14 +35,15 @@ class RoundTrip:
         ending = next((ending for ending in PROTOCOLS if request.url.path.endswith(ending)), None)
         if request.method != "POST" or ending is None:
             return None
+        if not Meter(ctx, url="", model="").is_needed:  # asked first, since a long conversation is slow to parse
+            return None
         try:
             body = json.loads(request.content)
         except (ValueError, RecursionError, http.RequestNotRead):
             return None
         if not isinstance(body, dict) or not body.keys() & {"model", "messages", "input", "prompt"}:
             return None  # such as a message that is only added to a thread
-        trip = cls(ctx, capture, http, request, body, ending)
-        return trip if trip.meter.is_needed else None
+        return cls(ctx, capture, http, request, body, ending)
 
     def __init__(
         self, ctx: Context, capture: Capture, http: Any, request: Request, body: dict[str, Any], ending: str

@@ -4,6 +4,7 @@ import gzip
 import json
 import multiprocessing
 import threading
+from types import SimpleNamespace
 
 import anthropic
 import httpx2
@@ -241,6 +242,19 @@ async def test_our_own_adapters_are_counted_once_and_a_request_in_a_check_too(ta
     done = await run(ask, models={"default": table(adapter)})
     assert sorted(each.outcome for each in done.attempts) == ["captured", "clean"]
     assert done.tokens == (20, 10)
+
+
+async def test_the_body_of_our_own_adapters_request_is_not_parsed(table, run, monkeypatch):
+    """A tool loop sends its whole conversation at every turn, so reading it again would be much work."""
+    parsed = []
+    monkeypatch.setattr("reach_capture.round_trip.json", SimpleNamespace(loads=parsed.append))
+
+    @agent
+    async def ask(ctx: Context) -> str:
+        return await ctx.complete("", "hello")
+
+    assert (await run(ask, models={"default": table()})).result == "You said hello"
+    assert parsed == []
 
 
 @pytest.mark.parametrize(
