@@ -18,7 +18,7 @@ import pytest
 
 from reach_core import Config
 from tests.docs.test_reference import PAGES, ROOT
-from tests.support.model_server import ModelServer
+from tests.support.model_server import Call, ModelServer
 
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 END = "--end of command--"
@@ -62,10 +62,18 @@ def test_sessions_give_the_output_shown(path, tmp_path):
 
 
 def answer(request):
-    """Whatever fits the schema, which in the docs is an object of texts and lists of texts."""
-    if not request.schema:
-        return "An answer."
-    return {k: ["An item."] if v["type"] == "array" else "A text." for k, v in request.schema["properties"].items()}
+    """Calls each tool that the user's text names, one a turn. Then answers with whatever fits the schema."""
+    called = {call.name for said in request.messages for call in said.calls}
+    for name, tool in request.tools.items():
+        if name in request.user and name not in called:
+            return Call(name, example_of(tool["parameters"]))
+    return example_of(request.schema) if request.schema else "An answer."
+
+
+def example_of(schema):
+    """In the docs, a schema is of an object of numbers, texts and lists of texts."""
+    examples = {"integer": 7, "array": ["An item."]}
+    return {name: examples.get(field["type"], "A text.") for name, field in schema.get("properties", {}).items()}
 
 
 def start_shell(folder):
