@@ -39,7 +39,7 @@ class Escalator(Protocol):
     async def send(self, notice: Notice) -> None:
         """Return once the notice is accepted; raise to have it sent again later.
 
-        One worker at a time delivers a namespace's notices. In a flood it starts up to 1,000 sends at once, and
+        One worker at a time delivers to each escalator. In a flood it starts up to 1,000 sends at once, and
         gives each a minute, so an escalator can fold them into a digest. It runs on the worker's event loop, so
         blocking work belongs in `asyncio.to_thread`.
         """

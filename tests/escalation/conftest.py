@@ -50,8 +50,8 @@ def serve(project, inboxes):
 
     plugin = SimpleNamespace(reach_escalators=hookimpl(lambda: [InboxEscalator]))
 
-    def open_with(*agents, to=("main",), **overrides):
-        escalation = {label: {"use": "inbox", "label": label} for label in to}
+    def open_with(*agents, to=("main",), table=None, **overrides):
+        escalation = {label: {"use": "inbox", "label": label, **(table or {})} for label in to}
         return project.open(*agents, plugins=[plugin], escalation=escalation, **overrides)
 
     return open_with

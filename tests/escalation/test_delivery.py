@@ -90,6 +90,13 @@ async def test_a_worker_with_escalators_goes_before_one_that_would_only_log(serv
     assert "needs a person" not in caplog.text
 
 
+async def test_workers_with_different_escalators_tell_each_of_them_once(serve, inboxes):
+    async with serve(fragile, to=["chat", "both"]) as older, serve(sound, to=["pager", "both"]):
+        await until_state(await older.submit(fragile), "manual_review")
+        await until(lambda: all_delivered(older))
+    assert {label: len(inbox.tried) for label, inbox in inboxes.items()} == {"chat": 1, "both": 1, "pager": 1}
+
+
 async def test_a_flood_past_the_courier_s_window_arrives_once_each(serve, inboxes):
     inboxes["main"].trouble = gate = asyncio.Event()
     async with serve(fragile, console={"public_url": "https://reach.example"}) as reach:

@@ -31,11 +31,44 @@ async def test_a_review_is_told_with_its_agent_reason_and_command_but_no_payload
         task = await reach.submit(parent, "fragile")
         call = await until_state(task, "manual_review", "fragile")
     [notice] = inboxes["main"].accepted
-    assert (notice.kind, notice.agent, notice.reason) == ("review", "fragile", "RuntimeError: the service is down")
+    reason = f"its retries are used up (RuntimeError); `reach show {call.message_id}` says why"
+    assert (notice.kind, notice.agent, notice.reason) == ("review", "fragile", reason)
     assert (notice.task_id, notice.message_id, notice.url) == (task.id, call.message_id, None)
     assert notice.command == f"reach review retry {call.message_id}"
     assert "PRIVATE" not in repr(notice)
     assert inboxes["main"].closed == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "options", "told"),
+    [
+        (ValueError, {}, "its retries are used up (ValueError); "),
+        (ValueError, {"on_exhausted": "fail"}, "its retries are used up (ValueError); "),
+        (TypeError, {}, "it raised an exception that no retry would mend (TypeError); "),
+        (Failure, {}, "it raised Failure; "),
+    ],
+)
+async def test_an_exception_s_words_go_to_no_outside_service(serve, inboxes, error, options, told):
+    @agent(retries=0, **options)
+    async def quoting(text: str) -> str:
+        raise error(f"{text}: cannot get https://example.com/?key={text}")
+
+    async with serve(parent, quoting) as reach:
+        await reach.submit(parent, "quoting")
+        [notice] = await until(lambda: inboxes["main"].accepted)
+    assert notice.reason.startswith(told)
+    assert "PRIVATE" not in repr(notice)
+
+
+async def test_a_reason_that_quotes_nothing_is_told_whole(serve, inboxes):
+    @agent(timeout=0.01)
+    async def slow() -> None:
+        await asyncio.Event().wait()
+
+    async with serve(slow) as reach:
+        await reach.submit(slow)
+        [notice] = await until(lambda: inboxes["main"].accepted)
+    assert notice.reason == "ran for longer than timeout = 0.01"
 
 
 async def test_the_notice_is_part_of_the_commit_that_parks_the_call(serve, inboxes, monkeypatch):
@@ -67,7 +100,7 @@ async def test_a_failed_task_is_told_once_naming_the_call_to_retry(serve, inboxe
     async def forgiving(ctx: Context) -> list[str]:
         return [str(each) for each in await ctx.gather(ctx.call(hopeless, ""), return_exceptions=True)]
 
-    async with serve(parent, hopeless, forgiving) as reach:
+    async with serve(parent, hopeless, forgiving, table={"quote_errors": True}) as reach:
         await reach.run(forgiving)
         with pytest.raises(CallFailed) as failed:
             await reach.run(parent, "hopeless")
@@ -145,6 +178,7 @@ async def test_by_default_a_notice_goes_to_the_log_without_its_link(project, cap
     [
         ({"lgo": {}}, r"escalation.lgo: there is no escalator 'lgo' \(did you mean 'log'"),
         ({"ops": {}}, 'set use = "NAME" to one of log'),
+        ({"log": {"quote_errors": "some"}}, "escalation.log.quote_errors: Input should be a valid boolean"),
         ({"ops": {"use": "log", "colour": "red"}}, "unknown key escalation.ops.colour"),
     ],
 )

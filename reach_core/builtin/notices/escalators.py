@@ -5,17 +5,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from reach_core import ConfigError, Escalator, Notice
+from reach_core import ConfigError, Escalator, Notice, Settings
 from reach_core.extend import Host, check_table, get_logger, suggest
 
 _SEND_WITHIN = 60
 _CLOSE_WITHIN = 10
 
 
+class EscalationSettings(Settings):
+    """The keys that every `[escalation.X]` has, beside those of its escalator."""
+
+    use: str | None = None
+    quote_errors: bool | None = None
+    """Whether reasons keep the words of exceptions and providers. By default only the log gets those."""
+
+
 class GuardedEscalator:
     """An escalator whose constructor may fail for now, and whose `close` may be missing or broken."""
 
-    def __init__(self, make: Callable[[], Escalator]) -> None:
+    def __init__(self, make: Callable[[], Escalator], *, quotes_errors: bool) -> None:
+        self.quotes_errors = quotes_errors
         self._make = make
         self._made: Escalator | None = None
         try:
@@ -41,9 +50,14 @@ def create_escalators(host: Host) -> dict[str, GuardedEscalator]:
     kinds = host.plugins.by_name("reach_escalators", config=host.config)
     escalators = {}
     for label, table in (host.config.escalation or {"log": {}}).items():
-        if (name := str(table.get("use", label))) not in kinds:
+        where = f"escalation.{label}"
+        common = {key: value for key, value in table.items() if key in EscalationSettings.model_fields}
+        settings = check_table(EscalationSettings, common, where)
+        if (name := settings.use or label) not in kinds:
             hint = suggest(name, kinds) or f'; set use = "NAME" to one of {", ".join(kinds)}, or install its plugin'
-            raise ConfigError(f"configuration: escalation.{label}: there is no escalator {name!r}{hint}")
-        kind, values = kinds[name][1], {key: value for key, value in table.items() if key != "use"}
-        escalators[label] = GuardedEscalator(partial(kind, check_table(kind.Settings, values, f"escalation.{label}")))
+            raise ConfigError(f"configuration: {where}: there is no escalator {name!r}{hint}")
+        kind, own = kinds[name][1], {key: value for key, value in table.items() if key not in common}
+        make = partial(kind, check_table(kind.Settings, own, where))
+        quotes_errors = name == "log" if settings.quote_errors is None else settings.quote_errors
+        escalators[label] = GuardedEscalator(make, quotes_errors=quotes_errors)
     return escalators

@@ -1,4 +1,8 @@
-"""Sends each stored notice to each escalator until it is accepted. Escalators go at their own pace."""
+"""Sends each stored notice to each escalator until it is accepted. Escalators go at their own pace.
+
+Workers may differ in their `[escalation.X]` tables. Each label is served by the oldest live worker that has it, and a
+notice is deleted once it has gone to every label that any live worker has.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,6 +13,7 @@ from msgspec import json, structs
 
 from reach_core import Notice, StoreUnavailable
 from reach_core.builtin.notices.escalators import GuardedEscalator, create_escalators
+from reach_core.builtin.notices.reasons import reason_without_quotes
 from reach_core.extend import Host, first_id_at, get_logger, keys
 from reach_core.storage import EVERYTHING, Change, Delete, Equals, Put, Unindex, When
 
@@ -23,8 +28,7 @@ _FROM_THE_TOP_EVERY = 30
 class Sender:
     def __init__(self, host: Host, links: list[Link]) -> None:
         self._host = host
-        escalators = create_escalators(host)
-        self._channels = [_Channel(host, label, escalators, links) for label in escalators]
+        self._channels = [_Channel(host, label, each, links) for label, each in create_escalators(host).items()]
         self._due = asyncio.Event()
 
     async def run(self) -> None:
@@ -40,10 +44,9 @@ class Sender:
                     await self._due.wait()
 
     async def finish(self) -> None:
-        """Give every waiting notice one try, unless another worker leads and will."""
+        """Give every waiting notice one try, unless another worker will."""
         with suppress(TimeoutError, StoreUnavailable):
             async with asyncio.timeout(0 if self._host.is_store_away else _FINISH_WITHIN):
-                await self._host.elect()
                 for channel in self._channels:
                     channel.from_the_top_at = 0
                 while await self._look() or any(channel.untried for channel in self._channels):
@@ -57,23 +60,26 @@ class Sender:
             self._due.set()
 
     async def _look(self) -> bool:
-        if self._host.is_leader:
-            return any([await channel.look() for channel in self._channels])
-        for channel in self._channels:
-            channel.abandon()
-        return False
+        return any([await channel.look() for channel in self._channels])
+
+
+async def _deliverers(host: Host) -> dict[str, str]:
+    """The id of the worker that serves each label. The log stands in only while no worker has an escalator."""
+    youngest_first = sorted(await host.workers(), key=lambda worker: (worker.started_at, worker.id), reverse=True)
+    configured = {label: worker.id for worker in youngest_first for label in worker.escalators}
+    return configured or {"log": worker.id for worker in youngest_first}
 
 
 class _Channel:
     """The notices on their way to one escalator. A notice's record gets a mark from each, and goes with the last."""
 
-    def __init__(self, host: Host, label: str, escalators: dict[str, GuardedEscalator], links: list[Link]) -> None:
-        self.escalator = escalators[label]
+    def __init__(self, host: Host, label: str, escalator: GuardedEscalator, links: list[Link]) -> None:
+        self.escalator = escalator
         self.untried: set[str] = set()
         self._host = host
         self._links = links
         self._label = label
-        self._marks = [f"sent:{label}" for label in escalators]
+        self._marks: set[str] = set()
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._looking = asyncio.Lock()
         self._after, self.from_the_top_at, self._quiet_until = "", 0.0, 0.0
@@ -82,6 +88,8 @@ class _Channel:
         """Start on notices that this escalator has not accepted, and say whether there were any."""
         async with self._looking:
             store, found = self._host.store, False
+            if not await self._is_served_here():
+                return False
             if monotonic() > self.from_the_top_at:
                 self._after, self.from_the_top_at = "", monotonic() + _FROM_THE_TOP_EVERY
             while room := _AT_ONCE - len(self._sending):
@@ -89,12 +97,12 @@ class _Channel:
                     # A notice is stored a little after its id is made, so the next look starts some way back.
                     self._after = min(self._after, first_id_at(self._host.now() - 10))
                     break
-                if ids := [id for id in page if id not in self._sending]:
-                    await self._host.elect()  # a worker with real escalators may just have started, and then leads
-                if not self._host.is_leader:
+                ids = [id for id in page if id not in self._sending]
+                # Asked again: a worker with real escalators may just have started, and have made these notices.
+                if ids and not await self._is_served_here():
                     break
                 for id, record in zip(ids, await store.read([*map(keys.notice, ids)]), strict=True):
-                    if record and (f"sent:{self._label}" not in record or record.keys() >= set(self._marks)):
+                    if record and (f"sent:{self._label}" not in record or record.keys() >= self._marks):
                         self._sending[id], found = self._host.spawn(self._deliver(id, record)), True
                         self.untried.add(id)
                 self._after = page[-1]
@@ -106,6 +114,15 @@ class _Channel:
         self._sending.clear()
         self.untried.clear()
         self.from_the_top_at = 0
+
+    async def _is_served_here(self) -> bool:
+        """Also notes which marks a notice needs now, and stops sending if another worker has taken over."""
+        deliverers = await _deliverers(self._host)
+        if deliverers.get(self._label) != self._host.worker_id:
+            self.abandon()
+            return False
+        self._marks = {f"sent:{label}" for label in deliverers}
+        return True
 
     async def _deliver(self, id: str, record: dict[str, bytes]) -> None:
         key, mark, pause = keys.notice(id), f"sent:{self._label}", 1
@@ -124,7 +141,8 @@ class _Channel:
             url = None
             for link in self._links:
                 url = url or await link(notice)
-            await self.escalator.send(structs.replace(notice, url=url, command=_command(notice)))
+            reason = notice.reason if self.escalator.quotes_errors else await reason_without_quotes(self._host, notice)
+            await self.escalator.send(structs.replace(notice, reason=reason, url=url, command=_command(notice)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from error

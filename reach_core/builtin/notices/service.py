@@ -1,4 +1,4 @@
-"""The service that sends notices, and looks for stalled agents. Only the leading worker does either."""
+"""The service that sends notices, and looks for stalled agents. One worker at a time does each."""
 
 from contextlib import AsyncExitStack
 
