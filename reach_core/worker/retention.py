@@ -20,6 +20,8 @@ from reach_core.worker.endings import first_to_end
 
 _PAGE = 200
 _CALLS_AT_ONCE = 1000
+_LISTED_AHEAD = 0.1
+"""Finding the first to end can mean reading every outcome, so one search also finds this share of the cap."""
 _UNREADABLE = (DecodeError, ValueError)
 
 _Task = tuple[str, State]
@@ -30,6 +32,8 @@ class Retention:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._reported: set[str] = set()
+        self._next_to_go: list[_Task] = []
+        self._listed_at = 0.0
 
     async def forget_old_tasks(self) -> None:
         await self._forget_expired()
@@ -49,48 +53,57 @@ class Retention:
         """The first to end go first. One that cannot go yet stays on top of the cap, so that none goes in its place."""
         if not (excess := await self._count_over(cap)):
             return
-        tasks = await first_to_end(self._runtime.store, excess)
+        if len(self._next_to_go) < excess:
+            self._next_to_go = await first_to_end(self._runtime.store, excess + int(cap * _LISTED_AHEAD))
+            self._listed_at = self._runtime.connection.now()
         # Counted again after listing: if another worker deletes in between, this one deletes too few, never too many.
-        tasks = tasks[: await self._count_over(cap)]
+        tasks = self._next_to_go[: await self._count_over(cap)]
+        deleted = 0
         for start in range(0, len(tasks), _PAGE):
-            await self._forget_page(tasks[start : start + _PAGE], float("inf"))
+            deleted += await self._forget_page(tasks[start : start + _PAGE], self._listed_at)
+        # If one could not go, was gone, or has been reopened and ended again, the list is out of date.
+        self._next_to_go = self._next_to_go[deleted:] if deleted == len(tasks) else []
 
     async def _count_over(self, cap: int) -> int:
         [totals] = await self._runtime.store.read([keys.TOTALS], [state.value for state in ENDED])
         return max(0, sum(map(int, totals.values())) - cap)
 
-    async def _forget_page(self, tasks: list[_Task], cutoff: float) -> None:
+    async def _forget_page(self, tasks: list[_Task], cutoff: float) -> int:
+        """Delete those that ended before the cutoff, and return how many that was."""
         connection = await self._runtime.connection_for_deleting()
         try:
             firsts = {stored.call.message_id: stored for stored in await load(connection, [id for id, _ in tasks])}
             groups = _in_groups(tasks, firsts)
         except _UNREADABLE as error:
             if len(tasks) > 1:  # the error does not say whose record it is
-                for task in tasks:
-                    await self._forget_page([task], cutoff)
-            else:
-                [(id, _)] = tasks
-                self._report(id, error)
-            return
+                return sum([await self._forget_page([task], cutoff) for task in tasks])
+            [(id, _)] = tasks
+            self._report(id, error)
+            return 0
+        deleted = 0
         for group in groups:
-            await asyncio.gather(*(self._forget(connection, id, state, firsts.get(id), cutoff) for id, state in group))
+            deletions = (self._forget(connection, id, state, firsts.get(id), cutoff) for id, state in group)
+            deleted += sum(await asyncio.gather(*deletions))
+        return deleted
 
-    async def _forget(self, connection: Connection, id: str, state: State, first: Stored | None, cutoff: float) -> None:
+    async def _forget(self, connection: Connection, id: str, state: State, first: Stored | None, cutoff: float) -> bool:
+        """Say whether the task was there and has been deleted. `first` is its first call."""
         try:
             outcome = first and first.outcome
             if first and not (outcome and outcome.at < cutoff and outcome.state is state):
-                return
+                return False
             alone = first and keys.CALLS not in first.record
             others = [] if alone else await load(connection, await connection.members(keys.calls_of(id)))
         except _UNREADABLE as error:
             self._report(id, error)
-            return
+            return False
         if any(stored.call.state not in ENDED for stored in others):
-            return  # its cancellation is still under way
+            return False  # its cancellation is still under way
 
         for change in await deletion(connection, id, state, first, others):
             if await connection.send_now(change, urgent=False) is not None:
-                return
+                return False
+        return first is not None
 
     def _report(self, id: str, error: Exception) -> None:
         if id not in self._reported:

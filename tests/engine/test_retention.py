@@ -83,6 +83,35 @@ async def test_the_cap_keeps_the_tasks_that_ended_last(project, ending):
         assert [task.task_id for task in await reach.tasks()] == [last.id, first.id]
 
 
+async def test_the_cap_does_not_read_every_outcome_in_each_round(sqlite_project, monkeypatch):
+    async with sqlite_project.open(echo) as reach:
+        await asyncio.gather(*(reach.run(echo, "a") for _ in range(101)))
+        async with sqlite_project.open(max_finished_tasks=100) as tidy:
+            store, scans = tidy._runtime.store, []
+            monkeypatch.setattr(store, "pick", lambda fields, pick=store.pick: scans.append(fields) or pick(fields))
+            retention = Retention(tidy._runtime)
+            for _ in range(5):
+                await retention.forget_old_tasks()
+                assert len(await completed(reach)) == 100
+                await reach.run(echo, "b")
+    assert sum(len(fields) >= 100 for fields in scans) == 1
+
+
+async def test_a_task_that_ends_again_after_it_was_listed_does_not_go_first(sqlite_project):
+    async with sqlite_project.open(echo) as reach, sqlite_project.open(max_finished_tasks=20) as tidy:
+        for _ in range(21):
+            await reach.run(echo, "a")
+        _, second, _, *rest = await completed(reach)
+        retention = Retention(tidy._runtime)
+        await retention.forget_old_tasks()
+        await reach.review.rollback(second)
+        await reach.task(second).result()
+        await (last := await reach.submit(echo, "b")).result()
+        await retention.forget_old_tasks()
+        await retention.forget_old_tasks()
+        assert await completed(reach) == [second, *rest, last.id]
+
+
 async def test_two_workers_that_apply_the_cap_at_once_delete_no_more_than_one_would(project, monkeypatch):
     async with project.open(echo) as reach:
         await asyncio.gather(*(reach.run(echo, "a") for _ in range(6)))
