@@ -67,7 +67,9 @@ async def _deliverers(host: Host) -> dict[str, str]:
     """The id of the worker that serves each label. The log stands in only while no worker has an escalator."""
     youngest_first = sorted(await host.workers(), key=lambda worker: (worker.started_at, worker.id), reverse=True)
     configured = {label: worker.id for worker in youngest_first for label in worker.escalators}
-    return configured or {"log": worker.id for worker in youngest_first}
+    if configured or not youngest_first:
+        return configured
+    return {"log": youngest_first[-1].id}
 
 
 class _Channel:
