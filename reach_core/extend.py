@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 from reach_core.agents.agent import annotation_of
 from reach_core.agents.versions import versions_of
 from reach_core.calls import counters
-from reach_core.calls.connection import resolve
+from reach_core.calls.background import resolve
 from reach_core.calls.interceptor import Interceptor, NoResult, Result
 from reach_core.calls.plugin_records import Records
 from reach_core.calls.spending import Spending

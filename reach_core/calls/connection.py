@@ -1,4 +1,4 @@
-"""One process's conversation with the store: the changes that it sends, and the hints that it hears.
+"""One process's conversation with the store: it sends changes in batches, and lends out reading and hints.
 
 - One batch is in flight at a time, and is sent again under the same number until the store answers.
 - Urgent changes are applied in the order they were handed in, and so are ordinary ones.
@@ -11,26 +11,23 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import aclosing
-from contextvars import Context
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
+from reach_core.calls.background import Background, resolve
 from reach_core.calls.clock import Clock
+from reach_core.calls.hints import Hints
+from reach_core.calls.reading import RETRY_EVERY, Reader, patiently
 from reach_core.config import LANES
 from reach_core.errors import StoreUnavailable
 from reach_core.protocol.ids import Ids
-from reach_core.storage import EVERYTHING, Batch, Change, Reply, Store, Want
+from reach_core.storage import Batch, Change, Reply, Store, Want
 
-_T = TypeVar("_T")
 _log = logging.getLogger("reach")
 
 _BATCH_BYTES = 4_000_000
-_PAGE = 5000
 _PATIENCE = 3
-_RETRY_EVERY = 0.25
-_RECHECK_EVERY = 5
 
 
 Verdict = int | Exception | None
@@ -73,9 +70,15 @@ class Connection:
         self._urgent: deque[Sendable] = deque()
         self._ordinary: deque[Sendable] = deque()
         self._sending: list[Sendable] = []
-        self._listeners: list[Callable[[Sequence[str]], None]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
         self._due = asyncio.Event()
+
+        self._background = background = Background()
+        self.spawn, self.keep_running = background.spawn, background.keep_running
+        self._reader = reader = Reader(store, background)
+        self.read, self.members, self.pick_with_others = reader.read, reader.members, reader.pick_with_others
+        self.patiently = patiently
+        self._hints = Hints(store, background)
+        self.listen = self._hints.listen
 
     async def open(self) -> None:
         await self.store.open()
@@ -84,9 +87,8 @@ class Connection:
     async def close(self, error: Exception) -> None:
         """Changes that are not patient fail with the error. Patient ones belong to work that ends with the close."""
         self._give_up(error)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._reader.fail_all(error)
+        await self._background.close()
         await self.store.close()
 
     async def set_clock(self) -> None:
@@ -100,18 +102,6 @@ class Connection:
     def rename(self) -> None:
         """Become another owner. Only between batches."""
         self.owner, self._number = self.new_id(), 0
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run background work, which belongs to no call, until the connection closes."""
-        task = asyncio.create_task(work, context=Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            _log.error("background work failed", exc_info=error)
 
     def send(self, outgoing: Sendable) -> None:
         (self._urgent if outgoing.urgent else self._ordinary).append(outgoing)
@@ -148,52 +138,6 @@ class Connection:
             self.send(barrier)
         await asyncio.gather(*(barrier.future for barrier in barriers))
 
-    async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
-        """Read records, waiting out an outage of any length."""
-        return await self.patiently(lambda: self.store.read(keys, fields))
-
-    async def patiently(self, request: Callable[[], Awaitable[_T]]) -> _T:
-        """Repeat a request until the store is there to answer it."""
-        while True:
-            try:
-                return await request()
-            except StoreUnavailable:
-                await asyncio.sleep(_RETRY_EVERY)
-
-    async def members(self, index: str, *, after: str = "", before: str = "~") -> list[str]:
-        """Return a whole range of an index, a page at a time."""
-        found: list[str] = []
-        while True:
-            page = await self.store.scan(index, after=after, before=before, limit=_PAGE)
-            found += page
-            if len(page) < _PAGE:
-                return found
-            after = page[-1]
-
-    def listen(self, listener: Callable[[Sequence[str]], None]) -> None:
-        """Pass on the topics of every applied change. Hints can be lost, so `EVERYTHING` comes every few seconds."""
-        if not self._listeners:
-            self.spawn(self._hear())
-            self.spawn(self._recheck())
-        self._listeners.append(listener)
-
-    def _tell(self, topics: Sequence[str]) -> None:
-        for listener in self._listeners:
-            listener(topics)
-
-    async def _hear(self) -> None:
-        async def until_lost() -> None:
-            async with aclosing(self.store.hints()) as hints:
-                async for topics in hints:
-                    self._tell(topics)
-
-        await self.patiently(until_lost)
-
-    async def _recheck(self) -> None:
-        while True:
-            await asyncio.sleep(_RECHECK_EVERY)
-            self._tell([EVERYTHING])
-
     async def _keep_sending(self) -> None:
         while True:
             await self._due.wait()
@@ -214,7 +158,7 @@ class Connection:
                     outgoing.answered(error)
                 if claimer:  # the batch may have claimed calls that the worker will never hear of
                     claimer.receive(Reply(self.now(), {}, [], [], [], None, forgot=True))
-                await asyncio.sleep(_RETRY_EVERY)
+                await asyncio.sleep(RETRY_EVERY)
             else:
                 self.after_next_send(partial(self._deliver, reply, sending))
                 if claimer:
@@ -245,7 +189,7 @@ class Connection:
                 if time.monotonic() - started > _PATIENCE:
                     self._give_up(error)
                     batch.changes = [outgoing.change for outgoing in sending]
-                await asyncio.sleep(_RETRY_EVERY if failures > 1 else 0)
+                await asyncio.sleep(RETRY_EVERY if failures > 1 else 0)
             else:
                 self.is_stalled = False
                 if failures:
@@ -278,7 +222,7 @@ class Connection:
                 topics += outgoing.change.topics
             outgoing.answered(refusal)
         if topics:
-            self._tell(topics)
+            self._hints.tell(topics)
 
 
 class _Plain:
@@ -292,13 +236,3 @@ class _Plain:
 
     def answered(self, verdict: Verdict) -> None:
         resolve(self.future, verdict)
-
-
-def resolve(future: asyncio.Future[_T], result: _T | Exception) -> None:
-    """Give a future its result or exception, unless its waiter has gone."""
-    if future.done():
-        return
-    if isinstance(result, Exception):
-        future.set_exception(result)
-    else:
-        future.set_result(result)

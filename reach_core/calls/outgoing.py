@@ -11,7 +11,8 @@ from functools import partial
 
 from msgspec import Raw
 
-from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.background import resolve
+from reach_core.calls.connection import Verdict
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored
 from reach_core.config import Lane

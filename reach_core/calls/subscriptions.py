@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from reach_core.calls.connection import Connection, resolve
+from reach_core.calls.background import resolve
+from reach_core.calls.connection import Connection
 from reach_core.storage import EVERYTHING
 
 Seen = Mapping[tuple[str, str], bytes]

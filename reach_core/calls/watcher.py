@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 
-from reach_core.calls.connection import Connection, resolve
+from reach_core.calls.background import resolve
+from reach_core.calls.connection import Connection
 from reach_core.errors import NotFound
 from reach_core.protocol import keys
 from reach_core.protocol.envelope import payload_of
@@ -51,7 +53,7 @@ class Watcher:
         if not self._due:
             self._due = asyncio.Event()
             self._connection.listen(self.check)
-            self._connection.spawn(self._keep_checking(self._due))
+            self._connection.keep_running(partial(self._keep_checking, self._due))
         future: asyncio.Future[Finished] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(origin, (task_id, {}))[1][future] = review
         return future

@@ -6,11 +6,10 @@ task's outcome. Its id is that of the event before it with a suffix, since a tas
 
 import re
 from collections.abc import AsyncIterator
-from functools import partial
 
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import load_one
-from reach_core.errors import UsageError
+from reach_core.errors import NotFound, UsageError
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY
 from reach_core.protocol.ids import first_id_at
@@ -29,19 +28,23 @@ async def follow(runtime: Runtime, task_id: str, after: str | None) -> AsyncIter
     with runtime.subscriptions.to([stream, task_id]) as subscription:
         while True:
             # The outcome is read first. Once a task has one, its stream takes no more events.
-            places = [(task, keys.OUTCOME), (task, keys.CALL), (stream, keys.LENGTH)]
-            outcome, call, stored_length = await connection.patiently(partial(connection.store.pick, places))
-            if not call:
+            places = [(task, keys.OUTCOME), (stream, keys.LENGTH), (stream, str(read + 1))]
+            outcome, stored_length, next_event = await connection.pick_with_others(places)
+            length = int(stored_length or 0)
+            if length <= read and not (await connection.pick_with_others([(task, keys.CALL)]))[0]:
                 await load_one(connection, task_id, "task")  # raises, since retention has deleted it
-            if read > (length := int(stored_length or 0)):
+            if length < read:
                 raise UsageError(f"task {task_id} has no event {after!r}")
+            if next_event and length == read + 1:  # a reader that keeps up needs no second round trip
+                read += 1
+                yield _event(read, next_event)
             while read < length:
                 numbers = range(read + 1, min(read + _PAGE, length) + 1)
-                [record] = await connection.read([stream], [str(number) for number in numbers])
-                if not record:
-                    await load_one(connection, task_id, "task")
-                for read in numbers:
-                    yield _event(read, record[str(read)])
+                for event in await connection.pick_with_others([(stream, str(number)) for number in numbers]):
+                    if not event:
+                        raise NotFound(f"task {task_id} is no longer in the store: it was past its retention")
+                    read += 1
+                    yield _event(read, event)
             if outcome and (end := await _end(runtime, task_id, read)):
                 if end.id != after:
                     yield end

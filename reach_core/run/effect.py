@@ -14,8 +14,9 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+from reach_core.calls.background import resolve
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.connection import Verdict
 from reach_core.calls.observers import snapshot
 from reach_core.calls.spending import read_spending
 from reach_core.config import AgentOptions

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from reach_core.calls.connection import resolve
+from reach_core.calls.background import resolve
 from reach_core.calls.outgoing import Outgoing
 from reach_core.calls.runtime import Runtime
 from reach_core.config import Lane

@@ -10,7 +10,7 @@ from contextvars import Context as Variables
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from reach_core.calls.connection import resolve
+from reach_core.calls.background import resolve
 from reach_core.protocol.codes import Code
 from reach_core.protocol.journal import Entry
 from reach_core.protocol.records import ModelAttempt

@@ -21,8 +21,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
+from reach_core.calls.background import resolve
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import resolve
 from reach_core.protocol import format_1
 from reach_core.protocol.journal import Entry, Event
 from reach_core.protocol.records import Call

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from reach_core.calls.background import resolve
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.connection import Verdict
 from reach_core.calls.outgoing import LEASE_LOST
 from reach_core.calls.runtime import Runtime
 from reach_core.errors import LimitExceeded

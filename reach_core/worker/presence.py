@@ -49,7 +49,6 @@ class Presence:
         """Whether this worker does what one worker at a time should, such as retention."""
 
     async def keep_reporting(self) -> None:
-        self._connection.listen(self._hear_roll_call)
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._pause):
@@ -63,7 +62,7 @@ class Presence:
         self._has_new_agents = True
         self._is_called.set()
 
-    def _hear_roll_call(self, topics: Sequence[str]) -> None:
+    def hear_roll_call(self, topics: Sequence[str]) -> None:
         if keys.WORKERS in topics:
             self._is_called.set()
 

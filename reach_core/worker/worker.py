@@ -10,8 +10,9 @@ from time import monotonic
 from typing import Any
 
 from reach_core.agents.agent import Agent
+from reach_core.calls.background import resolve
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import Verdict, resolve
+from reach_core.calls.connection import Verdict
 from reach_core.calls.counters import forget_old_periods
 from reach_core.calls.runtime import Runtime
 from reach_core.config import LANES, Lane
@@ -105,11 +106,12 @@ class Worker:
         connection.listen(self._hear)
         connection.listen(self._claiming.hear)
         connection.claimer = self._claiming
-        loops = [self._supervise(), every(0.5, partial(take_over, runtime, self._lease), lambda: self._lease.is_steady)]
+        loops = [every(0.5, partial(take_over, runtime, self._lease), lambda: self._lease.is_steady)]
         if presence:
             tidy_every = min(config.retention / 2, 2 if config.max_finished_tasks else 30)
+            connection.listen(presence.hear_roll_call)
+            self._loops.append(connection.keep_running(presence.keep_reporting))
             loops += [
-                presence.keep_reporting(),
                 every(1, self._unloading.reload, lambda: not self._is_draining),
                 # A full store takes no reports, so nobody would replace a leader that has died.
                 every(tidy_every, retention.forget_old_tasks, lambda: presence.leads or connection.is_stalled),
@@ -118,7 +120,7 @@ class Worker:
         loops += [self._serve_group(served.agent) for served in self.served.values() if served.agent.discover]
         if self.own_tasks:
             loops.append(every(_TICK, self.own_tasks.survey))
-        self._loops = [connection.spawn(loop) for loop in loops]
+        self._loops += connection.keep_running(self._supervise), *map(connection.spawn, loops)
         connection.wake()
 
     async def drain(self, seconds: float) -> None:
