@@ -186,6 +186,7 @@ async def compare(store, model):
     assert [await store.scan(index, limit=9) for index in INDEXES] == [sorted(model.indexes[i]) for i in INDEXES]
     assert {queue.name: (queue.ready, queue.held) for queue in await store.queues()} == model.sizes()
     assert await store.abandoned(9) == model.abandoned()
+    assert sorted(await store.held()) == sorted(model.held)
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -40,6 +40,13 @@ from reach_core.storage import (
 )
 
 _HIGH_LANE_TTL = 60
+_LISTED_AS = {
+    State.CREATED: "created",
+    State.DISPATCHED: "dispatched",
+    State.SUSPENDED: "suspended",
+    State.MANUAL_REVIEW: "suspended",
+}
+"""An unfinished task is listed by the state in which its call was last released. A claim changes nothing there."""
 _NOTICES: dict[Code, NoticeKind] = {Code.QUESTION: "question", Code.APPROVAL: "approval"}
 
 
@@ -93,6 +100,7 @@ class Commit(Outgoing):
     def start_task(self, call: Call, payload: bytes, placement: Placement) -> None:
         """Write a task's first call, and queue it unless it must wait for its time or its turn."""
         call.session, call.not_before, call.labels = placement
+        call.listed_as = ""
         self.create(call, payload, None)
         self._operations += [Index(index, call.task_id) for index in listings(call)]
         self._operations += pools.count_task(call, 1)
@@ -100,6 +108,7 @@ class Commit(Outgoing):
         if is_due and not call.session:
             self.dispatch(call)
             return
+        self._list_task(call)
         self.save(call)
         if call.session:
             self._operations.append(Add(keys.session(call.session), {keys.TASKS: 1}))
@@ -149,7 +158,7 @@ class Commit(Outgoing):
         id, operations = call.message_id, self._operations
         operations.append(Index(keys.MESSAGES, id))
         if id == call.task_id:
-            operations += Index(keys.OPEN_TASKS, id), Index(keys.tasks_of(call.called), id)
+            operations.append(Index(keys.tasks_of(call.called), id))
         else:
             operations += Index(keys.calls_of(call.task_id), id), Add(keys.call(call.task_id), {keys.CALLS: 1})
         if call.spawned_by or (call.shared_account and id != call.task_id):
@@ -205,6 +214,7 @@ class Commit(Outgoing):
     def suspend(self, call: Call, code: Code, reason: str, *, until: float | None, children: int | None = None) -> None:
         """Leave a released call to be queued again at `until`, or once so many `children` have ended."""
         if call.state is State.SUSPENDED:
+            self._list_task(call)
             self.save(call)
         else:
             self.move(call, State.SUSPENDED, code, reason)
@@ -290,6 +300,7 @@ class Commit(Outgoing):
             successor.needs_approval, successor.approved = True, "" if by else approval_of(payload)
         call.successor = successor.message_id
         self._store_result(call, payload, by)
+        successor.listed_as = call.listed_as
         self.create(successor, payload, call.agent)
         self.dispatch(successor)
 
@@ -334,7 +345,9 @@ class Commit(Outgoing):
             self._operations += Add(parent, {keys.ENDED: 1}), _wake(parent, call.caller_queue)
             return
         task, state = call.task_id, outcome.state.value
-        self._operations += Unindex(keys.OPEN_TASKS, task), Index(keys.tasks_in(state), task)
+        if call.listed_as:
+            self._operations.append(Unindex(keys.tasks_in(call.listed_as), task))
+        self._operations.append(Index(keys.tasks_in(state), task))
         self._operations += Add(keys.TOTALS, {state: 1}), *pools.keep_outcome(call, outcome, result)
         has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)  # any counter that is set reaches itself
         self._operations.append(When([has_used_signals], [Enqueue(keys.JOBS, keys.job("unread", task))]))
@@ -355,7 +368,7 @@ class Commit(Outgoing):
         if call.parent_message_id:
             self._operations.append(Add(keys.call(call.parent_message_id), {keys.ENDED: -1}))
         else:
-            self._operations += Unindex(keys.tasks_in(state), call.task_id), Index(keys.OPEN_TASKS, call.task_id)
+            self._operations.append(Unindex(keys.tasks_in(state), call.task_id))
             self._operations += Add(keys.TOTALS, {state: -1}), *pools.take_back_outcome(call, outcome)
             self._operations += counters.take_back(call, outcome.at, f"tasks:{state}")
             if call.session:
@@ -368,6 +381,7 @@ class Commit(Outgoing):
         call.move(state, self.now, code, reason and storable(reason)[:REASON_LENGTH], by)
         if by:
             self._leave(call, last)
+        self._list_task(call)
         self.save(call)
         if self._events is not None:
             self._events.append(CallEvent(snapshot(call)))
@@ -390,6 +404,16 @@ class Commit(Outgoing):
         self._operations += counters.count(call, self.now, counters.of_model_attempt(attempt))
         if self._events is not None:
             self._events.append(ModelEvent(snapshot(call), attempt))
+
+    def _list_task(self, call: Call) -> None:
+        """If the call's state is its task's, list the task under it. `answer` lists one that has ended."""
+        name = _LISTED_AS.get(call.state)
+        if not name or name == call.listed_as or call.origin != call.task_id:
+            return
+        if call.listed_as:
+            self._operations.append(Unindex(keys.tasks_in(call.listed_as), call.task_id))
+        self._operations.append(Index(keys.tasks_in(name), call.task_id))
+        call.listed_as = name
 
     def _count_cut_off_requests(self, call: Call) -> None:
         """Nobody will record the replies to these requests, but the provider may charge for them."""
@@ -425,7 +449,8 @@ class Commit(Outgoing):
         if left.state is not State.MANUAL_REVIEW and left.state not in ENDED:
             return
         call.wait_time += self.now - left.at
-        call.reopened |= left.state in ENDED
+        if left.state in ENDED:
+            call.reopened, call.listed_as = True, ""
         call.counted_attempts = max(1, call.attempts)
         self._operations += counters.take_back(call, left.at, left.state.value)
         if left.state is State.MANUAL_REVIEW:

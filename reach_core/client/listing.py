@@ -1,18 +1,26 @@
 """Listing tasks, newest first, from the indexes that the filters name."""
 
-import heapq
+from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from reach_core.calls.connection import Connection
 from reach_core.calls.stored import load
 from reach_core.client.status import TaskStatus, summarise
 from reach_core.protocol import keys
+from reach_core.protocol.records import OPEN
 from reach_core.protocol.states import ENDED, State
 
 _LARGEST_PAGE = 2000
 
-_Filter = list[str]
-"""A task passes if any of these indexes has it."""
+_UNFINISHED = (State.CREATED, State.DISPATCHED, State.SUSPENDED, OPEN)
+
+
+class _Filter(NamedTuple):
+    """A task passes if any of the indexes has it, or it is among the `ids`, which are newest first."""
+
+    indexes: list[str]
+    ids: Sequence[str] = ()
 
 
 async def list_tasks(
@@ -25,12 +33,12 @@ async def list_tasks(
     limit: int,
 ) -> list[TaskStatus]:
     """Those in the state, of the agent, and in all of the `indexes`."""
-    filters = [[index] for index in indexes]
+    filters = [_Filter([index]) for index in indexes]
     if agent:
-        filters.append([keys.tasks_of(agent)])
+        filters.append(_Filter([keys.tasks_of(agent)]))
     if state:
-        filters.append([keys.tasks_in(state) if state in (*ENDED, State.MANUAL_REVIEW) else keys.OPEN_TASKS])
-    filters = filters or [[keys.OPEN_TASKS, *map(keys.tasks_in, ENDED)]]
+        filters.append(await _perhaps_in(connection, state))
+    filters = filters or [_Filter([keys.tasks_in(name) for name in (*_UNFINISHED, *ENDED)])]
 
     found: list[TaskStatus] = []
     size = min(limit, _LARGEST_PAGE)
@@ -43,11 +51,23 @@ async def list_tasks(
     return found[:limit]
 
 
-async def _page(connection: Connection, indexes: _Filter, after: str, before: str, size: int) -> list[str]:
-    scans = [
-        await connection.store.scan(name, after=after, before=before, limit=size, reverse=True) for name in indexes
-    ]
-    return list(islice(heapq.merge(*scans, reverse=True), size))
+async def _perhaps_in(connection: Connection, state: State) -> _Filter:
+    """A worker writes nothing when it claims a call, so the tasks that workers have are found by their claims."""
+    if state in ENDED or state in (State.MANUAL_REVIEW, State.CREATED):
+        return _Filter([keys.tasks_in(state)])
+    if state is State.DISPATCHED:
+        return _Filter([keys.tasks_in(state), keys.tasks_in(OPEN)])
+    held = [key.removeprefix(keys.call("")) for key in await connection.store.held() if key.startswith(keys.call(""))]
+    calls = [stored.call for stored in await load(connection, held)]
+    ids = sorted({call.task_id for call in calls if call.origin == call.task_id and call.state is state}, reverse=True)
+    return _Filter([keys.tasks_in(state), keys.tasks_in(OPEN)] if state is State.SUSPENDED else [], ids)
+
+
+async def _page(connection: Connection, filter: _Filter, after: str, before: str, size: int) -> list[str]:
+    found = set(islice((id for id in filter.ids if after < id < before), size))
+    for index in filter.indexes:
+        found.update(await connection.store.scan(index, after=after, before=before, limit=size, reverse=True))
+    return sorted(found, reverse=True)[:size]
 
 
 def _next_bound(pages: list[list[str]], size: int) -> str:

@@ -57,7 +57,6 @@ MESSAGES = "messages"
 REVIEW = "review"
 NOTICES = "notices"
 PERIODS = "periods"
-OPEN_TASKS = "tasks:open"
 TO_RELOAD = "reload"
 
 # The queue of the engine's own background jobs.
@@ -86,7 +85,7 @@ def calls_of(task_id: str) -> str:
 
 
 def tasks_in(state: str) -> str:
-    """The index of the tasks that have ended in this state, or are in review."""
+    """The index of the tasks that have ended in this state, are in review, or are unfinished and listed under it."""
     return f"tasks:{state}"
 
 

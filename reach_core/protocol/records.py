@@ -16,6 +16,9 @@ from reach_core.protocol.usage import NO_USAGE, Usage
 PERSON = "@person"
 """The agent that `ctx.ask` calls. No function can have this name."""
 
+OPEN = "open"
+"""Format 1 listed all unfinished tasks under this one name, where they stay until they next move."""
+
 
 class Move(Struct, omit_defaults=True, gc=False):
     """One step in a call's life. `code` is from the table in `codes.py`, `reason` is for people, `by` an operator."""
@@ -92,6 +95,9 @@ class Call(Struct, omit_defaults=True, gc=False):
     not_before: float = 0
     spawned_by: str | None = None
     """The call that made this task."""
+
+    listed_as: str = OPEN
+    """For a task's first call and its successors: the index of unfinished tasks that has the task, if any does."""
 
     # How it went.
     version: str = ""

@@ -79,6 +79,10 @@ class Store(ABC):
         """Return the queues that have ready or held keys."""
 
     @abstractmethod
+    async def held(self) -> list[str]:
+        """Return the keys that any owner holds, in any order, at a cost that the other keys do not raise."""
+
+    @abstractmethod
     async def abandoned(self, limit: int) -> dict[str, bytes]:
         """Return up to `limit` keys held by owners whose lease has ended, each with its token.
 

@@ -107,6 +107,9 @@ class RedisStore(Store):
             for name, ready, held, first in sorted(await self._client.run(scripts.QUEUES))
         ]
 
+    async def held(self) -> list[str]:
+        return [key.decode() for key in await self._client.run(scripts.HELD)]
+
     async def abandoned(self, limit: int) -> dict[str, bytes]:
         if time.monotonic() >= self._next_upkeep:
             await self._drop_old_receipts()

@@ -141,6 +141,9 @@ class SQLiteStore(Store):
             ) GROUP BY name"""
         return [QueueStatus(*row) for row in await self._query(query, ())]
 
+    async def held(self) -> list[str]:
+        return [key for (key,) in await self._query("SELECT key FROM items WHERE place > '' AND place < '!'", ())]
+
     async def abandoned(self, limit: int) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
         for (owner,) in await self._query("SELECT owner FROM owners WHERE until < ?", (self._clock(),)):

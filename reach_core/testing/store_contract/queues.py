@@ -32,6 +32,13 @@ class QueueTests:
         assert keys(reply) == ["b1", "b2", "a1", "d1", "d2"]
         assert (sorted(reply.drained), sorted(reply.filled)) == (["b", "none"], ["a", "c", "d", "e"])
 
+    async def test_the_held_keys_are_those_of_every_owner_and_queue(self, ann: Owner, bob: Owner) -> None:
+        assert await ann.store.held() == []
+        now = (await ann.send(change(*(Enqueue("q", key) for key in "abcde")), wants=[Want(["q"], 3)])).now
+        fill = change(Enqueue("r", "f"), Enqueue("r", "delayed", now + HOUR), Dequeue("b"))
+        await bob.send(fill, wants=[Want(["r"], 9), Want(["q"], 1, ["e"])])
+        assert sorted(await ann.store.held()) == ["a", "c", "e", "f"]
+
     async def test_named_keys_are_claimed_out_of_turn_and_the_others_stay(self, ann: Owner, bob: Owner) -> None:
         await ann.apply(*(Enqueue("q", key) for key in "abcde"), Put("d", {"f": b"1"}))
         reply = await ann.send(change(Enqueue("r", "f")), wants=[Want(["q", "r"], 3, ["d", "f", "d", "b", "a"])])
