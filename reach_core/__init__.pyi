@@ -9,8 +9,8 @@ from .builtin.models.asking.text_stream import TextStream as TextStream
 from .builtin.models.http.adapter import HTTPAdapter as HTTPAdapter
 from .builtin.models.http.adapter import HTTPSettings as HTTPSettings
 from .builtin.models.http.adapter import ProviderError as ProviderError
-from .builtin.models.outside.metering import Meter as Meter
-from .builtin.models.outside.metering import error_from_reply as error_from_reply
+from .builtin.models.http.provider_errors import error_from_reply as error_from_reply
+from .builtin.models.metering import Meter as Meter
 from .calls.workers import WorkerStatus as WorkerStatus
 from .client.exchanges import Exchange as Exchange
 from .client.exchanges import Turn as Turn

@@ -3,7 +3,8 @@
 So what a task has read is known by two numbers, and it reads the same again if it is reopened. An exchange is logged
 when it begins, and again when it has its answer; a later item takes the place of an earlier one. Nothing is logged
 turn by turn. Until its answer an exchange is *open*, and one field lists the open ones of all the session's histories.
-If one stops on the way, as by a cancel, it is closed with what the call's journal holds, by its next reader.
+If one stops on the way, as by a cancel, it is closed with what the call's journal holds: by its next reader, or
+else just before retention deletes that journal.
 
 Messages and files have fields of their own, named by their content, so each is stored once however many items hold it.
 """

@@ -1,9 +1,9 @@
 """The interface between the engine and one model provider."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from reach_core.config import ModelSettings
 from reach_core.errors import ModelRejected
@@ -11,6 +11,9 @@ from reach_core.models.messages import Message, ToolCall
 from reach_core.protocol.usage import Usage
 
 FinishReason = Literal["stop", "length", "refusal", "other"]
+Conversions = dict[Hashable, tuple[list[Message], list[Any]]]
+"""For each way of converting a conversation: the messages that it has been given, and what it has made of them."""
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,27 @@ class ChatRequest:
     temperature: float = 0.2
     on_delta: Callable[[str], None] | None = None
     """If given, the reply is streamed: this gets each piece of its text, and "" for any other sign of life."""
+    conversions: Conversions = field(default_factory=dict, repr=False, compare=False)
+    """What `converted` remembers. The requests of one exchange share it."""
+
+    @classmethod
+    def lone(cls, system: str, user: str, response_format: dict[str, Any] | None, temperature: float) -> Self:
+        """A request with the arguments of `ModelAdapter.complete`."""
+        messages = [Message(role="user", text=user)]
+        return cls(system_prompt=system, messages=messages, response_format=response_format, temperature=temperature)
+
+    def converted(self, convert: Callable[..., Iterable[_T]], *options: Hashable) -> list[_T]:
+        """All that `convert(messages, *options)` gives, without converting again what an earlier request held.
+
+        `convert` is given only the new messages, which are whole turns. What it gives is kept, so do not change it.
+        """
+        messages = list(self.messages)
+        earlier, items = self.conversions.get((convert, options), ([], []))
+        if messages[: len(earlier)] != earlier:  # as when the last request ended with feedback on a reply
+            earlier, items = [], []
+        items = [*items, *convert(messages[len(earlier) :], *options)]
+        self.conversions[convert, options] = messages, items
+        return items.copy()
 
     def lone_prompt(self, adapter: str) -> str:
         """The user's text, for an adapter that can send nothing else. Raises `ModelRejected` if there is more."""
@@ -70,6 +94,11 @@ class ModelAdapter(ABC):
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
+
+    @property
+    def key_variable(self) -> str | None:
+        """The environment variable that holds the key. Tables that agree in this, host and model share limits."""
+        return self.settings.api_key_env
 
     @property
     def output_limit(self) -> int:

@@ -43,6 +43,10 @@ class Completer(ABC):
         """Do what `Context.history` promises."""
 
     @abstractmethod
+    async def before_deletion(self, session: str, task_id: str, *, may_write: bool) -> bool:
+        """Copy what the session's histories still need of a task that has ended, and say whether it may now go."""
+
+    @abstractmethod
     def adapter(self, options: AgentOptions) -> ModelAdapter:
         """The adapter for an agent's calls. Raises `ModelAccessDenied`, with the lines to add, if it has no model."""
 

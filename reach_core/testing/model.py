@@ -100,13 +100,7 @@ class ScriptedModel:
                 response_format: dict[str, Any] | None = None,
                 temperature: float = 0.2,
             ) -> ModelResponse:
-                request = ChatRequest(
-                    system_prompt=system_prompt,
-                    messages=[Message(role="user", text=user_prompt)],
-                    response_format=response_format,
-                    temperature=temperature,
-                )
-                return await self.chat(request)
+                return await self.chat(ChatRequest.lone(system_prompt, user_prompt, response_format, temperature))
 
             async def chat(self, request: ChatRequest) -> ModelResponse:
                 prompt = _prompt(request)

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from reach_core import Context, NeedsReview, Usage, UsageError, agent
+from reach_core import Context, Meter, NeedsReview, Usage, UsageError, agent
+from reach_core.extend import Account, Host
+from reach_core.storage import Change
 from tests.support.asking import ask, attempts, judge
 from tests.support.model_server import Reply
 from tests.support.project import until, until_state
@@ -311,6 +313,40 @@ async def test_max_concurrent_holds_across_workers_and_waiting_uses_no_attempts(
         await asyncio.gather(*(task.result() for task in tasks))
         assert {(await task.trace()).calls[0].attempts for task in tasks} == {1}
     assert server.peak == 3
+
+
+@pytest.mark.parametrize(("difference", "peak"), [({}, 2), ({"model": "another"}, 5), ({"api_key_env": "OTHER"}, 5)])
+async def test_tables_with_one_host_key_and_model_share_their_lowest_limit(
+    sqlite_project, server, monkeypatch, difference, peak
+):
+    monkeypatch.setenv("OTHER", "another account's key")
+    release = threading.Event()
+    server.respond = lambda request: Reply(until=release, delay=0.01)
+    models = {"default": server.settings(max_concurrent=2), "long": server.settings(max_concurrent=3, **difference)}
+    sqlite_project.configure(models=models)
+    async with sqlite_project.open(TWINS[0]) as reach, sqlite_project.open(TWINS[1], defaults={"model": "long"}):
+        tasks = [await reach.submit(twin, "why?") for twin in TWINS[:2] * 6]
+        await until(lambda: server.active >= peak)
+        for task in tasks[-2:]:
+            await until_state(task, "suspended")
+        release.set()
+        await asyncio.gather(*(task.result() for task in tasks))
+    assert server.peak == peak
+
+
+async def test_a_meter_without_prices_stops_under_a_pools_cap_even_if_it_cannot_wait(sqlite_project, server):
+    @agent
+    async def blocking(ctx: Context) -> str:
+        meter = Meter(ctx, url=server.url, model="unpriced")
+        meter.begin_blocking()
+        meter.end()
+        return "sent"
+
+    async with sqlite_project.open(blocking) as reach:
+        pool = Account("pool", max_cost=1, title="batch b")
+        task_id = await Host(reach).submit(blocking, None, lambda _: Change([], [], []), pool=pool)
+        with pytest.raises(NeedsReview, match="max_cost of batch b cannot be kept, since 'unpriced' at"):
+            await reach.task(task_id).result()
 
 
 async def test_high_goes_first_within_a_limit(project, server):

@@ -430,3 +430,36 @@ async def test_an_observer_hears_of_each_tool_once():
         ("refund", "refunded 7", False, child),
     ]
     assert all(use.started_at and use.duration is not None for use in heard)
+
+
+async def test_an_adapter_converts_each_message_once_unless_an_earlier_one_has_changed(sqlite_project):
+    converted, sent = [], []
+
+    def as_texts(messages):
+        converted.extend(message.text for message in messages)
+        return [message.text for message in messages]
+
+    model = ScriptedModel("", call_tool("page", number=1), call_tool("page", number=2), "Done.")
+
+    class Converting(model.adapter()):
+        name = "converting"
+
+        async def chat(self, request):
+            sent.append(request.converted(as_texts))
+            assert sent[-1] == [message.text for message in request.messages]
+            return await super().chat(request)
+
+    class Plugin:
+        @staticmethod
+        @hookimpl
+        def reach_adapters():
+            return [Converting]
+
+    def page(number: int) -> str:
+        return f"page {number}"
+
+    helper, models = desk(page), {"default": {"adapter": "converting", "model": "any"}}
+    async with sqlite_project.open(helper, plugins=[Plugin], models=models) as reach:
+        await reach.run(helper, "Go.")
+    with_feedback = sent[1][0]
+    assert converted == ["Go.", with_feedback, "Go.", "", "page 1", "", "page 2"]

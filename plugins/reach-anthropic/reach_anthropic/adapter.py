@@ -83,7 +83,7 @@ class AnthropicAdapter(HTTPAdapter):
         body: dict[str, Any] = {
             "model": self.settings.model,
             "max_tokens": self.settings.max_output_tokens,
-            "messages": list(write_messages(request.messages, with_thinking=with_thinking)),
+            "messages": request.converted(write_messages, with_thinking),
         }
         if request.system_prompt:
             body["system"] = request.system_prompt

@@ -14,7 +14,7 @@ from reach_core import File, Message, ToolCall
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
 
 
-def write_messages(messages: Sequence[Message], *, with_thinking: bool) -> Iterator[dict[str, Any]]:
+def write_messages(messages: Sequence[Message], with_thinking: bool) -> Iterator[dict[str, Any]]:
     for role, run in groupby(messages, lambda message: message.role):
         if role == "tool":  # all the results of one reply go in one message
             yield {"role": "user", "content": list(map(_result, run))}

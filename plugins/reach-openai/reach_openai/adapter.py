@@ -93,7 +93,7 @@ class OpenAICompatAdapter(HTTPAdapter):
         if "stream" in refused:
             request = replace(request, on_delta=None)
         if "call ids" in refused:
-            request = replace(request, messages=[with_plain_ids(message) for message in request.messages])
+            request = replace(request, messages=request.converted(with_plain_ids))
 
         body: dict[str, Any] = {"model": self.settings.model}
         if self._picks_responses(request, refused):

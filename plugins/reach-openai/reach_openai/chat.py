@@ -1,6 +1,7 @@
 """Chat completions, as OpenAI and the servers that imitate it speak them."""
 
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, Literal
 
@@ -25,12 +26,10 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 def write(request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
     """The fields of the body that hold the conversation."""
-    system, messages = request.system_prompt, request.messages
-    if system and "system role" in refused:
-        first = messages[0].model_copy(update={"text": f"{system}\n\n{messages[0].text}"})
-        system, messages = "", [first, *messages[1:]]
-    opening = [{"role": "system", "content": system}] if system else []
-    body: dict[str, Any] = {"messages": [*opening, *_messages(messages, refused)]}
+    if request.system_prompt and "system role" in refused:
+        request = _without_system_role(request)
+    opening = [{"role": "system", "content": request.system_prompt}] if request.system_prompt else []
+    body: dict[str, Any] = {"messages": [*opening, *request.converted(_messages, frozenset(refused))]}
     if "two turns in a row" in refused:
         body["messages"] = list(_alternating(body["messages"]))
     if request.tools:
@@ -43,6 +42,12 @@ def write(request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
     if request.on_delta and "stream_options" not in refused:
         body["stream_options"] = {"include_usage": True}
     return body
+
+
+def _without_system_role(request: ChatRequest) -> ChatRequest:
+    first, *rest = request.messages
+    first = first.model_copy(update={"text": f"{request.system_prompt}\n\n{first.text}"})
+    return replace(request, system_prompt="", messages=[first, *rest])
 
 
 def _messages(messages: Sequence[Message], refused: Set[str]) -> Iterator[dict[str, Any]]:

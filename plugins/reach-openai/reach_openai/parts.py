@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from reach_core import ChatRequest, File, Message, ToolCall, Usage
@@ -14,10 +14,11 @@ def data_url(file: File) -> str:
     return f"data:{file.type};base64,{base64.b64encode(file.content).decode()}"
 
 
-def with_plain_ids(message: Message) -> Message:
-    """The message with call ids of nine letters and digits, which every server takes."""
-    calls = tuple(call.model_copy(update={"id": _plain(call.id)}) for call in message.tool_calls)
-    return message.model_copy(update={"tool_calls": calls, "tool_call_id": _plain(message.tool_call_id)})
+def with_plain_ids(messages: Sequence[Message]) -> Iterator[Message]:
+    """The messages with call ids of nine letters and digits, which every server takes."""
+    for message in messages:
+        calls = tuple(call.model_copy(update={"id": _plain(call.id)}) for call in message.tool_calls)
+        yield message.model_copy(update={"tool_calls": calls, "tool_call_id": _plain(message.tool_call_id)})
 
 
 def _plain(call_id: str) -> str:

@@ -1,6 +1,6 @@
 """OpenAI's Responses API. Every request holds the whole conversation, and the provider is asked to store nothing."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, Literal
 
 from reach_core import ChatRequest, File, Message, ModelResponse, ToolCall
@@ -16,7 +16,7 @@ _IN_THE_TOOL_CALL = ("call_id", "name", "arguments")
 
 def write(request: ChatRequest, refused: Set[str]) -> dict[str, Any]:
     """The fields of the body that hold the conversation."""
-    items = [item for message in request.messages for item in _items(message, refused)]
+    items = request.converted(_input, frozenset(refused))
     body: dict[str, Any] = {"input": items, "store": False}
     if request.system_prompt:  # JSON mode looks for the word "json" in the input, and not in `instructions`
         items.insert(0, {"role": "system", "content": request.system_prompt})
@@ -39,6 +39,11 @@ def translate(extra_body: Mapping[str, Any]) -> dict[str, Any]:
         if name in fields:
             fields[group] = {inner: fields.pop(name), **fields.get(group, {})}
     return fields
+
+
+def _input(messages: Sequence[Message], refused: Set[str]) -> Iterator[dict[str, Any]]:
+    for message in messages:
+        yield from _items(message, refused)
 
 
 def _items(message: Message, refused: Set[str]) -> Iterator[dict[str, Any]]:

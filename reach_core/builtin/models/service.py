@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, Self
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from msgspec import structs
@@ -20,12 +21,15 @@ from reach_core import (
     UsageError,
 )
 from reach_core.builtin.models.asking.completion import complete
-from reach_core.builtin.models.conversation.session_history import SessionHistory, Speaker
+from reach_core.builtin.models.asking.request import url_of
+from reach_core.builtin.models.conversation.session_history import SessionHistory, Speaker, close_exchanges_of
 from reach_core.builtin.models.conversation.tool_loop import ToolLoop
 from reach_core.builtin.models.limits.budget import Budgets
 from reach_core.builtin.models.limits.limiter import Limiter
 from reach_core.builtin.models.limits.step_costs import StepCosts
 from reach_core.extend import Completer, Host, ModelCall, check_size, check_table, log_of, suggest
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Models(Completer):
@@ -71,6 +75,9 @@ class Models(Completer):
             speakers[name] = Speaker(log_of(ctx, ctx.session, name), name)
         return await speakers[name].read(ctx)
 
+    async def before_deletion(self, session: str, task_id: str, *, may_write: bool) -> bool:
+        return await close_exchanges_of(self.host, session, task_id, may_write=may_write)
+
     @contextmanager
     def _appending_to(self, history: History | None) -> Iterator[None]:
         appender = id(history.speaker if isinstance(history, SessionHistory) else history)
@@ -97,9 +104,33 @@ class Models(Completer):
         return self._adapters[options.model, cap]
 
     def limiter(self, name: str) -> Limiter:
+        """A provider counts requests by key and model, so the tables that agree in those share one limiter."""
         if name not in self._limiters:
-            self._limiters[name] = Limiter(self.host, name, self.configured[name][1])
+            quota = self._quota_of(name)
+            model = self.configured[name][1].model
+            same_model = [table for table, (_, settings) in self.configured.items() if settings.model == model]
+            sharers = [table for table in same_model if self._quota_of(table) == quota]
+            limiter = Limiter(self.host, quota, [self.configured[table][1] for table in sharers])
+            self._limiters |= dict.fromkeys(sharers, limiter)
         return self._limiters[name]
+
+    def tables_for(self, url: str, model: str) -> list[str]:
+        """The names of the tables with this URL's host and port, and with this provider's name for the model."""
+        return [
+            name
+            for name, (_, settings) in self.configured.items()
+            if settings.model == model and address(url_of(self._adapter_of(name))) == address(url)
+        ]
+
+    def _quota_of(self, table: str) -> str:
+        """Names what the provider counts the table's requests against. One whose server is unknown stands alone."""
+        adapter = self._adapter_of(table)
+        if not (url := url_of(adapter)):
+            return table
+        return f"{address(url)} {adapter.key_variable or ''} {adapter.settings.model}"
+
+    def _adapter_of(self, table: str) -> ModelAdapter:
+        return self.adapter(AgentOptions(model=table))
 
     def admit_step(self, step: Any, function: Hashable, recorded: list[Usage]) -> AbstractAsyncContextManager[None]:
         return self._step_costs.admit(step, function, recorded)
@@ -114,6 +145,11 @@ class Models(Completer):
         # Where several tables name the model, a cap holds only at the highest of their prices.
         costs = [cost for table in tables if (cost := _cost(table, usage)) is not None]
         return structs.replace(usage, cost=max(costs)) if costs else usage
+
+
+def address(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.hostname}:{parts.port or _DEFAULT_PORTS.get(parts.scheme)}"
 
 
 def _cost(table: ModelSettings, usage: Usage) -> float | None:

@@ -158,6 +158,7 @@ class Completion:
             tools=question.tools,
             response_format=question.form.schema,
             temperature=self._options.temperature,
+            conversions=question.conversions,
         )
         request = Request(self._effect, adapter, self._models.price, chat, question.size, stream)
         if question.is_in_exchange:

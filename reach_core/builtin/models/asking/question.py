@@ -1,7 +1,7 @@
 """What one reply is asked for with: a lone prompt, or a conversation so far."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from reach_core import Message, ModelResponse, Tool
@@ -20,6 +20,8 @@ class Question:
     tools: Sequence[Tool] = ()
     is_in_exchange: bool = False
     """Whether the conversation may go on from the reply, which is then recorded whole and not only as its text."""
+    conversions: dict[Any, Any] = field(default_factory=dict)
+    """For `ChatRequest.conversions`."""
 
     @classmethod
     def lone(cls, system: str, user: str, form: OutputFormat[Any], check: Callable[[Any], Any] | None = None) -> Self:

@@ -63,7 +63,7 @@ class Request:
             model=effect.options.model,
             adapter=adapter.name,
             provider_model=adapter.settings.model,
-            server=urlsplit(adapter.base_url or adapter.settings.base_url or "").hostname or "",
+            server=urlsplit(url_of(adapter)).hostname or "",
             started_at=0,
             outcome="error",
             usage=Usage.unknown(),
@@ -139,6 +139,11 @@ class Request:
             return self._charges.of(self.attempt)
         written = "".join([self.attempt.text or "", *(call.arguments for call in self.response.tool_calls)])
         return self._charges.of(structs.replace(self.attempt, text=written))
+
+
+def url_of(adapter: ModelAdapter) -> str:
+    """Where its requests go, or "" if that is not known."""
+    return adapter.base_url or adapter.settings.base_url or ""
 
 
 def _pass_on(deadline: Deadline, stream: TextStream, piece: str) -> None:

@@ -5,16 +5,35 @@ read back from there: a replay says them again, perhaps differently after an ope
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import convert, structs, to_builtins
 from pydantic import PrivateAttr
 
-from reach_core import Context, History, Message, UsageError
-from reach_core.extend import Effect, EffectKind, effect, history_log
+from reach_core import Context, History, Message, StoreUnavailable, UsageError
+from reach_core.extend import Effect, EffectKind, Host, effect, history_log
 
 HISTORY = EffectKind("history", if_unmatched="review_unless_last")
 _LOGGED = "logged"
+
+
+async def close_exchanges_of(host: Host, session: str, task_id: str, *, may_write: bool) -> bool:
+    """Log what happened in the task's exchanges that stopped on their way. `False` if any is left open."""
+
+    def is_its_own(item: history_log.Item) -> bool:
+        return item.task_id == task_id
+
+    async def histories_left() -> list[str]:
+        head = await host.history_log(session, "").head()  # that of any history lists the open exchanges of all
+        return [name for name, items in head.open_items.items() if any(map(is_its_own, items))]
+
+    if not (names := await histories_left()) or not may_write:
+        return not names
+    with suppress(StoreUnavailable):
+        for name in names:  # `within`, since an operator may have reopened the task just now
+            await host.history_log(session, name).close_stopped(host.apply, is_its_own, within=task_id)
+    return not await histories_left()
 
 
 class Speaker:

@@ -16,7 +16,6 @@ from pydantic import Field, JsonValue, field_validator
 
 from reach_core import (
     ChatRequest,
-    Message,
     ModelAccessDenied,
     ModelAdapter,
     ModelError,
@@ -28,11 +27,11 @@ from reach_core import (
 )
 from reach_core.builtin.models.http.provider_errors import (
     ProviderError,
+    as_exception,
     is_cut_off_reply,
     is_error,
     meaning,
     read_error,
-    retry_after,
 )
 from reach_core.builtin.models.http.proxies import proxy_for
 from reach_core.builtin.models.http.refusals import Refusals
@@ -114,6 +113,10 @@ class HTTPAdapter(ModelAdapter):
         return proxy_for(self.base_url)
 
     @property
+    def key_variable(self) -> str | None:
+        return self.settings.api_key_env or (f"{self.variable_prefix}_API_KEY" if self.at_home else None)
+
+    @property
     def output_limit(self) -> int:
         """`extra_body` can raise the limit, as its fields override the adapter's."""
         extras = map(self.settings.extra_body.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
@@ -168,16 +171,11 @@ class HTTPAdapter(ModelAdapter):
         response_format: dict[str, Any] | None = None,
         temperature: float = 0.2,
     ) -> ModelResponse:
-        messages = [Message(role="user", text=user_prompt)]
-        return await self.chat(
-            ChatRequest(
-                system_prompt=system_prompt, messages=messages, response_format=response_format, temperature=temperature
-            )
-        )
+        return await self.chat(ChatRequest.lone(system_prompt, user_prompt, response_format, temperature))
 
     async def chat(self, request: ChatRequest) -> ModelResponse:
         await self.open()
-        request = replace(request, messages=[sendable(message) for message in request.messages])
+        request = replace(request, messages=request.converted(sendable))
         blamed: set[str] = set()
         response = await self._ask(request, blamed)
         if _is_blank(response) and "response_format" in response.sent:
@@ -201,7 +199,7 @@ class HTTPAdapter(ModelAdapter):
             outcome = self._interpret(*await self._send(body, deltas), body)
             if isinstance(outcome, ModelResponse):
                 deltas.finish(outcome.text)
-                return replace(outcome, tool_calls=complete_calls(outcome.tool_calls, request.messages))
+                return replace(outcome, tool_calls=complete_calls(outcome.tool_calls, request))
             kind, failed = self.classify(outcome), body
             may_be_a_feature = issubclass(kind, ModelRejected) or outcome.status in (500, 501)
             # Once text has been passed on, only the engine may start again, as it tells the readers.
@@ -210,9 +208,7 @@ class HTTPAdapter(ModelAdapter):
                 refused |= self._refusals.including(blamed)
                 body = self._body(request, refused)
             if body == failed:
-                error = self._error(kind, outcome)
-                error.error_type = "invalid_response" if outcome.status == 200 else str(outcome.status)
-                raise error
+                raise as_exception(kind, outcome, server=self.host, advice=self._advice(kind, outcome.status))
 
     async def open(self) -> None:
         """Read the key and import the SDK, which takes too long for the event loop."""
@@ -236,8 +232,7 @@ class HTTPAdapter(ModelAdapter):
 
     def read_key(self) -> str:
         """The key for this server, or "" if it needs none. Raises `ModelAccessDenied` if it is missing."""
-        usual = f"{self.variable_prefix}_API_KEY"
-        variable = self.settings.api_key_env or (usual if self.at_home else None)
+        variable, usual = self.key_variable, f"{self.variable_prefix}_API_KEY"
         if variable != usual and self.settings.base_url is None and self._home != self.default_url:
             raise ModelAccessDenied(f"{self.variable_prefix}_BASE_URL may not be meant for {variable}: set base_url")
         key = os.environ.get(variable, "").strip() if variable else ""
@@ -306,15 +301,12 @@ class HTTPAdapter(ModelAdapter):
             native=scrub(response.native, self._key),
         )
 
-    def _error(self, kind: type[ModelError], failure: ProviderError) -> ModelError:
-        message = f"{self.host} answered {failure.status}: {failure.text[:400] or 'an empty body'}"
-        if issubclass(kind, ModelUnavailable):
-            return kind(message, retry_after=retry_after(failure.headers))
-        if failure.status in (401, 403) and kind is ModelAccessDenied and not self._key:
-            return kind(f"{message} (no key was sent: name its variable in api_key_env)")
-        if failure.status in (404, 405) or 300 <= failure.status < 400:
-            return kind(f"{message} (check model and base_url; redirects are not followed)")
-        return kind(message)
+    def _advice(self, kind: type[ModelError], status: int) -> str:
+        if status in (401, 403) and kind is ModelAccessDenied and not self._key:
+            return "no key was sent: name its variable in api_key_env"
+        if status in (404, 405) or 300 <= status < 400:
+            return "check model and base_url; redirects are not followed"
+        return ""
 
     def _redact(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text

@@ -1,5 +1,6 @@
 """Reading a provider's error, wherever it puts the status and the words, and deciding what it means."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -108,6 +109,25 @@ def meaning(failure: ProviderError) -> type[ModelError]:
     if status in _WORTH_ANOTHER_TRY or status >= 500 or _ABOUT_THE_LOAD.search(text):
         return ModelUnavailable
     return ModelRejected
+
+
+def as_exception(kind: type[ModelError], failure: ProviderError, *, server: str, advice: str = "") -> ModelError:
+    message = f"{server} answered {failure.status}: {failure.text[:400] or 'an empty body'}"
+    if issubclass(kind, ModelUnavailable):
+        error: ModelError = kind(message, retry_after=retry_after(failure.headers))
+    else:
+        error = kind(f"{message} ({advice})" if advice else message)
+    error.error_type = "invalid_response" if failure.status == 200 else str(failure.status)
+    return error
+
+
+def error_from_reply(status: int, headers: Mapping[str, str], body: str, redact: Callable[[str], str]) -> ModelError:
+    """What a provider's error reply means, for `Meter.end`. `redact` takes the key out of a text."""
+    data = None
+    with suppress(ValueError, RecursionError):
+        data = json.loads(body)
+    failure = read_error(status, headers, data, body, redact)
+    return as_exception(meaning(failure), failure, server="the server")
 
 
 def is_cut_off_reply(failure: ProviderError) -> bool:

@@ -6,21 +6,21 @@ A conversation is sent again with every request, so one message that a server re
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
-from reach_core import Message, ToolCall
+from reach_core import ChatRequest, Message, ToolCall
 
 _FILE_TYPES = {"image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf"}
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _read_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def complete_calls(calls: Sequence[ToolCall], history: Sequence[Message]) -> tuple[ToolCall, ...]:
+def complete_calls(calls: Sequence[ToolCall], request: ChatRequest) -> tuple[ToolCall, ...]:
     """A reply's calls, each with arguments and with an id that no other call of the conversation has."""
-    taken = {call.id for message in history for call in message.tool_calls} if calls else set()
+    taken = set(request.converted(_call_ids) if calls else ())
     completed = []
     for call in calls:
         call_id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]  # Mistral wants nine
@@ -30,7 +30,15 @@ def complete_calls(calls: Sequence[ToolCall], history: Sequence[Message]) -> tup
     return tuple(completed)
 
 
-def sendable(message: Message) -> Message:
+def sendable(messages: Sequence[Message]) -> Iterable[Message]:
+    return map(_sendable, messages)
+
+
+def _call_ids(messages: Sequence[Message]) -> Iterable[str]:
+    return (call.id for message in messages for call in message.tool_calls)
+
+
+def _sendable(message: Message) -> Message:
     """The message with its calls mended, and without a tool's files that no model reads."""
     for call in message.tool_calls:
         if not (_NAME.fullmatch(call.name) and _is_object(call.arguments)):

@@ -9,7 +9,7 @@ from typing import NoReturn, Protocol, TypeVar
 from reach_core import AgentOptions, Call, Code, Usage
 from reach_core.builtin.models.limits.budget import Budgets
 from reach_core.builtin.models.limits.limiter import Limiter, Permit, Report
-from reach_core.extend import keys
+from reach_core.extend import Account, keys
 
 _T = TypeVar("_T")
 _Wait = Callable[[asyncio.Future[str | None], str], Awaitable[str | None]]
@@ -31,8 +31,14 @@ class Asker(Protocol):
     async def review(self, reason: str, *, code: Code, alarm: str | None = None) -> NoReturn: ...
 
 
-def lacks_prices(model: str, cap: str = "max_cost_per_task") -> str:
-    return f"{cap} cannot be kept, since [models.{model}] has no prices"
+def cap_that_needs_prices(call: Call, most: Usage) -> Account | None:
+    """The account, if any, whose cost cap cannot be kept because the request's cost is not known."""
+    return next((account for account in call.capped_accounts if account.max_cost and most.cost is None), None)
+
+
+def cannot_keep_cap(account: Account, lack: str) -> str:
+    cap = f"the max_cost of {account.title}" if account.title else "max_cost_per_task"
+    return f"{cap} cannot be kept, since {lack}"
 
 
 @asynccontextmanager
@@ -45,10 +51,9 @@ async def reservation(
         yield
         return
     most = find_most()
-    for account in call.capped_accounts:
-        if account.max_cost and most.cost is None:
-            reason = lacks_prices(model, f"the max_cost of {account.title}" if account.title else "max_cost_per_task")
-            await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
+    if account := cap_that_needs_prices(call, most):
+        reason = cannot_keep_cap(account, f"[models.{model}] has no prices")
+        await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
     async with room(effect, budgets, most, effect.wait):
         yield
 

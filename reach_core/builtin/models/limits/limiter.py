@@ -78,11 +78,13 @@ class Report(Struct):
 
 
 class Limiter:
-    def __init__(self, host: Host, name: str, settings: ModelSettings) -> None:
+    def __init__(self, host: Host, name: str, tables: Sequence[ModelSettings]) -> None:
+        """The lowest limits of the `tables` hold for the requests of all of them together."""
+        per_minute = min(filter(None, (table.requests_per_minute for table in tables)), default=None)
         self._host = host
         self._key = keys.model(name)
-        self._most = settings.max_concurrent
-        self._spacing = 60 / settings.requests_per_minute * _SPACING_MARGIN if settings.requests_per_minute else 0
+        self._most = min(filter(None, (table.max_concurrent for table in tables)), default=None)
+        self._spacing = 60 / per_minute * _SPACING_MARGIN if per_minute else 0
         self._traffic: Traffic | None = None
         self._waiting: list[tuple[int, int, Permit]] = []
         self._order = count()
@@ -123,6 +125,10 @@ class Limiter:
         return self._traffic is not None and self._traffic.down_at >= time
 
     @property
+    def has_limits(self) -> bool:
+        return bool(self._most or self._spacing)
+
+    @property
     def is_down_for_good(self) -> bool:
         """Whether probes have been failing for longer than `LONGEST_OUTAGE`."""
         traffic = self._traffic
@@ -130,7 +136,7 @@ class Limiter:
 
     def _is_open(self) -> bool:
         traffic = self._traffic
-        if not traffic or self._most or self._spacing or self._reports:
+        if not traffic or self.has_limits or self._reports:
             return False
         return not traffic.is_out and traffic.next_at < self._host.now()
 
@@ -229,6 +235,6 @@ class Limiter:
             traffic.active = dict(sorted({**traffic.active, me: active}.items()))
         if me in traffic.line and (chosen or not waiting):
             traffic.line.remove(me)
-        if waiting and me not in traffic.line and (self._most or self._spacing):
+        if waiting and me not in traffic.line and self.has_limits:
             traffic.line.append(me)
         return chosen

@@ -12,9 +12,8 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context as Variables
 from contextvars import ContextVar
@@ -33,17 +32,19 @@ from reach_core import (
     ModelUnavailable,
     Usage,
 )
-from reach_core.builtin.models.http.provider_errors import meaning, read_error, retry_after
 from reach_core.builtin.models.http.scrubbing import scrub
-from reach_core.builtin.models.limits.admission import current_permit, lacks_prices, reservation, turn
+from reach_core.builtin.models.limits.admission import (
+    cannot_keep_cap,
+    cap_that_needs_prices,
+    current_permit,
+    reservation,
+    turn,
+)
 from reach_core.builtin.models.limits.budget import is_inside_reservation
 from reach_core.builtin.models.limits.charges import Charges, is_free
 from reach_core.builtin.models.limits.limiter import LONGEST_RETRY_AFTER, Permit, Report
-from reach_core.builtin.models.outside.matching_tables import address, matching_tables
-from reach_core.builtin.models.service import Models
-from reach_core.extend import OutsideRequest, Spending, keys, service
-
-__all__ = ["Meter", "error_from_reply"]
+from reach_core.builtin.models.service import Models, address
+from reach_core.extend import Account, OutsideRequest, Spending, keys, service
 
 _PAUSE_WHEN_BARRED = 0.05  # or code that swallows every exception in a loop would spin
 
@@ -224,8 +225,8 @@ class Meter:
         self._table = self._find_table()
         self._charges = self._charges_under(self._table)
         self._attempt.model = self._table or self._attempt.model
-        if request.call.max_cost and self._charges.most.cost is None:
-            self._refuse(lacks_prices(self._table) if self._table else self._lacks_table())
+        if account := cap_that_needs_prices(request.call, self._charges.most):
+            self._refuse_under(account, cannot_keep_cap(account, self._why_unpriced()))
             return False
         return True
 
@@ -314,13 +315,12 @@ class Meter:
             fields = {field: store.peek(keys.call(account.id), field) for field in Spending.FIELDS}
             spent = Spending.from_record({field: value for field, value in fields.items() if value is not None})
             if reason := spent.plus(unstored.tokens, unstored.cost or 0).overspent(account):
-                self._request.refuse(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
+                self._refuse_under(account, reason)
                 return False
         return True
 
     def _has_no_limits(self) -> bool:
-        settings = self._models.configured[self._table][1] if self._table else None
-        if not settings or not (settings.requests_per_minute or settings.max_concurrent):
+        if not self._table or not self._models.limiter(self._table).has_limits:
             return True
         self._request.refuse(
             f"the limits of [models.{self._table}] cannot be kept, since a blocking client was used in async code: "
@@ -329,14 +329,14 @@ class Meter:
         )
         return False
 
-    def _refuse(self, reason: str) -> None:
-        self._request.refuse(reason, code=Code.BUDGET, alarm=keys.budget_alarm(self._request.call.account))
+    def _refuse_under(self, account: Account, reason: str) -> None:
+        self._request.refuse(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
 
     # Its table.
 
     def _find_table(self) -> str | None:
         """The agent's own, if that has the host and the model. Of any others, a cap holds only at the highest price."""
-        matching = matching_tables(self._models, self._url, self._attempt.provider_model)
+        matching = self._models.tables_for(self._url, self._attempt.provider_model)
         if self._request.options.model in matching:
             return self._request.options.model
         return max(matching, key=lambda name: self._charges_under(name).most.cost or 0, default=None)
@@ -353,21 +353,8 @@ class Meter:
             price=partial(self._models.price, table) if table else lambda usage: usage,
         )
 
-    def _lacks_table(self) -> str:
+    def _why_unpriced(self) -> str:
+        if self._table:
+            return f"[models.{self._table}] has no prices"
         model, server = self._attempt.provider_model, address(self._url)
-        return (
-            f"max_cost_per_task cannot be kept, since {model!r} at {server} has no prices: "
-            "add a [models.X] table with that model, its base_url and prices"
-        )
-
-
-def error_from_reply(status: int, headers: Mapping[str, str], body: str, redact: Callable[[str], str]) -> ModelError:
-    """What a provider's error reply means, for `Meter.end`. `redact` takes the key out of a text."""
-    data = None
-    with suppress(ValueError, RecursionError):
-        data = json.loads(body)
-    failure = read_error(status, headers, data, body, redact)
-    kind, message = meaning(failure), f"the server answered {failure.status}: {failure.text[:400] or 'an empty body'}"
-    error = kind(message, retry_after=retry_after(headers)) if issubclass(kind, ModelUnavailable) else kind(message)
-    error.error_type = "invalid_response" if failure.status == 200 else str(failure.status)
-    return error
+        return f"{model!r} at {server} has no prices: add a [models.X] table with that model, its base_url and prices"

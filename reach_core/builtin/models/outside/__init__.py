@@ -1,1 +1,0 @@
-"""Requests that someone else sends, such as a provider's SDK."""
