@@ -220,7 +220,7 @@ def test_versions_and_numbers_are_not_taken_for_dates(read):
         ("", "the file is empty"),
         ("a,b", "no title column .* and no body column"),
         ("title;notes\nt;n\n", r"found no body column .*\[inspection.columns\]"),
-        (b"\x89PNG\r\n\x1a\n" + bytes(40), "cannot be read as utf-8 .* encoding ="),
+        ("title,body".encode("utf-16-le"), "cannot be read as utf-8 .* encoding ="),
         ('[{"title": "t",', "line 1, column 16: this is not valid JSON"),
         ("title,body,Raised\nt,b,03/févr./26\nu,b,01/févr./26", "no created column, but 'Raised' holds dates"),
         (dated("03/jui/26"), "cannot read '03/jui/26' as a date"),

@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, TextIO
@@ -10,7 +11,9 @@ import chardet
 
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252")
 
-_TELLING_WORDS = 20_000
+_SAMPLE_WORDS = 20_000
+# In GBK, the byte after one that is not ASCII may be a digit or a sign, and is still part of the character.
+_WORD_BEYOND_ASCII = re.compile(rb"[A-Za-z]{0,8}(?:[\x80-\xff][0-9@-~]?[A-Za-z]{0,8})+")
 _CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)  # around text copied from a chat
 
 
@@ -22,11 +25,13 @@ class Text:
     """Each iteration starts at the top, and spoils any that is under way."""
 
     def __init__(self, file: BinaryIO, encoding: str | None) -> None:
-        self.encoding = (encoding or _detect(file) or "utf-8").lower()
+        self.encoding = (encoding or _detect(file)).lower()
         try:
             self._file: TextIO = io.TextIOWrapper(file, self.encoding)
         except LookupError:
-            raise self._unreadable() from None
+            raise _unreadable(f"{self.encoding} text") from None
+        if "\0" in self.start.partition("\n")[0]:  # a picture, or UTF-16 without its mark
+            raise _unreadable(f"{self.encoding} text")
         if self.start.startswith("```") and (fenced := _CODE_FENCE.fullmatch("".join(self))):
             self.close()
             self._file = io.StringIO(fenced[1])
@@ -45,18 +50,25 @@ class Text:
             yield self._file.readline().removeprefix("\ufeff")
             yield from iter(self._file.readline, "")
         except UnicodeError:
-            raise self._unreadable() from None
-
-    def _unreadable(self) -> UnreadableText:
-        return UnreadableText(f'the file cannot be read as {self.encoding} text; save it as "CSV UTF-8" or .xlsx')
+            raise _unreadable(f"{self.encoding} text") from None
 
 
-def _detect(file: BinaryIO) -> str | None:
-    words = (word for line in filter(_tells, file) for word in line.split() if _tells(word))
-    telling = b" ".join(islice(words, _TELLING_WORDS))
-    return chardet.detect(telling, include_encodings=ENCODINGS, max_bytes=len(telling) + 1)["encoding"]
+def _detect(file: BinaryIO) -> str:
+    sample = _sample(file)
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)["encoding"]
+    if not encoding:
+        raise _unreadable("text")
+    return encoding
 
 
-def _tells(data: bytes) -> bool:
-    """Plain ASCII says nothing of the encoding, and a file of English or logs would drown out what does."""
-    return not data.isascii() or b"\0" in data
+def _sample(file: BinaryIO) -> bytes:
+    """The words that are not plain ASCII, each once. A file of English or logs would drown them out."""
+    if (mark := file.read(2)) in (BOM_UTF16_LE, BOM_UTF16_BE):  # such text cannot be cut into words by its bytes
+        return mark
+    file.seek(0)
+    words = (word[0] for line in file if not line.isascii() for word in _WORD_BEYOND_ASCII.finditer(line))
+    return b" ".join(dict.fromkeys(islice(words, _SAMPLE_WORDS)))
+
+
+def _unreadable(what: str) -> UnreadableText:
+    return UnreadableText(f'the file cannot be read as {what}; save it as "CSV UTF-8" or .xlsx')

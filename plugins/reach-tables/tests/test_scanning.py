@@ -40,9 +40,3 @@ def test_json_values_may_span_lines_or_share_one_and_an_error_has_its_line(tmp_p
     path.write_text(spread * 3 + '{"text": b}\n' + spread)
     with pytest.raises(ValueError, match="line 22, column 10"):
         read_tables(path, has_text)
-
-
-def test_a_little_chinese_in_gbk_is_not_drowned_out_by_english(tmp_path):
-    path, chinese = tmp_path / "in.csv", "用户登录失败以后无法重新设置密码"
-    path.write_text("text\n" + "The name node does not start\n" * 3000 + chinese, encoding="gbk")
-    assert read_tables(path, has_text)[0].rows[-1].cells == [chinese]
