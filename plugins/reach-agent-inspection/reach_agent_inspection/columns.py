@@ -5,11 +5,9 @@ import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
 
-from reach_tables import Table
+from reach_tables import Table, looks_like_date, plain_name
 
-from reach_agent_inspection.dates import looks_like_date
 from reach_agent_inspection.settings import Columns
-from reach_agent_inspection.text import gist
 from reach_agent_inspection.tickets import Ticket
 
 _ISSUE_KEY = re.compile(r"[A-Z][A-Z0-9_]+-\d+")
@@ -26,7 +24,7 @@ class ColumnFinder:
             for field, names in usual.items()
             if configured.get(field) != ""
         }
-        self._plain_names = {field: list(map(_plain, names)) for field, names in self._names.items()}
+        self._plain_names = {field: list(map(plain_name, names)) for field, names in self._names.items()}
         self._required = [field for field in self._names if field in ("title", "body", *configured)]
         self._missing = self._required
 
@@ -61,16 +59,12 @@ class ColumnFinder:
     def _by_name(self, header: list[str]) -> dict[str, int]:
         positions: dict[str, int] = {}
         for number, cell in enumerate(header):
-            positions.setdefault(_plain(cell), number)
+            positions.setdefault(plain_name(cell), number)
         found = {}
         for field, names in self._plain_names.items():
             if name := next((name for name in names if name in positions), None):
                 found[field] = positions[name]
         return found
-
-
-def _plain(name: str) -> str:
-    return gist(name).replace(" ", "") or name
 
 
 def _is_payload(table: Table) -> bool:

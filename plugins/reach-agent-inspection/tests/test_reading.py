@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import openpyxl
 import pytest
 from babel.dates import format_datetime
-from reach_agent_inspection.months import LANGUAGES
 from reach_agent_inspection.reading import read_tickets
 from reach_agent_inspection.settings import InspectionSettings
 from reach_agent_inspection.tickets import Ticket
+from reach_tables.months import LANGUAGES
 
 CLEAN = 'id,title,body\n1,Login fails,"a; b, ""c""\nd"\n2,登录失败,正文\n'
 TICKETS = [Ticket(id="1", title="Login fails", body='a; b, "c"\nd'), Ticket(id="2", title="登录失败", body="正文")]
@@ -93,6 +93,8 @@ def test_githubs_json_is_read_in_each_form(read, content):
         "Bug编号,Bug标题,重现步骤,创建日期",
         "ID,Title,Repro Steps,ReportedDate",
         "ID,标题,详细描述,创建时间",
+        "Issue ID,Title,Description,Created At (UTC)",
+        "iid,title,description,created_at",
     ],
 )
 def test_headers_are_known_as_trackers_write_them(read, header):
@@ -189,6 +191,8 @@ def test_a_cell_may_be_as_long_as_a_pasted_log(read):
         "2021. 9. 30. 오후 5:20",
         "Sep 30, 2021 5:20 PM",
         "30.09.2021 17:20",
+        "30. 9. 2021 17:20",
+        "Thu Sep 30 17:20:00 CST 2021",
         "9/30/2021 17:20",
         "44469.72222222",
         "1633022400000",
@@ -228,6 +232,8 @@ def test_versions_and_numbers_are_not_taken_for_dates(read):
         ("title,body\nt,one, two\n", "line 2: the header has 2 cells and this row has 3"),
         ("title,body\nt,one\ntwo\n", "line 3: the header has 2 cells and this row has 1"),
         (CLEAN + "2,other,text\n", "line 4 and line 5 hold different tickets with the same id, '2'"),
+        (dated("Dec 30", "Jan 4"), "line 2: cannot read 'Dec 30' as a date"),
+        (dated("1. 2. 2027", "2. 1. 2027"), "may be day first or month first"),
         (dated("2027-01-01", "soon"), "line 3: cannot read 'soon' as a date"),
         (dated("01/02/2027", "02/01/2027"), "line 2: '01/02/2027' may be day first or month first"),
     ],

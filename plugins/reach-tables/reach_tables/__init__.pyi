@@ -1,11 +1,14 @@
-from .cells import CellReader as CellReader
 from .columns import Layout as Layout
 from .columns import layout_for as layout_for
+from .dates import depends_on_day_first as depends_on_day_first
+from .dates import looks_like_date as looks_like_date
+from .dates import read_date as read_date
 from .reading import read_tables as read_tables
 from .reading import scan_tables as scan_tables
 from .rows import Row as Row
 from .rows import Scan as Scan
 from .rows import Table as Table
+from .rows import plain_name as plain_name
 from .text import UnreadableText as UnreadableText
 from .writing import ENDINGS as ENDINGS
 from .writing import Cell as Cell

@@ -1,13 +1,12 @@
 """Which columns of a table make an agent's payload."""
 
 import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any
 
 from reach_tables.cells import CellReader, Schema, choices_of
-from reach_tables.rows import Row
+from reach_tables.rows import Row, plain_name
 
 _USUAL_NAMES = ("input", "text")
 
@@ -59,7 +58,7 @@ class OneColumn(Layout):
         self._names = list(dict.fromkeys(names))
 
     def is_header(self, cells: list[str]) -> bool:
-        return not set(map(_plain, cells)).isdisjoint(map(_plain, self._names))
+        return not set(map(plain_name, cells)).isdisjoint(map(plain_name, self._names))
 
     def complaint(self) -> str:
         names = " or ".join(f'"{name}"' for name in self._names)
@@ -87,10 +86,10 @@ class Fields(Layout):
         """What the likeliest row so far has lacked."""
 
     def is_header(self, cells: list[str]) -> bool:
-        names = set(map(_plain, cells))
-        missing = [field for field in self._required if _plain(field) not in names]
+        names = set(map(plain_name, cells))
+        missing = [field for field in self._required if plain_name(field) not in names]
         self._missing = min(self._missing, missing, key=len)
-        return not missing and not names.isdisjoint(map(_plain, self._fields))
+        return not missing and not names.isdisjoint(map(plain_name, self._fields))
 
     def complaint(self) -> str:
         lacking = ", ".join(self._missing) or f"any of {', '.join(self._fields)}"
@@ -160,7 +159,7 @@ def layout_for(schema: Schema, parameter: str | None, column: str | None) -> Lay
 def _position(name: str, header: list[str]) -> int | None:
     """The column that is spelt exactly so, or else the one that is spelt alike."""
     found = [number for number, cell in enumerate(header) if cell == name]
-    found = found or [number for number, cell in enumerate(header) if _plain(cell) == _plain(name)]
+    found = found or [number for number, cell in enumerate(header) if plain_name(cell) == plain_name(name)]
     if len(found) > 1:
         raise _ambiguous(name, len(found))
     return found[0] if found else None
@@ -168,8 +167,3 @@ def _position(name: str, header: list[str]) -> int | None:
 
 def _ambiguous(name: str, times: int) -> ValueError:
     return ValueError(f'{times} columns are named "{name}"; rename all but one')
-
-
-def _plain(name: str) -> str:
-    """`Issue ID`, `issue-id` and `issue_id` are one name."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name

@@ -1,5 +1,7 @@
 """What every kind of file is read into."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -74,3 +76,8 @@ def misfit(row: Row, header: list[str]) -> ValueError:
         f"{row.place}: the header has {len(header)} cells and this row has {len(row.cells)};"
         " put text that holds a separator or a line break in double quotes"
     )
+
+
+def plain_name(name: str) -> str:
+    """`Issue ID`, `issue-id` and `issue_id` are one name."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Generic, TypeVar
 
-from dateutil import parser  # type: ignore[import-untyped]
+from reach_tables.dates import read_date
 
 _T = TypeVar("_T")
 
@@ -62,7 +62,7 @@ class Numbers(Spelling[float]):
 
 class Dates(Spelling[datetime]):
     def __init__(self) -> None:
-        super().__init__("date", "2027-01-31", [partial(_moment, day_first=first) for first in (False, True)])
+        super().__init__("date", "2027-01-31", [partial(read_date, day_first=first) for first in (False, True)])
 
 
 def _number(text: str, *, mark: str, whole: bool) -> float | None:
@@ -76,24 +76,3 @@ def _number(text: str, *, mark: str, whole: bool) -> float | None:
         if not whole or float(plain).is_integer():
             return float(plain)
     return None
-
-
-def _moment(text: str, *, day_first: bool) -> datetime | None:
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
-    numeric = re.match(r"(\d\d?)([/.-]) ?\d\d?\2", text)
-    read = partial(parser.parse, text, dayfirst=day_first and bool(numeric), tzinfos=_offset)
-    try:
-        moment: datetime = read(default=datetime(2000, 1, 1))
-        is_whole = moment == read(default=datetime(2004, 3, 3))  # no part of it came from the default
-    except (ValueError, OverflowError):
-        return None
-    # dateutil swaps day and month when the order that it was asked for does not fit.
-    is_swapped = numeric and int(numeric[1]) != (moment.day if day_first else moment.month)
-    return moment if is_whole and not is_swapped else None
-
-
-def _offset(zone: str | None, offset: int | None) -> int | None:
-    if zone and offset is None:  # such as CST, which is in China and in Chicago
-        raise ValueError(zone)
-    return offset

@@ -1,10 +1,9 @@
 """The words for months, AM and PM in the languages that Jira speaks, from Babel's locale data."""
 
+import unicodedata
 from collections import defaultdict
 from functools import cache
 from typing import TYPE_CHECKING
-
-from reach_agent_inspection.text import fold
 
 if TYPE_CHECKING:
     from babel import Locale
@@ -13,7 +12,7 @@ LANGUAGES = (
     *("cs", "da", "de", "en", "es", "et", "fi", "fr", "hu", "is", "it", "ja"),
     *("ko", "nb", "nl", "pl", "pt", "ro", "ru", "sk", "sv", "th", "tr", "vi", "zh"),
 )
-_OLD_JAVA_MONTHS = {"mrz": 3}  # its other abbreviations are the beginnings of today's names
+_OLD_JAVA_MONTHS = {"mrz": 3}  # German in Java 8; that version's other abbreviations begin today's names
 
 
 @cache
@@ -53,4 +52,4 @@ def _locales() -> list["Locale"]:
 
 
 def _letters(word: str) -> str:
-    return fold(word).replace(".", "").replace(" ", "")
+    return unicodedata.normalize("NFKC", word).casefold().replace(".", "").replace(" ", "")
