@@ -10,18 +10,11 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
+from reach_agent_minutes.sentences import breaks, lead_in, unmarked
+
 # In these scripts no space marks the end of a word or a name, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3041-\u30fa\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_SENTENCE_END = re.compile(
-    r"""
-      [。！？]+ [”’」）]*
-    | (?<!\b[A-Z]) (?<!\b[DM]r) (?<!\bMs) (?<!\bMrs) [.!?] ["”’)]* (?=[ ]+[^\sa-z\d])
-    | \n (?![ \t]*[a-z]) | (?<=[.!?\n]) \n   # a small letter continues a wrapped line
-    """,
-    re.VERBOSE,
-)
-_LIST_MARK = re.compile(r"^(?:[-*+•>]|#+|\d+[.)]) +")
 
 
 class Excerpt(NamedTuple):
@@ -38,10 +31,10 @@ class Source:
         folded = [_fold(word[0]) for word in self._words]
         self._joined = f" {' '.join(folded)} "
         self._offsets = list(accumulate((len(word) + 1 for word in folded), initial=0))
-        self._breaks = [0, *(end.end() for end in _SENTENCE_END.finditer(self._text)), len(self._text)]
+        self._breaks = breaks(self._text)
 
     def sentences(self, quote: str) -> Excerpt:
-        """The whole sentences that hold the quote. A `ValueError` tells the model what to mend."""
+        """The whole sentences that hold the quote, after their lead-in. A `ValueError` tells the model what to mend."""
         wanted = words(quote)
         if not wanted:
             raise ValueError(f"a quote is empty: copy the words from {self._name}")
@@ -57,7 +50,8 @@ class Source:
             raise ValueError(f"{quote!r} is in several sentences of {self._name}: quote the whole one that you mean")
         start, end = found.get(" ".join(wanted)) or next(iter(found.values()))
         start = end - len(self._text[start:end].lstrip())
-        return Excerpt(_LIST_MARK.sub("", " ".join(self._text[start:end].split())), self._text.count("\n", 0, start))
+        parts = lead_in(self._text, start), unmarked(self._text[start:end])
+        return Excerpt(": ".join(filter(None, parts)), self._text.count("\n", 0, start))
 
 
 def mentions(text: str, phrase: str) -> bool:

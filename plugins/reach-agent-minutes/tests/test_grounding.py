@@ -34,6 +34,25 @@ def test_a_quote_is_widened_to_its_sentence_and_so_keeps_its_not(quote, sentence
 
 
 @pytest.mark.parametrize(
+    ("minutes", "shown"),
+    [
+        ("Rejected:\n- Buy disks\n  from Acme\n\n- Bo moves it\n", "Rejected: Bo moves it"),
+        ("## Not agreed\n\n1. Bo moves it.\n", "Not agreed: Bo moves it."),
+        ("- Rejected\n  - Buy disks\n  - Bo moves it\n", "Rejected: Bo moves it"),
+        ("We met.\n**Rejected:**\nBo moves it\n", "Rejected: Bo moves it"),
+        ("以下提议未通过：\n1、Bo moves it\n", "以下提议未通过: Bo moves it"),
+        ("We did not agree that\nBo moves it.", "We did not agree that Bo moves it."),
+        ("会议决定暂不\nBo moves it。", "会议决定暂不 Bo moves it。"),
+        ("Rejected:\n- Buy disks\n\nBo moves it\n", "Bo moves it"),
+        ("- Rejected:\n  - Buy disks\n- Bo moves it\n", "Bo moves it"),
+        ("We met.\n- Bo moves it\n", "Bo moves it"),
+    ],
+)
+def test_a_quote_keeps_the_line_that_introduces_it(minutes, shown):
+    assert Source(minutes, "the minutes").sentences("Bo moves it").text == shown
+
+
+@pytest.mark.parametrize(
     ("quote", "complaint"),
     [("we will move the database", "is not in"), ("决定上线", "is not in"), ("…", "empty"), ("buy disks", "several")],
 )
