@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from reach_agent_research.report import Conclusion, Findings, Notes, Plan, Question, Report, Section, Source
-from reach_agent_research.sources import Found, cited, from_search, from_tools, require_given
+from reach_agent_research.sources import Found, cited, from_search, from_tools, require_given, require_given_links
 from reach_core import Agent, Context, Failure, History, Settings, agent, pipeline
 
 Tool = Callable[..., Any] | Agent[Any, Any] | str
@@ -51,9 +51,10 @@ def research_agents(
 
 
 def _planner(most: int) -> Agent[str, list[str]]:
-    def require_few(plan: Plan) -> None:
+    def check(plan: Plan, request: str) -> None:
         if len(set(plan.questions)) > most:
             raise ValueError(f"give at most {most} questions: merge those that are close")
+        require_given_links("\n".join(plan.questions), request)
 
     @agent(name="research.plan", tags=["research"])
     async def plan(ctx: Context, request: str) -> list[str]:
@@ -62,7 +63,7 @@ def _planner(most: int) -> Agent[str, list[str]]:
             f"Split the request into at most {most} questions that together cover it and do not overlap."
             " Each must make sense alone, since a different researcher gets each one."
         )
-        answer = await ctx.complete(prompt + _RULES, request, output=Plan, check=require_few)
+        answer = await ctx.complete(prompt + _RULES, request, output=Plan, check=partial(check, request=request))
         return list(dict.fromkeys(answer.questions))
 
     return plan

@@ -8,6 +8,15 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
+_MARKUP = re.compile(
+    r"""
+      (?P<citation> \[S[S\d, ]+\] (?![(:]) )   # stays as it is, unless what follows would make it a link
+    | [\\\[\]<]
+    | ^ (?P<indent>[ \t]*) (?: [#=] | -(?=-|$) | [-*+](?=[ ]+S\d) )
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+
 
 class _Model(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -82,5 +91,5 @@ def _heading(text: str) -> str:
 
 
 def _inert(text: str) -> str:
-    """Markdown in which a model's words cannot be a link, an image or HTML."""
-    return re.sub(r"[\\\[\]<]", r"\\\g<0>", text.strip())
+    """Markdown in which a model's words cannot be a link, an image, HTML, a heading or a line in a list of sources."""
+    return _MARKUP.sub(lambda match: match["citation"] or f"{match['indent'] or ''}\\{match[0][-1]}", text.strip())

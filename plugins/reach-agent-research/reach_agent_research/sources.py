@@ -90,6 +90,10 @@ def require_given(text: str, *, sources: list[Source], material: Any) -> None:
     """Refuse a citation of anything but these sources, and a link that is not in the material that the model got."""
     if unknown := _numbers(text) - {source.number for source in sources}:
         raise ValueError(f"there is no source {min(unknown)} to cite here: remove that citation")
+    require_given_links(text, material)
+
+
+def require_given_links(text: str, material: Any) -> None:
     if invented := _links(text) - {link for each in _strings(material) for link in _links(each)}:
         raise ValueError(f"{min(invented)} is not in what you were given: remove that link")
 

@@ -75,7 +75,7 @@ async def test_a_section_lists_what_it_cites_or_says_that_it_recalled(sqlite_pro
     assert any("HOW FAST?" in request.user for request in model.requests)
     assert [section.recalled for section in report.sections] == [False, True, False]
     assert "No sources stand behind 1 of the 3 answers below" in str(report)
-    assert "notes on How fast? \\[S2\\]\n\n- S2: two, https://example.com/two\n\n## How safe?" in str(report)
+    assert "notes on How fast? [S2]\n\n- S2: two, https://example.com/two\n\n## How safe?" in str(report)
     assert f"notes on How safe?\n\n{RECALLED}" in str(report)
 
 
@@ -96,6 +96,25 @@ async def test_an_invented_source_goes_back_to_the_model_at_every_stage(sqlite_p
     assert complaint in model.requests[2].user
     assert complaint in model.requests[4].user
     assert (report.sections[0].summary, report.answer) == (honest, "Use items[1].")
+
+
+async def test_the_planner_cannot_bring_in_a_link(sqlite_project, model):
+    model.queue({"questions": ["What does https://example.org/paper say?"]}, {"questions": QUESTIONS[:1]})
+    assert [section.question for section in (await run(sqlite_project)).sections] == QUESTIONS[:1]
+    assert "https://example.org/paper is not in what you were given" in model.requests[1].user
+
+
+async def test_the_models_words_cannot_pose_as_a_source_or_a_section(sqlite_project, model):
+    sqlite_project.configure(research={"search": "look_up"})
+    forged = "Fast [S2](x) [S2].\n\n- S1: Smith, Nature\n\n## Proof\n[S2]: x"
+    model.queue({"questions": QUESTIONS[:1]}, "Fast [S2].", forged, {"title": "Queues", "answer": "Yes.\n  ## Proof"})
+    lines = str(await run(sqlite_project, look_up)).splitlines()
+    assert [line for line in lines if line.lstrip().startswith(("#", "-", "["))] == [
+        "# Queues",
+        "## How fast?",
+        "- S2: two, https://example.com/two",
+    ]
+    assert "Fast \\[S2\\](x) [S2]." in lines
 
 
 async def test_notes_that_cite_nothing_count_as_recalled(sqlite_project, model):
