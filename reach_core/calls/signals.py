@@ -104,6 +104,10 @@ class Mailbox:
         outgoing.put(self.key, f"taker:{id}", taker.encode())
         outgoing.change.operations += Unindex(self.key, self._unread + id), *self._count(-1)
 
+    def note_set_aside(self, outgoing: Outgoing, call: Call) -> None:
+        """Count a signal that this call has taken and could not use."""
+        outgoing.change.operations.append(Add(self.key, {f"set aside:{call.message_id}": 1}))
+
     def give_back(self, outgoing: Outgoing, id: str, taker: str) -> None:
         """Undo `take`, if it was applied. The signal gets its old place."""
         is_theirs = Equals(self.key, f"taker:{id}", taker.encode())
@@ -157,6 +161,11 @@ async def expected_schemas(connection: Connection, task_id: str) -> dict[str, di
     names = [bytes.fromhex(member.removeprefix(_EXPECTED)).decode() for member in members]
     schemas = await connection.store.pick([(key, f"schema:{name}") for name in names])
     return {name: json.decode(schema) for name, schema in zip(names, schemas, strict=True) if schema}
+
+
+async def count_set_aside(connection: Connection, call: Call) -> int:
+    [count] = await connection.store.pick([(keys.signals(call.task_id), f"set aside:{call.message_id}")])
+    return int(count or 0)
 
 
 async def unread_names(connection: Connection, task_id: str) -> list[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from reach_core.calls.connection import Connection
 from reach_core.calls.runtime import Runtime
+from reach_core.calls.signals import count_set_aside
 from reach_core.calls.stored import Stored, follow_handoffs, load, load_one, load_task
 from reach_core.calls.workers import live_workers, served_by
 from reach_core.config import Lane
@@ -16,7 +17,7 @@ from reach_core.errors import NotFound, StoreUnavailable
 from reach_core.logs import get_logger
 from reach_core.protocol import keys
 from reach_core.protocol.codes import Code
-from reach_core.protocol.records import Call, Move
+from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
 
 _UNSERVED = "no live worker serves"
@@ -39,6 +40,8 @@ class TaskStatus(Struct, kw_only=True):
     labels: dict[str, str] = {}
     spawned_by: str | None = None
     """The call that spawned it."""
+    behind: str | None = None
+    """While it waits for its turn in its session, the task that has the turn. Listings leave this out."""
 
 
 async def summarise(connection: Connection, firsts: Sequence[Stored]) -> list[TaskStatus]:
@@ -77,8 +80,9 @@ async def read_status(connection: Connection, task_id: str) -> TaskStatus:
         return status
     if first.call.not_before > connection.now():
         return status
-    if reason := await _task_ahead(connection, first.call):
-        status.reason = reason
+    if ahead := await _task_ahead(connection, first.call):
+        status.behind = ahead.task_id
+        status.reason = f"{_BEHIND} {ahead.task_id} ({ahead.state}), which has the turn in session {ahead.session}"
         return status
     calls = [stored for stored in await load_task(connection, task_id) if stored.call.state not in ENDED]
     served = served_by(await live_workers(connection), first.record.get(keys.SERVED_BY, b"").decode())
@@ -86,15 +90,16 @@ async def read_status(connection: Connection, task_id: str) -> TaskStatus:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
     elif unserved := {f"{s.call.agent} ({s.call.lane})" for s in calls if (s.call.agent, s.call.lane) not in served}:
         status.reason = f"{_UNSERVED} {', '.join(sorted(unserved))}: start one with `reach worker`"
-    else:  # what a descendant waits for says more than "waiting for its child"
-        status.reason = next(
-            (move.reason for move in map(_last_move, calls) if move.code == Code.SIGNAL), status.reason
-        )
+    elif receivers := [stored.call for stored in calls if stored.call.history[-1].code == Code.SIGNAL]:
+        status.reason = await _wait_of(connection, receivers[0])  # which says more than "waiting for its child"
     return status
 
 
-def _last_move(stored: Stored) -> Move:
-    return stored.call.history[-1]
+async def _wait_of(connection: Connection, receiver: Call) -> str:
+    reason = receiver.history[-1].reason
+    if count := await count_set_aside(connection, receiver):
+        return f"{reason}; {count:,} set aside as unfit: see `reach show {receiver.message_id}`"
+    return reason
 
 
 def _why_not_started(call: Call, now: float) -> str:
@@ -103,8 +108,8 @@ def _why_not_started(call: Call, now: float) -> str:
     return f"waiting for its turn in session {call.session}" if call.session else ""
 
 
-async def _task_ahead(connection: Connection, first: Call) -> str | None:
-    """The reason of a task that waits while another has the turn in its session."""
+async def _task_ahead(connection: Connection, first: Call) -> TaskStatus | None:
+    """The unfinished task that has the turn in this one's session, if that is another."""
     if not first.session:
         return None
     [holder] = await connection.store.pick([(keys.session(first.session), keys.TURN)])
@@ -112,7 +117,7 @@ async def _task_ahead(connection: Connection, first: Call) -> str | None:
         return None
     for ahead in await summarise(connection, await load(connection, [holder.decode()])):
         if ahead.state not in ENDED:
-            return f"{_BEHIND} {ahead.task_id} ({ahead.state}), which has the turn in session {first.session}"
+            return ahead
     return None
 
 

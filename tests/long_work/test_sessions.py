@@ -55,6 +55,7 @@ async def test_a_task_in_review_holds_its_session_and_no_other(project):
         status = await last.status()
         assert (status.state, status.session) == ("created", "ann")
         assert f"task {first.id} (manual_review)" in status.reason
+        assert status.behind == first.id
         assert await cancelled.cancel()
         await answer(reach)
         assert await last.result() == "b"

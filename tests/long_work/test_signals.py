@@ -88,6 +88,11 @@ async def test_a_signal_that_does_not_fit_is_set_aside(project):
     async with project.open(order) as reach:
         task = await reach.submit(order)
         await task.send("payment", {"cents": "many"})
+
+        async def status_says_so():
+            return f"1 set aside as unfit: see `reach show {task.id}`" in (await task.status()).reason
+
+        await until(status_says_so)
         await task.send("payment", {"cents": 7})
         assert await task.result() == 7
         [remark] = (await reach.call(task.id)).remarks
