@@ -13,12 +13,14 @@ races another connection's write can corrupt the file.
 
 import os
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
 
 import apsw
 
 from reach_core import UsageError
+from reach_core.builtin.sqlite.log_locks import LogLocks
 
 _FLAGS = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
 
@@ -32,7 +34,7 @@ class Database:
     def __init__(self, path: Path, *, timeout: float) -> None:
         self.is_inherited = False
         """Whether this process is a fork of the one that made this object."""
-        self._path = path
+        self._path = path.resolve()
         self._timeout = timeout
         self._connection: apsw.Connection | None = None
         self._in_use = threading.RLock()  # re-entrant, since a signal handler may fork in the thread that holds it
@@ -55,11 +57,21 @@ class Database:
         if self.is_inherited:
             raise UsageError("this Reach was opened before the process forked; open a new one in the child")
 
+    def lock_log(self) -> None:
+        """Keep the write-ahead log from being deleted, until this process closes its last connection to the file."""
+        with _forking:
+            if self._path not in _log_locks:
+                _log_locks[self._path] = LogLocks(self._path)
+
     def close(self) -> None:
-        with self._in_use:
+        with _forking, self._in_use, ExitStack() as afterwards:
+            _databases.discard(self)
+            is_last = not any(other._path == self._path for other in _databases)
+            if is_last and (locks := _log_locks.pop(self._path, None)):
+                locks.release()  # first, or this connection could not empty and delete the log as it closes
+                afterwards.callback(locks.close)
             if self._connection:
                 self._connection.close()
-            _databases.discard(self)
 
     def _connect(self) -> apsw.Connection:
         uri = "file:" + quote(bytes(self._path), safe="")  # APSW takes a plain path only if it is valid UTF-8
@@ -81,6 +93,7 @@ class Database:
 
 _databases: set[Database] = set()
 """Those that have not been closed."""
+_log_locks: dict[Path, LogLocks] = {}
 _forking = threading.RLock()
 _paused: list[Database] = []
 """During a fork, those whose lock the forking thread holds."""
@@ -103,6 +116,8 @@ def _close_in_child() -> None:
     for database in _databases.intersection(_paused):  # one may have been closed while the fork waited for it
         database._close_inherited()
     _databases.clear()
+    while _log_locks:
+        _log_locks.popitem()[1].close()  # not released, since the parent shares them
     _resume()
 
 

@@ -72,6 +72,7 @@ class SQLiteStore(Store):
         except BaseException:
             self._on_loop.close()
             raise
+        self._on_loop.lock_log()
         self._janitor.start()
 
     async def close(self) -> None:
