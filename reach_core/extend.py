@@ -1,6 +1,6 @@
 """What a plugin needs to add behaviour: effects, which agents await, and services, which workers run.
 
-`docs/plugins.md` has an example of each.
+`docs/extending.md` has an example of each.
 """
 
 from collections.abc import Callable, Mapping
