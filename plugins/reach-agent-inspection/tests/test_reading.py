@@ -187,6 +187,7 @@ def test_a_cell_may_be_as_long_as_a_pasted_log(read):
         "2021年9月30日 下午5:20",
         "30/sep/21 5:20 p. m.",
         "30/сен/21 17:20",
+        "30/Sep./21 5:20 nachm.",
         "30 de septiembre de 2021 17:20",
         "2021. 9. 30. 오후 5:20",
         "Sep 30, 2021 5:20 PM",
@@ -203,6 +204,7 @@ def test_dates_are_read_in_the_usual_spellings(read, date):
 
 
 def test_the_column_or_a_setting_settles_day_and_month(read):
+    assert read(dated("04/01/27", "28/12/26"))[0].created.year == 2027
     assert read(dated("04/01/2027", "05/01/2027"))[0].created.month == 1
     assert read(dated("01/02/2027", "02/01/2027", "13/01/2027"))[0].created.month == 2
     assert read(dated("01/02/2027", "02/01/2027", "01/13/2027"))[0].created.month == 1
@@ -232,6 +234,7 @@ def test_versions_and_numbers_are_not_taken_for_dates(read):
         ("title,body\nt,one, two\n", "line 2: the header has 2 cells and this row has 3"),
         ("title,body\nt,one\ntwo\n", "line 3: the header has 2 cells and this row has 1"),
         (CLEAN + "2,other,text\n", "line 4 and line 5 hold different tickets with the same id, '2'"),
+        (dated("26/02/04", "26/01/28"), "line 2: '26/02/04' may begin with the year"),
         (dated("Dec 30", "Jan 4"), "line 2: cannot read 'Dec 30' as a date"),
         (dated("1. 2. 2027", "2. 1. 2027"), "may be day first or month first"),
         (dated("2027-01-01", "soon"), "line 3: cannot read 'soon' as a date"),

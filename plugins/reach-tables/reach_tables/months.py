@@ -12,7 +12,10 @@ LANGUAGES = (
     *("cs", "da", "de", "en", "es", "et", "fi", "fr", "hu", "is", "it", "ja"),
     *("ko", "nb", "nl", "pl", "pt", "ro", "ru", "sk", "sv", "th", "tr", "vi", "zh"),
 )
-_OLD_JAVA_MONTHS = {"mrz": 3}  # German in Java 8; that version's other abbreviations begin today's names
+
+# Jira runs on Java, whose older versions have a few words that today's locale data lacks.
+_OLD_JAVA_MONTHS = {"mrz": 3}
+_OLD_JAVA_HALVES = {"vorm": "am", "nachm": "pm"}
 
 
 @cache
@@ -42,7 +45,7 @@ def _months() -> dict[str, set[int]]:
 @cache
 def _halves() -> dict[str, str]:
     periods = [locale.day_periods["format"]["abbreviated"] for locale in _locales()]
-    return {_letters(names[half]): half for names in periods for half in ("am", "pm")}
+    return {_letters(names[half]): half for names in periods for half in ("am", "pm")} | _OLD_JAVA_HALVES
 
 
 def _locales() -> list["Locale"]:
