@@ -25,6 +25,25 @@ def test_the_core_runs_two_agents_on_sqlite(clean):
     assert (clean.folder / ".reach" / "reach.db").exists()
 
 
+TABLES_SCRIPT = """
+from pathlib import Path
+from reach_tables import read_date, read_tables, write_table
+
+Path("in.xls").write_text("<table><tr><th>due<tr><td>03/févr./27</table>", encoding="cp1252")
+[page] = read_tables(Path("in.xls"), is_header=any)
+write_table(Path("out.xlsx"), page.header, [row.cells for row in page.rows])
+[sheet] = read_tables(Path("out.xlsx"), is_header=any)
+print(read_date(sheet.rows[0].cell(0), day_first=True))
+"""
+
+
+def test_the_library_of_tables_needs_not_even_the_core(clean):
+    clean.install("reach-tables")
+    assert not (clean.bin / "reach").exists()
+    command = [clean.bin / "python", clean.write("script.py", TABLES_SCRIPT)]
+    assert subprocess.check_output(command, cwd=clean.folder, text=True) == "2027-02-03 00:00:00\n"
+
+
 @pytest.mark.parametrize("plugin", PLUGINS, ids=str)
 def test_a_plugin_does_its_job(plugin, clean, request):
     clean.install(str(plugin))
@@ -122,7 +141,7 @@ def use_webhook(clean, request):
     with receiving() as (url, received):
         clean.configure(escalation={"webhook": {"url": url}})
         clean.run("run", "count", " ", check=1)
-    assert b"no words" in received
+    assert b'"count"' in received
 
 
 def use_otel(clean, request):
