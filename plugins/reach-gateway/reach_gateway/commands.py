@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, WithJsonSchema, field_validator
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from reach_core import Agent, Context, Settings
 from reach_core.extend import service
@@ -16,13 +16,14 @@ from reach_gateway.loops import background_loop, run_on
 from reach_gateway.model_access import ModelAccess
 from reach_gateway.processes import Process, run_process
 from reach_gateway.templates import Part, Template
+from reach_gateway.values import as_plain
 
 _STDERR_IN_REASON = 1500
 
 
 class CommandSettings(Settings):
     input: Literal["text", "json"] = "text"
-    """How a payload that is a string goes to stdin. Any other goes as JSON."""
+    """How a payload that is a string or bytes goes to stdin. Any other goes as JSON."""
     output: Literal["text", "json"] = "text"
     encoding: str = "utf-8"
     cwd: Path = Path()
@@ -92,7 +93,7 @@ class Command:
             raise OldCodeError(f"{program} {how}: {stderr}" if stderr else f"{program} {how}")
         try:
             text = ended.stdout.decode(settings.encoding)
-            return json.loads(text) if settings.output == "json" else text
+            return json.loads(text.removeprefix("\N{BYTE ORDER MARK}")) if settings.output == "json" else text
         except UnicodeDecodeError as error:
             raise OldCodeError(f"{program} ran, but its output is not {settings.encoding}: set `encoding`") from error
         except ValueError as error:
@@ -103,12 +104,14 @@ class Command:
         return file.read_bytes().decode(self._settings.encoding)
 
     def _check(self, payload: Any) -> Any:
-        self._template.fill(to_jsonable_python(payload, bytes_mode="base64"))
+        self._template.fill(as_plain(payload))
         return payload
 
     def _stdin(self, payload: Any) -> bytes:
         if self._template.fields or payload is None:
             return b""
+        if isinstance(payload, bytes) and self._settings.input == "text":
+            return payload
         if isinstance(payload, str) and self._settings.input == "text":
             return payload.encode(self._settings.encoding)
-        return f"{to_json(payload).decode()}\n".encode(self._settings.encoding)
+        return f"{to_json(payload, bytes_mode='base64').decode()}\n".encode(self._settings.encoding)

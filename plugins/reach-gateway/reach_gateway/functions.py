@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema
-from pydantic_core import CoreSchema, to_jsonable_python
+from pydantic_core import CoreSchema
 
 from reach_core import Agent, CallFailed, Failure
 from reach_gateway.coroutines import shared_loop
@@ -18,6 +18,7 @@ from reach_gateway.isolation import running
 from reach_gateway.loading import Reference
 from reach_gateway.loops import run_on
 from reach_gateway.parameters import Parameters
+from reach_gateway.values import NotPlain, as_plain
 
 
 class FunctionAgent(Agent[Any, Any]):
@@ -82,14 +83,14 @@ class FunctionAgent(Agent[Any, Any]):
             result = self._function(*arguments, **keywords)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 return run_on(shared_loop(), self._finish(result))
-            return _as_json(result)
+            return _as_result(result)
         return None  # it called `sys.exit(0)`
 
     async def _finish(self, work: Awaitable[Any] | AsyncGenerator[Any, Any]) -> Any:
         with _failures_explained(), running(self.name, self._script, self._folder):
             if isinstance(work, AsyncGenerator):
-                return _as_json([item async for item in work])
-            return _as_json(await work)
+                return _as_result([item async for item in work])
+            return _as_result(await work)
         return None  # it called `sys.exit(0)`
 
 
@@ -111,12 +112,9 @@ def _failures_explained() -> Iterator[None]:
         raise OldCodeError(f"{type(error).__name__}: {error}") from error
 
 
-def _as_json(result: object) -> Any:
-    """Call this inside `running`: if the result is a generator, reading it runs wrapped code."""
-    return to_jsonable_python(result, bytes_mode="base64", fallback=_as_list)
-
-
-def _as_list(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
-        return value.tolist()
-    raise OldCodeError(f"the function ran, but its result holds a {type(value).__name__}, which has no JSON form")
+def _as_result(value: object) -> Any:
+    """Call this inside `running`: if the value is a generator, reading it runs wrapped code."""
+    try:
+        return as_plain(value)
+    except NotPlain as error:
+        raise OldCodeError(f"the function ran, but its result {error}") from None

@@ -1,5 +1,6 @@
 """The `command` of a table, and how a payload fills it. Every value of a payload is used, or the payload is refused."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -119,7 +120,9 @@ def _fields_in(words: Iterable[str]) -> list[str]:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()
+    if isinstance(value, bytes):
+        return os.fsdecode(value)  # which starting the process undoes
+    return value if isinstance(value, str) else to_json(value, bytes_mode="base64").decode()
 
 
 def _refuse_fields_in_code(words: list[str]) -> None:

@@ -258,3 +258,17 @@ def test_the_command_line_keeps_stdout_for_the_result(sqlite_project):
     done = sqlite_project.run("run", "both", "--file", sqlite_project.write("log.txt", "[INFO] not JSON"))
     assert json.loads(done.stdout) == {"words": 3}
     assert all(line in done.stderr for line in ("on import", "in the call", "in a subprocess"))
+
+
+async def test_bytes_fill_an_argument_as_they_are(sqlite_project):
+    old = wrap(["sh", "-c", 'printf %s "$1" | od -An -tx1', "sh", "{name}"], name="old")
+    async with sqlite_project.open(old) as reach:
+        assert bytes.fromhex(await reach.run(old, {"name": b"caf\xe9"})) == b"caf\xe9"
+        with pytest.raises(InvalidPayload, match="NUL"):
+            await reach.submit(old, {"name": b"\0"})
+
+
+async def test_json_output_may_begin_with_a_byte_order_mark(sqlite_project):
+    old = python("sys.stdout.buffer.write('[1]'.encode('utf-8-sig'))", output="json")
+    async with sqlite_project.open(old) as reach:
+        assert await reach.run(old) == [1]

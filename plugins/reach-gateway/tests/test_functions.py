@@ -2,12 +2,13 @@
 
 import asyncio
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from reach_gateway import wrap
 
-from reach_core import ConfigError, NeedsReview, UsageError
+from reach_core import ConfigError, NeedsReview, UsageError, pipeline
 from tests.support.project import until, until_state
 
 FLAKY = """
@@ -270,3 +271,30 @@ async def test_one_python_call_wraps_a_function_by_name_or_a_command(sqlite_proj
         assert (await reach.run("count", "a b"), await reach.run(upper, "a b")) == (2, "A B")
     with pytest.raises(UsageError, match="a command needs a name"):
         wrap(["true"])
+
+
+async def test_bytes_stay_bytes_at_any_depth_and_along_a_pipeline(sqlite_project):
+    png = b"\x89PNG\xff\x00"
+
+    @dataclass
+    class Page:
+        images: tuple
+
+    def fetch():
+        return png
+
+    def measure(data: bytes):
+        return {"size": len(data), "pages": (Page((bytearray(data),)) for _ in range(1))}
+
+    measured = pipeline("measured", wrap(fetch), wrap(measure))
+    piped = pipeline("piped", "fetch", wrap(["od", "-An", "-tx1"], name="od"))
+    async with sqlite_project.open(measured, piped) as reach:
+        assert await reach.run("fetch") == png
+        assert await reach.run(measured) == {"size": 6, "pages": [{"images": [png]}]}
+        assert bytes.fromhex(await reach.run(piped)) == png
+
+
+async def test_a_result_whose_keys_would_merge_goes_to_review(old):
+    async with old('def count(): return [{1: "a", "1": "b"}]', "count") as reach:
+        with pytest.raises(NeedsReview, match="two keys that would become the same text"):
+            await reach.run("count")
