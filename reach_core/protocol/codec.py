@@ -16,7 +16,7 @@ from pydantic_core import CoreConfig, ErrorDetails, to_jsonable_python
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
 from reach_core.protocol.explicit_form import ExplicitForm, form_of, is_tagged
-from reach_core.protocol.losses import ASTERISKS, NOT_FINITE, SECRET, losses, survey
+from reach_core.protocol.losses import ASTERISKS, NOT_FINITE, SECRET, fields_outside_init, losses, survey
 
 UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
@@ -24,9 +24,11 @@ UNTYPED: Any = Parameter.empty
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+# How some features of a type show in the `repr` of its core schema.
 _EXCLUDED = "'serialization_exclude': True"
 _UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
-_FEATURES = re.compile(f"'function-|{_EXCLUDED}|{_UNION}|{_ANYTHING}")
+_ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset")}
+_FEATURES = re.compile("|".join(map(re.escape, ("'function-", _EXCLUDED, _UNION, _ANYTHING, *_ODD_KEYS))))
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -163,7 +165,7 @@ class Codec:
         for kind in kinds - named:  # where the type is `Any`, a model is written as its own fields' types say
             if getattr(kind, "__pydantic_complete__", False):
                 named |= form_of(kind).classes
-        at_risk = {kind for kind in kinds if not named.isdisjoint(kind.__mro__[1:])}
+        at_risk = {kind for kind in kinds if not named.isdisjoint(kind.__mro__[1:]) or fields_outside_init(kind)}
         if self._explicit.has_any:
             at_risk |= {bytes, dict, Secret}
         if self.annotation is not Any:  # a call by name may go to an agent that reads "NaN" as a float
@@ -180,7 +182,7 @@ class Codec:
         """Why the value does not come back from `data`, in words that follow its name."""
         try:
             read = self.decode(data, "it")
-            is_equal = read == value
+            is_equal = _is_equal(read, value)
             if at_risk or not is_equal:  # a class's own `__eq__` may overlook a loss
                 for loss in losses(value, read):
                     if loss != NOT_FINITE or float in at_risk:
@@ -209,8 +211,10 @@ class Codec:
         if (again := self._dump(read, is_explicit=is_explicit)) != data and self.decode(again, "it") != read:
             return "would change each time it is read: a validator must leave its own result as is"
         as_python = partial(self._adapter.serializer.to_python, warnings=False)
-        if _UNION in self._hazards and b'"NaN"' not in data and as_python(read) != as_python(value):
-            return "would come back as another member of its union: annotate one type"
+        if self._hazards & {_UNION, *_ODD_KEYS} and b'"NaN"' not in data and as_python(read) != as_python(value):
+            if _UNION in self._hazards:
+                return "would come back as another member of its union: annotate one type"
+            return "has keys that would come back as text: use text, or numbers"
         return None
 
     def _explain(self, error: ValidationError, what: str) -> UsageError:
@@ -263,6 +267,13 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
         outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
         if max(accumulate(map(_STEP.__getitem__, outside_strings))) > limits.payload_depth:
             raise _too_deep(what, limits.payload_depth)
+
+
+def _is_equal(first: object, second: object) -> bool:
+    try:
+        return first == second
+    except AttributeError:  # a dataclass has a field with init=False that nothing has set yet
+        return False
 
 
 def _is_about_bytes(detail: ErrorDetails) -> bool:

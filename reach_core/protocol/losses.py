@@ -10,6 +10,7 @@ from math import isfinite
 from typing import Any
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_json
 
 from reach_core.config import Limits
 from reach_core.errors import LimitExceeded
@@ -93,6 +94,9 @@ def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[
                 f"holds {name} where its type says {base.__name__}, and would lose {', '.join(sorted(lost))}: "
                 f"annotate it as {name}, or convert it to {base.__name__}"
             )
+        for name in fields_outside_init(type(read)):
+            if _differs(fields.get(name), kept.get(name)):
+                yield f"holds {type(read).__name__}, whose field {name} has init=False and would not come back the same"
         parts = [(fields.get(name), kept[name]) for name in names if name in kept]
         is_model_as_json |= isinstance(sent, BaseModel) and not is_record(read)
     elif isinstance(sent, Mapping) and isinstance(read, Mapping):
@@ -110,6 +114,20 @@ def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[
         yield NOT_FINITE
     for item, item_read in parts:
         yield from losses(item, item_read, is_model_as_json=is_model_as_json)
+
+
+def fields_outside_init(kind: type) -> list[str]:
+    """A dataclass's fields that are made anew when it is read. One with `compare=False` is no part of its value."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in fields if field.compare and not field.init]
+
+
+def _differs(sent: object, read: object) -> bool:
+    """By their JSON. What has none, such as a lock or a client, is no data."""
+    try:
+        return to_json(sent, bytes_mode="hex") != to_json(read, bytes_mode="hex") and sent != read
+    except ValueError:
+        return False
 
 
 def _field_names(kind: Any) -> list[str]:
