@@ -193,7 +193,7 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        known = {*model.model_fields, *(key for kind in Settings.__subclasses__() for key in kind.model_fields)}
+        known = {*model.model_fields, *_keys_below(Settings)}
         problems = []
         for detail in error.errors():
             key = ".".join(map(str, filter(None, (table, *detail["loc"]))))
@@ -204,6 +204,13 @@ def check(model: type[_Model], values: object, table: str) -> _Model:
             if "." in key and key.rpartition(".")[2] in _TOP_LEVEL_KEYS:
                 problems[-1] += " (a top-level key goes above the first [table])"
         raise ConfigError("configuration: " + "; ".join(problems)) from None
+
+
+def _keys_below(base: type[BaseModel]) -> Iterator[str]:
+    """The keys of every kind of table that derives from this one."""
+    for kind in base.__subclasses__():
+        yield from kind.model_fields
+        yield from _keys_below(kind)
 
 
 def check_lane(priority: Lane | None) -> Lane | None:
@@ -226,6 +233,7 @@ def near_miss(name: str, known: Iterable[str]) -> str | None:
 
 
 def _overlay(layers: Iterable[AgentOptions | None]) -> AgentOptions:
+    """Each option comes from the last layer that sets it."""
     values = {key: getattr(layer, key) for layer in layers if layer for key in layer.model_fields_set}
     return AgentOptions(**values)
 

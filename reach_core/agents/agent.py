@@ -79,7 +79,7 @@ class Agent(Generic[In, Out]):
         self.stages = stages
         self.discover = discover
         self.options = check(AgentOptions, options, f"@agent {self.name}")
-        self._types, self._source = (input, output), source
+        self._input_type, self._output_type, self._source = input, output, source
         self._input_schema, self._output_schema = input_schema, output_schema
 
         parameters = list(inspect.signature(function).parameters.values()) if function else []
@@ -123,7 +123,7 @@ class Agent(Generic[In, Out]):
     def input(self) -> Codec:
         if self.stages:
             return ANY if isinstance(self.stages[0], str) else self.stages[0].input
-        declared = self._declared(0, self.parameter.name if self.parameter else "")
+        declared = self._declared(self._input_type, self.parameter.name if self.parameter else "")
         if declared is UNTYPED:
             return ANY
         optional = self.parameter and self.parameter.default is not self.parameter.empty  # `None` asks for the default
@@ -143,15 +143,16 @@ class Agent(Generic[In, Out]):
 
     @cached_property
     def _handed(self) -> Codec:
+        """The `T` of a return annotation `Handoff[T]`."""
         return next((Codec(get_args(member)[0]) for member in self._returns if get_origin(member) is Handoff), ANY)
 
     @cached_property
     def _returns(self) -> tuple[Any, ...]:
-        declared = self._declared(1, "return")
+        declared = self._declared(self._output_type, "return")
         return get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
 
-    def _declared(self, position: int, name: str) -> Any:
-        given = self._types[position]
+    def _declared(self, given: Any, name: str) -> Any:
+        """The type that was passed as `input=` or `output=`, or else the function's annotation."""
         return annotation_of(self.function, name) if given is UNTYPED else given
 
 

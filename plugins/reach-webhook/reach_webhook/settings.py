@@ -38,12 +38,12 @@ class ReceiverSettings(Settings):
         raise ValueError("it should be a whole URL that begins with https:// or http://")
 
 
-class SignedSettings(ReceiverSettings, Settings):
+class SignedSettings(ReceiverSettings):
     secret: SecretStr | None = None
     secret_env: str | None = None
 
 
-class ChatSettings(ReceiverSettings, Settings):
+class ChatSettings(ReceiverSettings):
     keyword: str = Field("Agent-Reach", min_length=1, max_length=50)
     """Begins every message, which satisfies a bot that demands a keyword."""
 

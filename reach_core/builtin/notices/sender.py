@@ -78,13 +78,17 @@ class _Channel:
     def __init__(self, host: Host, label: str, escalator: GuardedEscalator, links: list[Link]) -> None:
         self.escalator = escalator
         self.untried: set[str] = set()
+        """The notices being sent whose first try has not ended."""
         self._host = host
         self._links = links
         self._label = label
         self._marks: set[str] = set()
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._looking = asyncio.Lock()
-        self._after, self.from_the_top_at, self._quiet_until = "", 0.0, 0.0
+        self._after = ""
+        self.from_the_top_at = 0.0
+        """When to read the whole list of notices again, instead of only those past `_after`."""
+        self._quiet_until = 0.0
 
     async def look(self) -> bool:
         """Start on notices that this escalator has not accepted, and say whether there were any."""
