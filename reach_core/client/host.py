@@ -77,11 +77,6 @@ class Host:
         worker = self._reach._worker
         return bool(worker and worker.presence and worker.presence.leads)
 
-    async def elect(self) -> None:
-        """Bring `is_leader` up to date. It is otherwise up to two seconds old."""
-        if (worker := self._reach._worker) and worker.presence:
-            await worker.presence.elect()
-
     async def workers(self) -> list[WorkerStatus]:
         return await live_workers(self._connection)
 

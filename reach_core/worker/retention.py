@@ -13,6 +13,7 @@ from reach_core.calls.deletion import deletion
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored, load
 from reach_core.logs import get_logger
+from reach_core.models.completer import Completer
 from reach_core.protocol import keys
 from reach_core.protocol.ids import first_id_at
 from reach_core.protocol.states import ENDED, State
@@ -94,16 +95,23 @@ class Retention:
                 return False
             alone = first and keys.CALLS not in first.record
             others = [] if alone else await load(connection, await connection.members(keys.calls_of(id)))
+            if any(stored.call.state not in ENDED for stored in others):
+                return False  # its cancellation is still under way
+            if first and first.call.session and not await self._release_from_session(first.call.session, id):
+                return False
         except _UNREADABLE as error:
             self._report(id, error)
             return False
-        if any(stored.call.state not in ENDED for stored in others):
-            return False  # its cancellation is still under way
 
         for change in await deletion(connection, id, state, first, others):
             if await connection.send_now(change, urgent=False) is not None:
                 return False
         return first is not None
+
+    async def _release_from_session(self, session: str, id: str) -> bool:
+        """Have the session's histories copy what they still need of the task, and say whether it may go."""
+        may_write = not self._runtime.connection.is_stalled  # or a full store would hold up the other deletions
+        return await self._runtime.service(Completer).before_deletion(session, id, may_write=may_write)
 
     def _report(self, id: str, error: Exception) -> None:
         if id not in self._reported:
