@@ -1,7 +1,8 @@
 """The hooks a plugin can implement. Each is synchronous and returns a list.
 
 A hook runs when its result is first needed, so a plugin should import what is heavy inside the objects it supplies.
-If a hook raises, its plugin is reported by name and left out; the other plugins keep working.
+If a hook raises, its plugin is reported by name, and what that hook would have supplied is left out. A `ConfigError`
+stops the command or the worker instead.
 """
 
 from __future__ import annotations

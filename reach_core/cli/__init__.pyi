@@ -1,6 +1,4 @@
 from . import exits as exits
-from .attend import in_order as in_order
-from .attend import outcome as outcome
 from .attend import wind_down as wind_down
 from .commands import Time as Time
 from .commands import asynchronous as asynchronous
@@ -8,6 +6,8 @@ from .commands import json_option as json_option
 from .commands import load_config as load_config
 from .commands import open_reach as open_reach
 from .group import main as main
+from .outcomes import in_order as in_order
+from .outcomes import outcome as outcome
 from .output import count as count
 from .output import duration as duration
 from .output import print_json as print_json

@@ -61,7 +61,7 @@ async def _discover(reach: Reach, name: str | None) -> None:
 
 def _workers_of(name: str, profiles: dict[str, Profile], workers: list[WorkerStatus]) -> list[WorkerStatus]:
     """A pipeline's workers are those that can start it."""
-    for _ in profiles:
+    for _ in profiles:  # not `while`, since a pipeline may begin with itself
         if name in profiles and profiles[name].stages:
             name = profiles[name].stages[0]
     return [worker for worker in workers if name in worker.agents]

@@ -1,37 +1,29 @@
-"""Serving for the sake of particular tasks, until each has ended or can go no further without a person."""
+"""Serving a command's own tasks, showing one while it runs, and printing its result."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
-from collections import deque
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
-from itertools import islice
-from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from pydantic import BaseModel
 
 from reach_core.agents.agent import Agent
-from reach_core.agents.directory import group_of
 from reach_core.cli import exits
 from reach_core.cli.live import show_task
 from reach_core.cli.narrator import Narrator
+from reach_core.cli.outcomes import outcome
 from reach_core.cli.output import say, stdout, to_json, write
 from reach_core.cli.payloads import stage
 from reach_core.cli.serving import Stop, started, unless
 from reach_core.client.reach import Reach
 from reach_core.client.task import Task
-from reach_core.errors import CallFailed, NeedsReview, StoreUnavailable, UsageError
-from reach_core.protocol.codes import CHOSEN_WAITS, Code
-from reach_core.protocol.records import Call
-from reach_core.protocol.states import ENDED, State
+from reach_core.errors import CallFailed, StoreUnavailable, UsageError
+from reach_core.protocol.states import ENDED
 
-_T = TypeVar("_T")
-_AT_ONCE = 1000
-_LOOK_EVERY = 0.1
 _MENTION_AFTER = 2
 
 
@@ -53,43 +45,6 @@ async def wind_down(reach: Reach, stop: Stop) -> None:
     """What the first Ctrl-C leads to."""
     say(f"\nLetting running calls finish, for up to {reach.config.worker.drain:g} s. Ctrl-C again stops at once.")
     await unless(stop.hurry, reach.stop_serving())
-
-
-async def outcome(reach: Reach, task: Task[Any]) -> Any:
-    """As `task.result()`, but one call in review does not stop the work that is independent of it."""
-    while True:
-        try:
-            return await task.result()
-        except NeedsReview:
-            installed, quiet = reach.installed, 0
-            while quiet < 2:  # a parent whose child has just ended looks idle for a moment
-                began = monotonic()
-                trace = await task.trace()
-                if trace.state is not State.MANUAL_REVIEW:
-                    break
-                quiet = 0 if _can_move(trace.calls, installed) else quiet + 1
-                await asyncio.sleep(_LOOK_EVERY + 5 * (monotonic() - began))
-            else:
-                return await task.result()
-
-
-async def in_order(jobs: Iterator[Coroutine[Any, Any, _T]]) -> AsyncIterator[list[_T]]:
-    """Await many jobs at once, and yield their results in order as soon as they are there."""
-    running: deque[asyncio.Task[_T]] = deque()
-    try:
-        while True:
-            running.extend(map(asyncio.create_task, islice(jobs, _AT_ONCE - len(running))))
-            if not running:
-                return
-            await asyncio.wait([running[0]])
-            results = []
-            while running and running[0].done():
-                results.append(running.popleft().result())
-            yield results
-    finally:
-        for job in running:
-            job.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
 
 
 async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) -> None:
@@ -141,28 +96,6 @@ async def readable(reach: Reach, task_id: str, agent: str, result: Any, *, inden
             if isinstance(typed, BaseModel) and type(typed).__str__ is not BaseModel.__str__:
                 return str(typed)
     return to_json(result, indent=indent)
-
-
-def can_serve(installed: dict[str, Agent[Any, Any]], name: str) -> bool:
-    return name in installed or bool(group_of(name, installed))
-
-
-def _can_move(calls: Sequence[Call], installed: dict[str, Agent[Any, Any]]) -> bool:
-    unfinished = [call for call in calls if call.state not in ENDED]
-    parents = {call.parent_message_id for call in unfinished}
-    return any(
-        can_serve(installed, call.agent)
-        and call.state is not State.MANUAL_REVIEW
-        and (
-            call.history[-1].code not in CHOSEN_WAITS
-            or (call.message_id not in parents and not _waits_for_outside(call))
-        )
-        for call in unfinished
-    )
-
-
-def _waits_for_outside(call: Call) -> bool:
-    return call.history[-1].code in (Code.SLEEP, Code.SIGNAL)
 
 
 def _mention_drain() -> None:

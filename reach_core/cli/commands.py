@@ -40,35 +40,26 @@ def asynchronous(command: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P,
 
 
 class Time(click.ParamType[datetime]):
-    """An ISO time or date (local unless it has a zone), or `15m`, `2h` or `7d` ago, as an aware datetime."""
+    """An ISO time or date (local unless it has a zone), or `15m`, `2h` or `7d` ago, as an aware datetime.
+
+    With `future=True`, those count forwards from now.
+    """
 
     name = "time"
 
-    def convert(self, value: str | datetime, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        try:
-            if ago := _AGO.fullmatch(text := str(value).strip().lower()):
-                return datetime.now(UTC) - _length(ago)
-            return datetime.fromisoformat(text.upper()).astimezone()
-        except (ValueError, OverflowError):
-            self.fail(f"{value!r} is not a time: write 2027-01-02, 2027-01-02T15:04, or 15m, 2h or 7d ago", param, ctx)
-
-
-class LaterTime(click.ParamType[datetime]):
-    """An ISO time or date (local unless it has a zone), or in `15m`, `2h` or `7d`, as an aware datetime."""
-
-    name = "time"
+    def __init__(self, *, future: bool = False) -> None:
+        self._future = future
 
     def convert(self, value: str | datetime, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        text = str(value).strip().lower()
         try:
-            if later := _LATER.fullmatch(text := str(value).strip().lower()):
-                return datetime.now(UTC) + _length(later)
+            if span := (_LATER if self._future else _AGO).fullmatch(text):
+                length = timedelta(seconds=float(span[1]) * _SECONDS[span[2]])
+                return datetime.now(UTC) + (length if self._future else -length)
             return datetime.fromisoformat(text.upper()).astimezone()
         except (ValueError, OverflowError):
-            self.fail(f"{value!r} is not a time: write 2027-01-02, 2027-01-02T15:04, or 15m, 2h or 7d", param, ctx)
-
-
-def _length(found: re.Match[str]) -> timedelta:
-    return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+            spans = "15m, 2h or 7d" if self._future else "15m, 2h or 7d ago"
+            self.fail(f"{value!r} is not a time: write 2027-01-02, 2027-01-02T15:04, or {spans}", param, ctx)
 
 
 def label_option(help: str) -> Callable[[_Command], _Command]:

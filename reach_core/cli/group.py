@@ -60,7 +60,7 @@ def plugin_commands(plugins: Plugins) -> dict[str, tuple[str, Command]]:
 
 def load_command(command: Command) -> click.Command:
     """Import a subcommand, or raise `ConfigError`."""
-    gc.disable()  # importing makes many objects that last, and looking at them would be a tenth of a short command
+    gc.disable()  # an import makes no garbage, and looking for some would take a tenth of a short command's time
     try:
         loaded = resolve_name(command.target)
     except Exception as error:
@@ -124,7 +124,7 @@ class _Group(click.Group):
             ctx.exit(exits.FAILED)
 
     def _supplied(self, ctx: click.Context) -> dict[str, tuple[str, Command]]:
-        """Only what is turned off is read from the configuration: checking the rest would import pydantic."""
+        """The plugins' subcommands. This reads only `[plugins] disabled`: a whole `Config` would slow `--help`."""
         try:
             disabled = [str(name) for name in read_config_file(ctx.params.get("config"))[1]["plugins"]["disabled"]]
         except (ConfigError, KeyError, TypeError):  # the command that reads it in full will say what is wrong

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # All but tab and newline, with the overrides that reorder a line and the surrogates that cannot be encoded.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RESERVED = "reach.stdout"
+# Each unit, its length in seconds, and the amount from which the next one reads better.
+_UNITS = (("ms", 0.001, 999.5), ("s", 1, 119.5), ("min", 60, 119.5), ("h", 3600, 47.5), ("d", 86_400, float("inf")))
 
 
 def reserve_stdout() -> None:
@@ -41,8 +43,10 @@ def write(text: str, *, styled: bool = False) -> None:
     stream = stdout()
     if not styled and stream.isatty():
         text = printable(text)
+    if not text.endswith("\n"):
+        text += "\n"
     stream.flush()
-    stream.buffer.write(text.encode(errors="backslashreplace") + b"\n" * (not text.endswith("\n")))
+    stream.buffer.write(text.encode(errors="backslashreplace"))
     stream.buffer.flush()
 
 
@@ -77,9 +81,11 @@ def printable(text: str) -> str:
 
 def duration(seconds: float) -> str:
     """Such as "3.2 ms" or "4 min"."""
-    units = (("ms", 0.001, 999.5), ("s", 1, 119.5), ("min", 60, 119.5), ("h", 3600, 47.5), ("d", 86_400, float("inf")))
-    amount, unit = next(((seconds / size, unit) for unit, size, top in units if seconds / size < top), (seconds, "s"))
-    return f"{round(amount, 2 if amount < 0.1 else 1 if amount < 10 else 0):g} {unit}"
+    for unit, size, most in _UNITS:
+        if (amount := seconds / size) < most:
+            decimals = 2 if amount < 0.1 else 1 if amount < 10 else 0
+            return f"{round(amount, decimals):g} {unit}"
+    return f"{seconds:g} s"  # it is not finite
 
 
 def clock(time: float) -> str:
@@ -88,7 +94,7 @@ def clock(time: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _plain(value: object) -> Any:

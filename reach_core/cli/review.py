@@ -11,9 +11,10 @@ from msgspec import UNSET
 
 from reach_core.calls.workers import served_by
 from reach_core.cli import exits
-from reach_core.cli.attend import attend, can_serve, in_order, outcome, print_result, serving, wind_down
+from reach_core.cli.attend import attend, print_result, serving, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, parse_json, read_config
 from reach_core.cli.live import progress
+from reach_core.cli.outcomes import can_serve, in_order, outcome
 from reach_core.cli.output import count, duration, print_json, say
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.table import Column, print_table

@@ -39,7 +39,7 @@ def serves(command: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
 
 
 def started() -> None:
-    """What was loaded so far stays for good, so the collector need never look at it."""
+    """Turn on the garbage collector, which `serves` has turned off. It skips what has been loaded so far."""
     gc.freeze()
     gc.set_threshold(10_000)  # at 700, a wide fan-out spends a fifth of its time looking at calls that are alive
     gc.enable()

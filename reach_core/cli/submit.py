@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import click
 
-from reach_core.cli.commands import LaterTime, asynchronous, json_option, label_option, read_config
+from reach_core.cli.commands import Time, asynchronous, json_option, label_option, read_config
 from reach_core.cli.live import progress
 from reach_core.cli.output import print_json, reserve_stdout, to_json
 from reach_core.cli.payloads import Intake
@@ -32,14 +32,14 @@ _PARAMETERS = (
     click.option("--priority", type=click.Choice(LANES, case_sensitive=False), help="The lane; else the agent's own."),
     click.option("--key", metavar="KEY", help="The same agent and key give the same task, so it is safe to repeat."),
     click.option("--session", metavar="NAME", help="Run after the earlier tasks of this session, one at a time."),
-    click.option("--at", type=LaterTime(), help="Start no earlier than this time or date, or than in 15m, 2h or 7d."),
+    click.option("--at", type=Time(future=True), help="Start no earlier than this time or date, or in 15m, 2h or 7d."),
     label_option("Give the task a label. It can be repeated."),
     json_option,
 )
 
 
 @dataclass
-class Order:
+class Arguments:
     """What the command line asks to have submitted."""
 
     agent: str
@@ -87,28 +87,28 @@ class Order:
             yield [task.id for task in tasks]
 
 
-def order_parameters(command: _Command) -> _Command:
+def task_parameters(command: _Command) -> _Command:
     for parameter in reversed(_PARAMETERS):
         command = parameter(command)
     return command
 
 
 @click.command()
-@order_parameters
+@task_parameters
 @asynchronous
 async def submit(as_json: bool, **parameters: Any) -> None:
     """Queue a task for a worker, and print its id.
 
     INPUT is text for an agent that takes str, and JSON otherwise.
     """
-    order = Order(**parameters)
+    arguments = Arguments(**parameters)
     reserve_stdout()
     async with Reach(config=read_config(quiet=True)) as reach:
-        payloads = await order.read(reach)
+        payloads = await arguments.read(reach)
         gc.freeze()
-        with progress("Submitting", len(payloads) if order.each else 0) as bar:
-            async for ids in order.submit(reach, payloads):
-                if as_json and not order.each:
+        with progress("Submitting", len(payloads) if arguments.each else 0) as bar:
+            async for ids in arguments.submit(reach, payloads):
+                if as_json and not arguments.each:
                     print_json({"task_id": ids[0]})
                 else:
                     bar.write("\n".join(to_json({"task_id": id}, indent=0) if as_json else id for id in ids))

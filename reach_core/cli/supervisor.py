@@ -62,6 +62,7 @@ class Supervisor:
         return max(await asyncio.gather(first, *others))
 
     async def _keep(self, index: int) -> int:
+        """Run one process again and again until the drain, or until it is given up. Returns an exit code."""
         pause, refusals = _FIRST_PAUSE, 0
         while not self._drain.is_set():
             began = monotonic()

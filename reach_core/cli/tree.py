@@ -58,8 +58,7 @@ class Tree:
                 continue
             [call] = group
             self.shown.append(call)
-            name = "→ " * bool(call.predecessor) + call.agent + " *" * (call.message_id in self.critical)
-            yield [indent + branch + name, call.state, *_figures([call]), call.message_id]
+            yield [indent + branch + self._name(group, call.agent), call.state, *_figures([call]), call.message_id]
             if reason := _reason(call):
                 yield Note(indent + stem + ("│ " if call.message_id in self._children else "  ") + reason)
             yield from self.rows(call.message_id, indent + stem)
@@ -85,9 +84,8 @@ class Tree:
         sizes = Counter(map(_kind, calls))
         groups = defaultdict(list)
         for call in calls:
-            groups[call.message_id if call.message_id in alone or sizes[_kind(call)] <= _FEW else _kind(call)].append(
-                call
-            )
+            stands_alone = call.message_id in alone or sizes[_kind(call)] <= _FEW
+            groups[call.message_id if stands_alone else _kind(call)].append(call)
         return list(groups.values())
 
     def _folded_rows(self, calls: list[Call], lead: str, indent: str) -> Iterator[Row]:
@@ -102,14 +100,17 @@ class Tree:
         groups = list(below.values())
         for group in (calls, *groups):
             start = lead if group is calls else indent + ("└ " if group is groups[-1] else "├ ")
-            handed = "→ " * bool(group[0].predecessor)
-            mark = " *" * any(call.message_id in self.critical for call in group)
-            name = f"{start}{handed}{group[0].agent} ×{len(group):,}{mark}"
+            name = start + self._name(group, f"{group[0].agent} ×{len(group):,}")
             yield [name, group[0].state, *_figures(group), group[0].message_id if len(group) == 1 else ""]
             if group[0].state in TROUBLE:
                 [(reason, times)] = Counter(map(_reason, group)).most_common(1)
                 stem = indent if group is calls else indent + ("  " if group is groups[-1] else "│ ")
-                yield Note(f"{stem}  {reason}" + f" (×{times:,})" * (len(group) > 1))
+                yield Note(f"{stem}  {reason} (×{times:,})" if len(group) > 1 else f"{stem}  {reason}")
+
+    def _name(self, group: list[Call], label: str) -> str:
+        """The label of a row, with the marks for a handoff and for the critical path."""
+        name = f"→ {label}" if group[0].predecessor else label
+        return f"{name} *" if any(call.message_id in self.critical for call in group) else name
 
 
 def summary(trace: Trace, width: int | None) -> str:
@@ -131,7 +132,7 @@ def tokens(usage: Usage) -> str:
     if usage.input_tokens is None and usage.output_tokens is None:
         return "?"
     both = "/".join("?" if number is None else f"{number:,}" for number in (usage.input_tokens, usage.output_tokens))
-    return both + "+?" * bool(usage.unmeasured)
+    return f"{both}+?" if usage.unmeasured else both
 
 
 def _figures(calls: list[Call]) -> list[str]:

@@ -86,5 +86,5 @@ def _completes(change: Change, key: str) -> bool:
 
 
 def _is_takeover(change: Change, key: str) -> bool:
-    """A run's commit never expects its own call, as anyone else's does."""
+    """Whether the change frees a dead claim. That has a guard on the stored call, which its holder's commits lack."""
     return any(guard.key == key and guard.field == keys.CALL for guard in change.guards)

@@ -24,6 +24,8 @@ from reach_core.worker.worker import Worker
 
 _T = TypeVar("_T")
 _FOR_EVER = 1e9
+_QUIET_FOR = 0.005
+"""How long every call must have waited before the clock may jump."""
 
 
 class Sandbox(Reach):
@@ -50,7 +52,8 @@ class Sandbox(Reach):
         self.model = model or ScriptedModel()
         self.notices: list[Notice] = []
         self.skipped = 0.0
-        config = check(Config, {"retention": _FOR_EVER, "escalation": {"sandbox": {}}, **settings}, "")
+        escalation = {"sandbox": {"quote_errors": True}}
+        config = check(Config, {"retention": _FOR_EVER, "escalation": escalation, **settings}, "")
         own = [agent.options for agent in agents if not isinstance(agent, str)]
         layers = [config.defaults, *config.lanes.values(), *config.tags.values(), *config.agents.values(), *own]
         scripted = {"adapter": "scripted", "model": "scripted"}
@@ -107,30 +110,35 @@ class Sandbox(Reach):
     async def _skip_waits(self) -> None:
         connection = self._runtime.connection
         while True:
-            await asyncio.sleep(0.005)
-            if (worker := self._worker) and _is_quiet(worker):
-                await connection.flush()
-                queues = await self._store.queues()
-                held = sum(queue.held for queue in queues)
-                ready = any(queue.ready and queue.name.partition(":")[0] in worker.served for queue in queues)
-                timers = filter(None, (connection.clock.next_timer, self._store.next_due))
-                wait = min(timers, default=0) - connection.now()
-                is_idle = not ready and held == len(worker.runs) and _is_quiet(worker)
-                if wait > 0 and is_idle and not self._may_yet_send(worker, connection.now() + wait):
+            await asyncio.sleep(_QUIET_FOR)
+            if (worker := self._worker) and await self._is_idle(worker):
+                next_timer = min(filter(None, (connection.clock.next_timer, self._store.next_due)), default=0)
+                wait = next_timer - connection.now()
+                if wait > 0 and not self._may_yet_send(worker, next_timer):
                     await self.advance(wait + 0.001)
 
-    def _may_yet_send(self, worker: Worker, time: float) -> bool:
+    async def _is_idle(self, worker: Worker) -> bool:
+        """Whether all the worker's calls wait, and the store has no other for it, ready or just claimed."""
+        if not _is_quiet(worker):
+            return False
+        await self._runtime.connection.flush()
+        queues = await self._store.queues()
+        held = sum(queue.held for queue in queues)
+        ready = any(queue.ready and queue.name.partition(":")[0] in worker.served for queue in queues)
+        return not ready and held == len(worker.runs) and _is_quiet(worker)
+
+    def _may_yet_send(self, worker: Worker, until: float) -> bool:
         """Whether a jump to that time would pass a signal's deadline, while the test is free to send the signal."""
         runtime = self._runtime
-        streams = [each for topic, all in runtime.subscriptions.by_topic.items() if is_id(topic) for each in all]
+        streams = [each for topic, some in runtime.subscriptions.by_topic.items() if is_id(topic) for each in some]
         if runtime.watcher.oldest_task or any(each.is_waiting and each.seen for each in streams):
             return False
         waits = [wait for run in worker.runs.values() for wait in run.waits]
-        return any(wait.mailbox and wait.until and wait.until <= time + 0.01 for wait in waits)
+        return any(wait.mailbox and wait.until and wait.until <= until + 0.01 for wait in waits)
 
 
 def _is_quiet(worker: Worker) -> bool:
-    return all(run.slot.has_waited(0.005) and run.waits for run in worker.runs.values())
+    return all(run.slot.has_waited(_QUIET_FOR) and run.waits for run in worker.runs.values())
 
 
 class _Plugin:

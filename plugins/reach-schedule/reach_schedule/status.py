@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from reach_core import Reach, TaskStatus
 from reach_core.extend import Host
-from reach_core.storage import Change
 from reach_schedule.progress import Reading, Tick
 from reach_schedule.settings import Overlap, Schedule, configured
 
@@ -32,13 +31,12 @@ class ScheduleStatus(Struct, kw_only=True):
 
 async def read_schedules(reach: Reach) -> list[ScheduleStatus]:
     """The schedules of this `Reach`'s configuration, in its order. Raises `ConfigError` if one is malformed."""
-    await Host(reach).apply(Change([], [], []))  # its reply sets the clock
-    return [await _read(reach, name, schedule) for name, schedule in configured(reach.config).items()]
+    now = await reach.overview.now()
+    return [await _read(reach, name, schedule, now) for name, schedule in configured(reach.config).items()]
 
 
-async def _read(reach: Reach, name: str, schedule: Schedule) -> ScheduleStatus:
-    host, timetable = Host(reach), schedule.timetable
-    progress, now = (await Reading.of(host, name)).progress, host.now()
+async def _read(reach: Reach, name: str, schedule: Schedule, now: float) -> ScheduleStatus:
+    progress, timetable = (await Reading.of(Host(reach), name)).progress, schedule.timetable
     is_active = progress is not None and progress.timetable == timetable
     start = progress.decided_until if progress and is_active else now
     overdue = timetable.last_between(start, now)
