@@ -83,6 +83,11 @@ class Intake:
             if "Invalid JSON" in str(error) and self._allows_text:
                 raise InvalidPayload(f'{error} (in JSON, text has double quotes: "like this")') from None
             raise
+        except UsageError:
+            raise
+        except Exception as error:  # pydantic passes on whatever a validator raises, other than a ValueError
+            problem = f"a validator raised {type(error).__name__}: {error}"
+            raise InvalidPayload(f"{self._what} is invalid: {problem}") from error
         if self._check:
             self._check(value, self._what)
         return value

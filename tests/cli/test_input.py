@@ -177,3 +177,18 @@ async def test_an_interrupted_each_goes_on_with_the_key_it_names(app, ran):
 def test_each_shows_a_progress_bar_on_a_terminal(app, screen):
     app.write("in.jsonl", "1\n2\n3\n")
     assert "3/3" in screen("run", "double", "--each", "in.jsonl").finish()
+
+
+def test_a_validator_that_raises_any_exception_names_the_line(sqlite_project):
+    sqlite_project.app("""
+from typing import Annotated
+from pydantic import AfterValidator
+from reach_core import agent
+
+@agent
+def greet(country: Annotated[str, AfterValidator(lambda code: {"se": "se"}[code])]) -> str:
+    return country
+""")
+    refused = sqlite_project.run("submit", "greet", "--each", sqlite_project.write("in.jsonl", '"se"\n"xx"\n'), check=2)
+    assert "line 2" in refused.stderr
+    assert "KeyError: 'xx'" in refused.stderr
