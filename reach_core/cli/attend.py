@@ -15,7 +15,7 @@ from reach_core.agents.agent import Agent
 from reach_core.cli import exits
 from reach_core.cli.live import show_task
 from reach_core.cli.narrator import Narrator
-from reach_core.cli.outcomes import outcome
+from reach_core.cli.outcomes import outcome_in_session
 from reach_core.cli.output import say, stdout, to_json, write
 from reach_core.cli.payloads import stage
 from reach_core.cli.serving import Stop, started, unless
@@ -51,7 +51,7 @@ async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) ->
     """Show the task until its result can be printed. Raises as `task.result()` does."""
     narrator = Narrator(sys.stderr)
     showing = asyncio.create_task(show_task(task, narrator))
-    waiting = asyncio.create_task(outcome(reach, task))
+    waiting = asyncio.create_task(outcome_in_session(reach, task))
     try:
         with suppress(CallFailed):  # `waiting.result()` raises it again, below the last of the stream
             await unless(stop.drain, waiting)
@@ -65,7 +65,7 @@ async def attend(reach: Reach, task: Task[Any], stop: Stop, *, as_json: bool) ->
     with suppress(TimeoutError, StoreUnavailable):
         if await asyncio.wait_for(_has_ended(task), 1):
             return await print_result(reach, task, await task.result(), as_json=as_json)
-    say(f"Task {task.id} is kept. Any worker goes on with it, and so does:\n  reach result {task.id} --serve")
+    say(exits.how_to_go_on(task.id))
     raise click.exceptions.Exit(exits.INTERRUPTED)
 
 

@@ -17,12 +17,27 @@ _WAYS_ON: dict[str, tuple[str, ...]] = {
 }
 
 
+class BehindReview(NeedsReview):
+    """A task cannot start, since the one that has the turn in its session waits for a person. That one is `ahead`."""
+
+    def __init__(self, task_id: str, ahead: NeedsReview) -> None:
+        reason = f"task {ahead.task_id} has the turn in its session, and waits for a person: {ahead.reason}"
+        super().__init__(reason, code=ahead.code, task_id=task_id, agent=ahead.agent, message_id=ahead.message_id)
+        self.ahead = ahead
+
+
+def how_to_go_on(task_id: str) -> str:
+    return f"Task {task_id} is kept. Any worker goes on with it, and so does:\n  reach result {task_id} --serve"
+
+
 def code_of(error: ReachError) -> int:
     return NEEDS_PERSON if isinstance(error, NeedsReview) else USAGE if isinstance(error, UsageError) else FAILED
 
 
 def explain(error: ReachError) -> str:
     """The error, with the commands that lead on from it."""
+    if isinstance(error, BehindReview):
+        return f"An earlier task of the session must end first. {explain(error.ahead)}\n{how_to_go_on(error.task_id)}"
     if isinstance(error, NeedsReview):
         ways = ("show {}", *_WAYS_ON.get(error.code, (_RETRY, _COMPLETE)), "review discard {}")
         commands = "".join(f"\n  reach {way.format(error.message_id)}" for way in ways)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
 from reach_core.agents.agent import Agent
 from reach_core.agents.directory import group_of
+from reach_core.cli.exits import BehindReview
 from reach_core.client.reach import Reach
 from reach_core.client.task import Task
-from reach_core.errors import NeedsReview
+from reach_core.errors import CallFailed, NeedsReview, NotFound, StoreUnavailable
 from reach_core.protocol.codes import CHOSEN_WAITS, Code
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import ENDED, State
@@ -21,6 +23,7 @@ from reach_core.protocol.states import ENDED, State
 _T = TypeVar("_T")
 _AT_ONCE = 1000
 _LOOK_EVERY = 0.1
+_FIRST_LOOK_AHEAD, _LONGEST_PAUSE = 0.5, 4
 _REST = 5
 """After a look at a task's tree, rest this many times as long as it took, so that a wide tree is not slowed."""
 
@@ -33,6 +36,37 @@ async def outcome(reach: Reach, task: Task[Any]) -> Any:
         except NeedsReview:
             if await _comes_to_rest_in_review(reach, task):
                 return await task.result()
+
+
+async def outcome_in_session(reach: Reach, task: Task[Any]) -> Any:
+    """As `outcome`, but raises `BehindReview` if the task ahead in its session waits for a person."""
+    waiting, held_up = asyncio.create_task(outcome(reach, task)), asyncio.create_task(_until_behind_review(reach, task))
+    try:
+        await asyncio.wait([waiting, held_up], return_when=asyncio.FIRST_COMPLETED)
+        if not waiting.done() and (ahead := held_up.result()):
+            raise BehindReview(task.id, ahead)
+        return await waiting
+    finally:
+        waiting.cancel()
+        held_up.cancel()
+        await asyncio.gather(waiting, held_up, return_exceptions=True)
+
+
+async def _until_behind_review(reach: Reach, task: Task[Any]) -> NeedsReview | None:
+    """Returns why the task ahead waits, or `None` once this one is known to wait for no turn."""
+    pause = _FIRST_LOOK_AHEAD
+    while True:
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+        with suppress(CallFailed, NotFound, StoreUnavailable, TimeoutError):  # what these mean, `outcome` finds out
+            status = await task.status()
+            if not status.session or status.state not in (State.CREATED, State.DISPATCHED):
+                return None
+            try:
+                if status.behind:
+                    await reach.task(status.behind).result(pause)
+            except NeedsReview as error:
+                return error
 
 
 async def _comes_to_rest_in_review(reach: Reach, task: Task[Any]) -> bool:

@@ -14,7 +14,7 @@ from reach_core.cli import exits
 from reach_core.cli.attend import attend, print_result, serving, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, parse_json, read_config
 from reach_core.cli.live import progress
-from reach_core.cli.outcomes import can_serve, in_order, outcome
+from reach_core.cli.outcomes import can_serve, in_order, outcome_in_session
 from reach_core.cli.output import count, duration, print_json, say
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.table import Column, print_table
@@ -207,7 +207,7 @@ async def _unserved(reach: Reach, task_ids: list[str]) -> list[str]:
 async def _exit_codes(reach: Reach, task_ids: list[str]) -> list[int]:
     async def code_of(id: str) -> int:
         try:
-            await outcome(reach, reach.task(id))
+            await outcome_in_session(reach, reach.task(id))
         except (CallFailed, NeedsReview) as error:
             return exits.code_of(error)
         finally:

@@ -9,7 +9,7 @@ from reach_core.cli import exits
 from reach_core.cli.attend import attend, readable, serving, wind_down
 from reach_core.cli.commands import load_config
 from reach_core.cli.live import progress
-from reach_core.cli.outcomes import in_order, outcome
+from reach_core.cli.outcomes import in_order, outcome, outcome_in_session
 from reach_core.cli.output import say, to_json
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.submit import Arguments, task_parameters
@@ -50,11 +50,12 @@ async def _run_each(reach: Reach, arguments: Arguments, payloads: dict[int, Any]
             ids += page
             bar.advance(len(page))
     codes = []
+    outcome_of = outcome_in_session if arguments.session else outcome
 
     async def line_of(number: int, id: str) -> str:
         record: dict[str, Any] = {"line": number, "task_id": id, "state": State.COMPLETED, "result": None}
         try:
-            record["result"] = await outcome(reach, reach.task(id))
+            record["result"] = await outcome_of(reach, reach.task(id))
         except (CallFailed, NeedsReview) as error:
             codes.append(exits.code_of(error))
             say(f"Line {number}: {error}")

@@ -15,6 +15,10 @@ async def order(ctx: Context, number: int) -> int:
 @agent(approval=True)
 def refund(cents: int) -> int:
     return cents
+
+@agent
+def double(number: int) -> int:
+    return 2 * number
 """
 
 
@@ -46,3 +50,26 @@ def test_an_approval_is_given_with_another_payload(sqlite_project):
     [item] = sqlite_project.json("review", "list")
     assert f"reach review approve {item['message_id']}" in stopped.stderr
     assert sqlite_project.run("review", "approve", item["message_id"], "--payload", 40).stdout == "40\n"
+
+
+def test_a_run_behind_a_task_in_review_names_it_and_is_kept(sqlite_project):
+    project = sqlite_project
+    project.app(APP)
+    project.run("run", "refund", 50, "--session", "ann", check=3)
+    [item] = project.json("review", "list")
+    stopped = project.run("run", "double", 4, "--session", "ann", check=3, timeout=30)
+    [kept] = project.json("tasks", "--agent", "double")
+    assert f"reach review approve {item['message_id']}" in stopped.stderr
+    assert f"reach result {kept['task_id']} --serve" in stopped.stderr
+
+    project.run("review", "approve", item["message_id"])
+    assert project.run("result", kept["task_id"], "--serve").stdout == "8\n"
+
+
+def test_lines_of_one_session_stop_behind_the_one_in_review(sqlite_project):
+    sqlite_project.app(APP)
+    lines = sqlite_project.write("lines.jsonl", "1\n2\n3\n")
+    done = sqlite_project.run("run", "refund", "--each", lines, "--session", "ann", "--json", check=3, timeout=30)
+    first, *behind = map(json.loads, done.stdout.splitlines())
+    assert first["state"] == "manual_review"
+    assert [(line["state"], first["task_id"] in line["reason"]) for line in behind] == [("created", True)] * 2
