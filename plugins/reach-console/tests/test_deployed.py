@@ -42,9 +42,9 @@ async def tls_proxy(port, console, *, strips_prefix):
             answers, requests = await asyncio.open_connection("127.0.0.1", console.port)
             requests.write(re.sub(rb"(?i)connection: .*\r\n", b"Connection: close\r\n", head))
             body = asyncio.create_task(copy(reader, requests))
+            body.add_done_callback(lambda _: requests.close())  # a stream does not end until its reader has left
             await copy(answers, writer)
             body.cancel()
-            requests.close()
         writer.close()
 
     async with await asyncio.start_server(relay, "127.0.0.1", port, ssl=context):
@@ -92,9 +92,11 @@ async def test_text_arrives_live_through_the_proxy_for_the_holder_of_a_link(star
         async with tls_proxy(port, console, strips_prefix=True) as outside:
             await page.goto(public + await console.link(task.id))
             await expect(page.locator(".writing pre")).to_have_text("Half")
-            may_finish.set()
-            await expect(page.locator("#output pre")).to_have_text("Half and half")
+            await page.reload()
+            await expect(page.locator(".writing pre")).to_have_text("Half")
             await page.context.close()
+        may_finish.set()
+        assert await task.result() == "Half and half"  # the readers that left have cancelled nothing
     assert outside == []
 
 

@@ -95,13 +95,14 @@ async def test_a_signal_that_nobody_reads_is_shown_and_a_late_one_keeps_its_text
 
 async def test_a_browser_gives_up_a_stream_once_it_has_had_its_end(console, page):
     task = await console.reach.submit("proofread", "good")
-    await console.visit(page, "/start")
+    tab = await page.context.new_page()  # Firefox logs the 204 as an error, which `page` would not allow
+    await console.visit(tab, "/start")
     read_until_closed = """url => new Promise((resolve) => {
         const reader = new EventSource(url), results = [];
         reader.addEventListener("end", (event) => results.push(JSON.parse(event.data).data.result));
         reader.onerror = () => reader.readyState === EventSource.CLOSED && resolve(results);
     })"""
-    assert await asyncio.wait_for(page.evaluate(read_until_closed, f"/tasks/{task.id}/stream"), 30) == ["good"]
+    assert await asyncio.wait_for(tab.evaluate(read_until_closed, f"/tasks/{task.id}/stream"), 30) == ["good"]
 
 
 async def test_a_spawned_task_and_its_maker_lead_to_each_other(start_console, page):

@@ -116,6 +116,7 @@ function readText(box) {
   }
   reader.addEventListener("text", receive);
   reader.addEventListener("reset", receive);
+  reader.addEventListener("end", () => reader.close());
   return reader;
 }
 
