@@ -23,8 +23,19 @@ from reach_console.settings import ConsoleSettings
 
 from reach_core import Context, Failure, agent
 from tests.support.project import until, until_state
+from tests.support.redis_server import from_conda_forge
 
 expect.set_options(timeout=30_000)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "browser: drives a real browser")
+
+
+def pytest_itemcollected(item):
+    if "launch" in item.fixturenames:
+        item.add_marker("browser")
+        item.add_marker(pytest.mark.timeout(600))  # the first may have to install the browser
 
 
 class Order(BaseModel):
@@ -180,8 +191,10 @@ def chromium():
 
 @pytest.fixture
 def launch(request):
-    """Starts Chromium, or the ordinary Firefox at `$FIREFOX` if that is set."""
+    """Starts Chromium, unless `$FIREFOX` names a Firefox: a binary, or `conda-forge:PACKAGE`."""
     if firefox := os.environ.get("FIREFOX"):
+        if firefox.startswith("conda-forge:"):
+            firefox = from_conda_forge(firefox.removeprefix("conda-forge:"))
         options = {"executable_path": firefox, "firefox_user_prefs": {"network.dns.disabled": True}}
         return lambda playwright: playwright.firefox.launch(channel="moz-firefox", **options)
     chromium = request.getfixturevalue("chromium")
