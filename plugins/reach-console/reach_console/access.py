@@ -12,11 +12,11 @@ import re
 import secrets
 import time
 from dataclasses import dataclass
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request, Response
-from fastapi.responses import RedirectResponse
 
+from reach_console.addresses import here, is_api, path_of, redirect
 from reach_console.links import Links
 from reach_console.site import site_of
 from reach_core.extend import Host, Records
@@ -42,15 +42,6 @@ class Visitor:
 def visitor_of(request: Request) -> Visitor:
     visitor: Visitor = request.state.visitor
     return visitor
-
-
-def path_of(request: Request) -> str:
-    """The path that the router matches, which has lost its prefix."""
-    return str(request.scope["path"])
-
-
-def is_api(request: Request) -> bool:
-    return path_of(request).startswith("/api/")
 
 
 async def admit(request: Request) -> Response | None:
@@ -101,18 +92,6 @@ async def end_session(request: Request, response: Response) -> None:
             if _has_expired(name):
                 await signed_out.put(name, None)
     _set_cookie(request, response, _session_cookie(request), "", "/", 0)
-
-
-def redirect(request: Request, path: str, status: int = 303) -> Response:
-    """Go to a path of the console, and never to another site."""
-    return RedirectResponse(f"{site_of(request).settings.prefix}/{path.lstrip('/')}", status)
-
-
-def here(request: Request, **changes: object) -> str:
-    """This page's path and query, without secrets. A change to `None` removes a parameter."""
-    query = {**request.query_params, "token": None, "grant": None, "done": None, "count": None, "of": None, **changes}
-    kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return "/" + quote(path_of(request).lstrip("/")) + (kept and f"?{kept}")
 
 
 async def _trade(request: Request, call: str | None) -> Response:

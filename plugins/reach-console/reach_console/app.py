@@ -13,10 +13,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reach_console import api
-from reach_console.access import admit, is_api
+from reach_console.access import admit
+from reach_console.addresses import is_api
 from reach_console.errors import explain
 from reach_console.forms import MOST_PARTS, check_form, keep_form, keep_strangers_form
-from reach_console.pages import entrance, inbox, overview, session, signal, start, task, tasks
+from reach_console.pages import entrance, files, inbox, overview, session, signal, start, task, tasks
 from reach_console.rendering import compile_templates
 from reach_console.settings import ConsoleSettings
 from reach_console.site import Site
@@ -55,7 +56,7 @@ def create_app(reach: Reach, settings: ConsoleSettings, token: str) -> FastAPI:
     app.include_router(api.router)
     for router in (entrance.public, task.editing, inbox.editing, start.editing, session.editing, signal.editing):
         app.include_router(router, include_in_schema=False, dependencies=[Depends(keep_form)])
-    for page in (entrance, tasks, task, inbox, overview, start, session, signal):
+    for page in (entrance, files, tasks, task, inbox, overview, start, session, signal):
         app.include_router(page.router, include_in_schema=False, dependencies=[Depends(keep_form), Depends(check_form)])
     return app
 

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from reach_console.access import here, is_api
+from reach_console.addresses import here, is_api
 from reach_console.rendering import render
 from reach_core import ConfigError, Conflict, LimitExceeded, NotFound, StoreUnavailable, UsageError
 

@@ -62,7 +62,7 @@ def is_own_form(request: Request) -> bool:
 
 
 async def check_form(request: Request) -> None:
-    """A dependency of every page but those with an editor, which ask `is_own_form` and show the form again."""
+    """A dependency of every page but those with an editor, where `carry_out` shows the form again."""
     if request.method == "POST" and not is_own_form(request):
         raise HTTPException(403, OUT_OF_DATE)
 

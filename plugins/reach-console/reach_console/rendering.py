@@ -1,5 +1,7 @@
 """Templates, and how they write numbers, times and states. Whatever a template prints is escaped."""
 
+import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache, partial
 from hashlib import sha256
@@ -12,10 +14,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from reach_insights import units
 
 from reach_console import values, words
-from reach_console.access import here, visitor_of
+from reach_console.access import visitor_of
+from reach_console.addresses import at_call, here
 from reach_console.forms import sent_with, typed_in
 from reach_console.site import site_of
-from reach_core import LANES
+from reach_console.timeline import ENDED
+from reach_core import LANES, State
+from reach_core.cli import count
 
 STATIC = Path(__file__).with_name("static")
 
@@ -38,7 +43,8 @@ def render(request: Request, template: str, status: int = 200, **context: object
         "namespace": site.reach.config.namespace,
         "visitor": getattr(request.state, "visitor", None),
         "query": request.query_params,
-        "here": partial(_link, request),
+        "here": partial(_link, here, request),
+        "at_call": partial(_link, at_call, request),
         "sent": sent_with(request),
         "typed": typed_in(request),
         "badge": 0,
@@ -52,8 +58,8 @@ def compile_templates() -> None:
         _templates().get_template(name)
 
 
-def _link(request: Request, **changes: object) -> str:
-    return site_of(request).settings.prefix + here(request, **changes)
+def _link(address: Callable[..., str], request: Request, *arguments: object, **changes: object) -> str:
+    return site_of(request).settings.prefix + address(request, *arguments, **changes)
 
 
 @cache
@@ -66,14 +72,22 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     assets = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
-    templates.globals |= {"states": words.STATES, "advice": words.ADVICE, "lane_names": LANES, "assets": assets}
+    templates.globals |= {
+        "states": words.STATES,
+        "active_states": (State.DISPATCHED, State.PROCESSING, State.SUSPENDED),
+        "ended_states": ENDED,
+        "advice": words.ADVICE,
+        "lane_names": LANES,
+        "assets": assets,
+        "random_text": secrets.token_hex,
+    }
     templates.filters |= {
         "duration": units.seconds,
         "number": units.amount,
         "percent": units.percent,
         "cost": units.money,
         "size": units.size,
-        "counted": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        "counted": count,
         "moment": lambda at: datetime.fromtimestamp(at, UTC),
         "short": _short,
         "ago": _ago,
@@ -84,6 +98,7 @@ def _templates() -> Environment:
         "what_became_of": words.what_became_of,
         "unquote": unquote,
         "excerpt": values.excerpt,
+        "revealed": values.revealed,
     }
     return templates
 

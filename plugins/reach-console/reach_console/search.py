@@ -1,23 +1,11 @@
 """Finding tasks by agent, key, session or label. Each is a look-up in an index, so no search reads every task."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from reach_console.site import Site
-from reach_core import State, TaskStatus, UsageError
-
-
-def read_labels(pairs: Iterable[str]) -> dict[str, str]:
-    """Labels that are written as NAME=VALUE."""
-    labels: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise UsageError(f"write a label as NAME=VALUE, not as {pair[:80]!r}")
-        if labels.setdefault(name, value) != value:
-            raise UsageError(f"the label {name[:80]!r} is given twice, and a task has one value for it")
-    return labels
+from reach_core import State, TaskStatus
 
 
 async def search(

@@ -5,19 +5,18 @@ for children; inside what is left of an attempt, it shows the shares of the tota
 the totals when it lets a call go, so an attempt that still runs, or was cut off, has only its length.
 """
 
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import pairwise
 from typing import NamedTuple
 
+from reach_console.axis import Axis
+from reach_console.intervals import Interval, merge, without
 from reach_core import Call, Move, Reach, State, Usage
 
 ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED})
-
-Interval = tuple[float, float]
 
 BACKOFFS = frozenset({"error", "backoff", "worker_lost"})
 """The codes of a call that is suspended until its next attempt."""
@@ -27,8 +26,6 @@ _CUT_OFF = frozenset({"worker_lost", "interrupted"})
 _CHOSEN_WAITS = frozenset({"children", "person", "plugin", "signal", "sleep"})
 _NOTICEABLE = 0.05
 _BUSY = frozenset({"queue", "run", "retry"})
-_SHORTEST_BREAK = 5
-_BREAK_SHARE = 0.15
 _MOST_SPANS = 60
 
 
@@ -51,28 +48,6 @@ class Group:
     end: float = 0
     usage: Usage = field(default_factory=Usage)
     states: Counter[State] = field(default_factory=Counter)
-
-
-class Axis:
-    """Places times between 0 and 100. A long time in which no agent worked, such as a night in review, is shortened."""
-
-    def __init__(self, start: float, end: float, busy: Iterable[Interval]) -> None:
-        idle = list(_without((start, end), _merge(busy)))
-        allowed = max(end - start - sum(b - a for a, b in idle), 0.001) * _BREAK_SHARE
-        self.breaks = [(a, b) for a, b in idle if b - a > max(_SHORTEST_BREAK, 2 * allowed)]
-        self._times, lengths = [start], [0.0]
-        for a, b in self.breaks:
-            lengths += [before := lengths[-1] + a - self._times[-1], before + allowed]
-            self._times += [a, b]
-        lengths.append(lengths[-1] + end - self._times[-1] + 1e-9)
-        self._times.append(end)
-        self._places = [100 * length / lengths[-1] for length in lengths]
-
-    def place(self, time: float) -> float:
-        return _interpolate(time, self._times, self._places)
-
-    def elapsed_at(self, place: float) -> float:
-        return _interpolate(place, self._places, self._times) - self._times[0]
 
 
 class Timeline:
@@ -115,7 +90,7 @@ class Timeline:
         """The call that took longest by itself, which leaves out the time of its children. One call is no contest."""
 
         def own_length(call: Call) -> float:
-            return sum(b - a for a, b in _without((call.created_at, self.end_of(call)), self._awaited(call)))
+            return sum(b - a for a, b in without((call.created_at, self.end_of(call)), self._awaited(call)))
 
         return max(self.calls, key=own_length) if len(self.calls) > 1 else None
 
@@ -169,13 +144,13 @@ class Timeline:
         return [Row(call, depth) for call in calls]
 
     def _awaited(self, call: Call) -> list[Interval]:
-        return _merge((child.created_at, self.end_of(child)) for child in self.children.get(call.message_id, []))
+        return merge((child.created_at, self.end_of(child)) for child in self.children.get(call.message_id, []))
 
     def _stages(self, call: Call) -> Iterator[tuple[str, float, float]]:
         awaited = self._awaited(call)
         for move, after in pairwise([*call.history[1:], Move(call.state, self.end_of(call))]):
             if move.state is State.PROCESSING and awaited:
-                yield from (("run", *part) for part in _without((move.at, after.at), awaited))
+                yield from (("run", *part) for part in without((move.at, after.at), awaited))
             elif move.state not in ENDED:
                 yield _kind(move), move.at, after.at
 
@@ -216,32 +191,3 @@ def _kind(move: Move) -> str:
     if move.state is State.SUSPENDED:
         return "retry" if move.code in _HOLD_UPS else "wait"
     return "run" if move.state is State.PROCESSING else "review" if move.state is State.MANUAL_REVIEW else "queue"
-
-
-def _merge(intervals: Iterable[Interval]) -> list[Interval]:
-    merged: list[Interval] = []
-    for start, end in sorted(intervals):
-        if not merged or start > merged[-1][1]:
-            merged.append((start, end))
-        elif end > merged[-1][1]:
-            merged[-1] = merged[-1][0], end
-    return merged
-
-
-def _without(whole: Interval, merged: list[Interval]) -> Iterator[Interval]:
-    start, end = whole
-    for hole_start, hole_end in merged[max(0, bisect_right(merged, (start, end)) - 2) :]:
-        if hole_start >= end:
-            break
-        if hole_start > start:
-            yield start, hole_start
-        start = max(start, hole_end)
-    if start < end:
-        yield start, end
-
-
-def _interpolate(x: float, xs: list[float], ys: list[float]) -> float:
-    right = min(max(bisect_right(xs, x), 1), len(xs) - 1)
-    width = xs[right] - xs[right - 1]
-    share = min(max((x - xs[right - 1]) / width, 0), 1) if width > 0 else 1
-    return ys[right - 1] + share * (ys[right] - ys[right - 1])

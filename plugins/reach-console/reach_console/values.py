@@ -3,6 +3,7 @@
 JSON is only ever parsed here, on the server, where an integer keeps all its digits.
 """
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -31,6 +32,11 @@ def excerpt(value: object) -> Excerpt:
             return Excerpt(text[:_SHOWN], "json", len(text) > _SHOWN)
         value = json.decode(data, type=str)
     return Excerpt(value[:_SHOWN], "text", len(value) > _SHOWN)
+
+
+def revealed(text: str) -> str:
+    """With an escape in place of each character that is invisible, or that changes the order of those around it."""
+    return "".join(ascii(each)[1:-1] if unicodedata.category(each) == "Cf" else each for each in text)
 
 
 def parse(text: str | bytes, what: str) -> Any:

@@ -13,8 +13,6 @@ from reach_core import CallFailed, Context, InvalidPayload, agent
 from tests.support.model_server import ModelServer
 from tests.support.project import until, until_state
 
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
-
 
 def button(page, name):
     return page.get_by_role("button", name=name)

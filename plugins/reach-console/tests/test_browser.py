@@ -10,8 +10,6 @@ from tests.support.model_server import ModelServer
 from tests.support.project import until
 from tests.support.redis_server import free_port
 
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
-
 APP = """
 from pathlib import Path
 from pydantic import BaseModel

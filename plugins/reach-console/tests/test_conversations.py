@@ -10,8 +10,6 @@ from reach_core import CallFailed, Context, agent
 from tests.support.model_server import Call, ModelServer, Reply
 from tests.support.project import until_state
 
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
-
 MARKUP = '</pre><b id="injected">'
 
 
@@ -151,3 +149,85 @@ async def test_the_inbox_approves_or_denies_and_never_offers_to_retry_an_approva
     await button(page, "Approve call").click()
     await until_state(second, "completed")
     assert await second.result() == f"{2**70} paid back"
+
+
+async def test_turns_on_other_pages_do_not_count_as_written_so_far(desk, model, page):
+    may_finish = threading.Event()
+    model.queue(*(Reply(f"Step {n}.", calls=[Call("look_up", {"number": n})]) for n in range(12)))
+    model.queue(Reply(pieces=["Almost", "."], stall_after=1, until=may_finish))
+    task = await desk.reach.submit("support", "Look.", session="ann")
+    for path in (f"/tasks/{task.id}?turns=1", "/session?name=ann"):
+        await desk.visit(page, path)
+        await expect(page.locator(".writing pre:visible")).to_have_text(["Almost"])
+    await expect(page.locator(".tool")).to_have_count(10)
+    await page.get_by_role("link", name="2 earlier turns").click()
+    await expect(page.locator("#conversation .tool")).to_have_count(2)
+    may_finish.set()
+
+
+async def test_text_from_before_a_retry_from_the_start_is_not_shown_again(desk, model, page):
+    may_finish = threading.Event()
+    model.queue(Reply("First try.", calls=[Call("look_up", {"number": 7})]), Reply(status=401))
+    task = await desk.parked("support", "Look.")
+    model.queue(Reply(pieces=["Second", " try."], stall_after=1, until=may_finish))
+    await desk.reach.review.retry(task.id, from_start=True)
+    await desk.visit(page, f"/tasks/{task.id}")
+    await expect(page.locator(".writing pre:visible")).to_have_text(["Second"])
+    may_finish.set()
+
+
+async def test_a_session_does_not_pass_off_a_tools_text_as_the_reply(start_console, model, page):
+    @agent
+    async def research(ctx: Context, topic: str) -> str:
+        return await ctx.complete("Take notes.", topic, stream=True)
+
+    @agent
+    async def advise(ctx: Context, text: str) -> str:
+        return await ctx.complete("Help.", text, tools=[research], stream=True)
+
+    may_finish = threading.Event()
+    model.queue(Call("research", {"topic": "mugs"}), "Notes on mugs.")
+    model.queue(Reply(pieces=["Buy", " two."], stall_after=1, until=may_finish))
+    console = await start_console(advise, research, models={"default": model.settings()})
+    await console.reach.submit("advise", "Mugs?", session="ann")
+    await console.visit(page, "/session?name=ann")
+    await expect(page.locator(".writing pre:visible")).to_have_text(["Buy"])
+    may_finish.set()
+
+
+async def test_the_next_turn_does_not_join_a_batch_or_a_schedule_and_its_labels_lose_stray_spaces(console, page):
+    labels = {"tenant": "acme", "batch": "b1", "schedule": "nightly", "scheduled_at": "2026-01-01T00:00:00+00:00"}
+    await console.reach.run("proofread", "one", session="ann", labels=labels)
+    await console.visit(page, "/session?name=ann")
+    await expect(page.get_by_role("textbox", name="Labels")).to_have_value("tenant=acme")
+    await page.get_by_role("textbox", name="Labels").fill(" tenant = acme \n\n")
+    await page.get_by_role("textbox", name="Input").fill("two")
+    await button(page, "Send").dblclick()
+    await expect(page.locator("article")).to_have_count(2)
+    assert [task.labels for task in await console.reach.tasks(session="ann")] == [{"tenant": "acme"}, labels]
+
+
+async def test_a_session_says_why_it_has_no_form(console, page):
+    await console.reach.submit(refund, {"order": 1, "cents": 1}, session="ann")
+    await console.visit(page, "/session?name=ann")
+    await expect(page.get_by_text("To write the next turn")).to_contain_text("refund")
+
+
+async def test_arguments_cannot_disguise_themselves_and_a_second_tab_learns_who_approved(start_console, page):
+    @agent(approval=True, retries=0)
+    async def pay(account: str) -> str:
+        raise RuntimeError("the bank is closed")
+
+    console = await start_console(pay)
+    task, other = await console.parked("pay", "12\u202e43\u200b é"), await page.context.new_page()
+    for tab in (other, page):
+        await console.visit(tab, f"/tasks/{task.id}")
+        await button(tab, "Live").click()
+    await expect(page.locator("#arguments pre")).to_have_text(r"12\u202e43\u200b é")
+    await page.locator("form.approve").get_by_label("Your name").fill("Ann")
+    await button(page, "Approve call").click()
+    await expect(page.locator("#reason")).to_contain_text("the bank is closed")
+    await other.get_by_role("radio", name="Deny").check()
+    await button(other, "Deny call").click()
+    await expect(other.get_by_role("alert")).to_contain_text("It was approved by Ann")
+    assert (await task.status()).state == "manual_review"

@@ -15,8 +15,6 @@ from tests.support import counters
 from tests.support.model_server import ModelServer, Reply
 from tests.support.redis_server import free_port
 
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
-
 HOUR, DAY = 3600, 86_400
 
 

@@ -4,7 +4,6 @@ import asyncio
 import re
 from datetime import UTC, datetime, timedelta
 
-import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel, field_validator
 from reach_schedule.testing import next_tick
@@ -12,8 +11,6 @@ from reach_schedule.testing import next_tick
 from reach_core import Context, agent, pipeline
 from reach_core.testing import Sandbox
 from tests.support.project import until_state
-
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
 
 
 class Payment(BaseModel):
@@ -183,6 +180,18 @@ async def test_tasks_are_filtered_by_session_label_and_batch(console, page):
     await listed()
     await link(page, "Show every match").click()
     await listed(first)
+
+
+async def test_a_filter_forgives_stray_spaces_and_keeps_what_it_refuses(console, page):
+    task = await console.reach.submit("proofread", "a", session="ann", labels={"tenant": "acme"})
+    await console.visit(page, "/tasks")
+    await box(page, "Session").fill("ann ")
+    await box(page, "Label").fill("my tenant=acme")
+    await button(page, "Search").click()
+    await expect(page.get_by_role("alert")).to_contain_text("cannot name a label")
+    await box(page, "Label").fill("tenant = acme")
+    await button(page, "Search").click()
+    await expect(page.locator("td.id")).to_have_text([task.id])
 
 
 async def test_schedules_show_their_next_and_last_runs(start_console, page):

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from reach_console.timeline import Axis
+from reach_console.axis import Axis
 
 from tests.support.model_server import ModelServer
 from tests.support.project import until_state

@@ -3,14 +3,11 @@
 import asyncio
 import re
 
-import pytest
 from playwright.async_api import expect
 
 from reach_core import Context, agent
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
-
-pytestmark = pytest.mark.timeout(600)  # the first test may have to install Chromium
 
 PHONE = {"width": 360, "height": 640}
 

@@ -1,20 +1,18 @@
 """Doing what a call's form asks."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import Form, HTTPException, Request
 from msgspec import UNSET, json
 from pydantic import Field
 
-from reach_console import words
 from reach_console.access import visitor_of
+from reach_console.drafts import Draft, carry_out
 from reach_console.editor import Editor, EditorForm
-from reach_console.errors import status_of
 from reach_console.fields import Schema
-from reach_console.forms import OUT_OF_DATE, Signed, is_own_form, once, typed_in
+from reach_console.forms import Signed, is_own_form
 from reach_console.site import Site, site_of
-from reach_core import Call, CallDetail, Conflict, UsageError
+from reach_core import Call, CallDetail, UsageError
 
 Verb = Literal["retry", "approve", "complete", "discard", "rollback"]
 
@@ -43,16 +41,7 @@ class ActionForm(Signed, EditorForm):
 
 
 PostedAction = Annotated[ActionForm, Form()]
-
-
-@dataclass
-class Unsent:
-    """A form to show again: it was refused, or only asked for its other format."""
-
-    form: ActionForm
-    editor: Editor
-    refusal: str = ""
-    status: int = 200
+Unsent = Draft[ActionForm]
 
 
 async def schema_for(site: Site, call: Call, verb: Verb) -> Schema:
@@ -65,21 +54,14 @@ async def schema_for(site: Site, call: Call, verb: Verb) -> Schema:
 
 async def act(request: Request, form: ActionForm) -> Unsent | None:
     """Do what the form asks, or give it back."""
-    site, is_own, visitor = site_of(request), is_own_form(request), visitor_of(request)
+    is_own_form(request)  # before the rights are read, since a form that was made for a link has only the link's
+    site, visitor = site_of(request), visitor_of(request)
     beyond_its_call = form.action == "rollback" or form.max_tokens or form.max_cost
     if not visitor.may_act_on(form.call) or (visitor.only_call and beyond_its_call):
         raise HTTPException(403, "This link can retry, approve, complete or discard its own call. Sign in to do more.")
     detail = await site.reach.call(form.call)
-    editor = Editor(await schema_for(site, detail.call, form.action), form.format, form.original, typed_in(request))
-    if not is_own:
-        return Unsent(form, editor, OUT_OF_DATE, 403)
-    try:
-        if form.switch:
-            return Unsent(form, editor.switched())
-        await once(request, lambda: _apply(site, form, detail, editor, form.by(visitor)))
-    except (Conflict, UsageError) as error:
-        return Unsent(form, editor, words.plain(str(error)), status_of(error))
-    return None
+    schema = await schema_for(site, detail.call, form.action)
+    return await carry_out(request, form, schema, lambda editor: _apply(site, form, detail, editor, form.by(visitor)))
 
 
 async def _apply(site: Site, form: ActionForm, detail: CallDetail, editor: Editor, by: str) -> None:

@@ -1,25 +1,16 @@
-"""Signing in and out, and the files that come with the console."""
+"""Signing in and out."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, HTTPException, Request, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Form, Request, Response
 
-from reach_console import api
-from reach_console.access import begin_session, end_session, is_token, redirect
+from reach_console.access import begin_session, end_session, is_token
+from reach_console.addresses import redirect
 from reach_console.forms import LARGEST_KEPT, typed_in
-from reach_console.rendering import STATIC, render
-from reach_console.site import CurrentSite
+from reach_console.rendering import render
 
 public = APIRouter(max_body_size=LARGEST_KEPT)
 router = APIRouter()
-
-
-@public.get("/static/{name}")
-async def static(name: str) -> Response:
-    if not (STATIC / name).is_file():
-        raise HTTPException(404)
-    return FileResponse(STATIC / name, headers={"Cache-Control": "max-age=31536000, immutable"})
 
 
 @public.get("/sign-in")
@@ -48,8 +39,3 @@ async def sign_out(request: Request) -> Response:
 @router.get("/sign-out")  # where signing in leads, if that was the refused request
 async def home(request: Request) -> Response:
     return redirect(request, "/tasks")
-
-
-@router.get("/openapi.json")
-async def openapi(request: Request, site: CurrentSite) -> Response:
-    return api.describe(request.app, site.settings.prefix)

@@ -9,7 +9,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, Form, Request, Response
 from pydantic import Field, Json
 
-from reach_console.access import here, redirect, visitor_of
+from reach_console.access import visitor_of
+from reach_console.addresses import at_call, redirect
 from reach_console.forms import Signed, once
 from reach_console.pages import actions, panel
 from reach_console.pages.actions import PostedAction, Unsent
@@ -41,7 +42,7 @@ class View:
         return {name: value for name, value in given.items() if value}
 
     async def items(self, after: str, limit: int) -> list[ReviewItem]:
-        """The core also looks for a code in the text of each reason, so its matches are narrowed here."""
+        """The core filters by a code or by words of the reason. With both, the code is checked here."""
         review, found = self.site.reach.review, list[ReviewItem]()
         while len(found) < limit:
             batch = await review.list(agent=self.agent, reason=self.reason or self.code, after=after, limit=limit)
@@ -79,7 +80,7 @@ async def act(request: Request, view: CurrentView, form: PostedAction) -> Respon
     view.call = form.call
     if unsent := await actions.act(request, form):
         return await _page(request, view, unsent)
-    return redirect(request, here(request, call=None, requests=None, turns=None, done=form.outcome))
+    return redirect(request, at_call(request, None, done=form.outcome))
 
 
 @router.post("/review-all")

@@ -11,7 +11,8 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from msgspec import json
 
 from reach_console import streams, words
-from reach_console.access import here, path_of, redirect, visitor_of
+from reach_console.access import visitor_of
+from reach_console.addresses import here, path_of, redirect
 from reach_console.diagnosis import diagnose
 from reach_console.forms import Signed, once
 from reach_console.pages import actions, panel

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from reach_console.access import redirect
+from reach_console.addresses import redirect
+from reach_console.labels import read_typed_labels
 from reach_console.rendering import page
-from reach_console.search import read_labels, search
+from reach_console.search import search
 from reach_console.site import CurrentSite
 from reach_console.windows import WINDOWS, Window, start_of
-from reach_core import NotFound, State
+from reach_core import NotFound, State, TaskStatus, UsageError
 
 router = APIRouter()
 
@@ -35,28 +36,32 @@ async def show(
     if re.fullmatch("[0-9a-f]{24}", id := text.lower()):
         with suppress(NotFound):  # it may still be a key
             task_id = (await reach.call(id)).call.task_id
-            return redirect(request, f"/tasks/{task_id}" + f"?call={id}" * (id != task_id))
-    since = await start_of(window, reach) if window else None
-    pairs = [label.strip(), batch.strip() and f"batch={batch.strip()}"]
-    labels = read_labels(pair for pair in pairs if pair)
-    found = await search(
-        site,
-        text,
-        states=_tab(state),
-        agent=agent or None,
-        session=session or None,
-        labels=labels,
-        since=since,
-        before=before,
-        limit=_PAGE + 1,
-    )
-    is_narrowed, hides_matches = any((state, agent, session, labels, since)), False
+            return redirect(request, f"/tasks/{task_id}" if id == task_id else f"/tasks/{task_id}?call={id}")
+    found: list[TaskStatus] = []
+    refusal = ""
+    try:
+        found = await search(
+            site,
+            text,
+            states=_tab(state),
+            agent=agent or None,
+            session=session.strip() or None,
+            labels=read_typed_labels([label, f"batch={batch}"] if batch.strip() else [label]),
+            since=await start_of(window, reach) if window else None,
+            before=before,
+            limit=_PAGE + 1,
+        )
+    except UsageError as error:
+        refusal = str(error)
+    is_narrowed, hides_matches = any((state, agent, session, label, batch, window)), False
     if text and is_narrowed:
         everywhere = await search(site, text, before=before, limit=_PAGE)
         hides_matches = not {task.task_id for task in everywhere} <= {task.task_id for task in found}
     return await page(
         request,
         "tasks.html",
+        422 if refusal else 200,
+        refusal=refusal,
         tasks=found[:_PAGE],
         hides_matches=hides_matches,
         has_more=len(found) > _PAGE,

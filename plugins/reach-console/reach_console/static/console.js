@@ -39,7 +39,7 @@ function morph(old, fresh) {
     if (name === "open" || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
-  morphChildren(old, fresh);
+  if (!old.dataset.stream) morphChildren(old, fresh); // else its stream fills it
 }
 
 function morphChildren(old, fresh) {
@@ -95,7 +95,7 @@ function followStreams() {
     readers.delete(box);
   }
   for (const box of boxes) if (!readers.has(box)) readers.set(box, readText(box));
-  for (const reply of document.querySelectorAll("[data-source]")) hideIfStored(reply);
+  for (const reply of document.querySelectorAll("[data-source]")) hideIfPast(reply);
 }
 
 function readText(box) {
@@ -110,9 +110,10 @@ function readText(box) {
       reply = box.appendChild(document.createElement("pre"));
       reply.className = "text";
       reply.dataset.source = event.source;
-      hideIfStored(reply);
     }
     reply.append(event.data);
+    reply.dataset.at = event.at;
+    hideIfPast(reply);
   }
   reader.addEventListener("text", receive);
   reader.addEventListener("reset", receive);
@@ -120,8 +121,9 @@ function readText(box) {
   return reader;
 }
 
-function hideIfStored(reply) {
-  reply.hidden = Boolean(document.getElementById(`turn-${reply.dataset.source}`));
+function hideIfPast(reply) {
+  const { stored, since } = reply.parentNode.dataset;
+  reply.hidden = stored.includes(reply.dataset.source) || Number(reply.dataset.at) < Number(since);
 }
 
 function showStatus(status) {
