@@ -339,3 +339,19 @@ async def test_each_message_and_file_is_kept_once_and_for_as_long_as_the_session
         await reach.run(viewer, "elsewhere", session="bob")
         await until(lambda: tasks_left(1))
         assert await kept() == b""
+
+
+async def test_a_cancelled_turn_is_kept_though_retention_deletes_its_task_before_the_next(open_reach, model):
+    async def only_the_last_is_left():
+        return [status.agent for status in await reach.tasks()] == ["label"]
+
+    model.reply(call_tool("look_up", number=7), call_tool("refund", number=7), echo)
+    async with open_reach(support, refund, label, max_finished_tasks=1) as reach:
+        task = await reach.submit(support, "one", session="ann")
+        await until_state(task, "manual_review", "refund")
+        await task.cancel()
+        await reach.run(label, 1, session="ann")  # it keeps the session alive, and reads no history
+        await until(only_the_last_is_left)
+        await reach.run(support, "two", session="ann")
+    asked, _, found, _, stopped, _ = texts(model.prompts[-1].messages)
+    assert (asked, found, "stopped" in stopped) == ("one", "order 7", True)
