@@ -139,9 +139,9 @@ class Transcript:
         opening = self._opening(id)
         return len(opening.system_prompt) + len(json.encode([given.as_told() for given in opening.tools]))
 
-    def was_too_long(self, id: str) -> bool:
-        """Whether that exchange ended with a request that did not fit in the model's context."""
-        return any(entry.error and entry.state.get(exchanges.TOO_LONG) for entry, _, _ in self._turns(id))
+    def ended_as(self, id: str, mark: str) -> bool:
+        """Whether that exchange ended with a request that was `exchanges.TOO_LONG`, or `exchanges.REJECTED`."""
+        return any(entry.error and entry.state.get(mark) for entry, _, _ in self._turns(id))
 
     def _opening(self, id: str) -> exchanges.Opening:
         return convert(json.decode(self.openings[id].value or ""), exchanges.Opening)

@@ -21,6 +21,7 @@ from reach_core.calls.connection import Connection
 from reach_core.calls.results import replaced_calls
 from reach_core.calls.stored import load
 from reach_core.client.exchanges import Transcript
+from reach_core.models.exchanges import REJECTED, TOO_LONG, without_last_results
 from reach_core.models.messages import File, Message
 from reach_core.models.trimming import latest_within, size_of, with_short_results
 from reach_core.protocol import keys
@@ -195,11 +196,13 @@ class HistoryLog:
         if item.task_id == within and call.state not in ENDED and not transcript.has_failed(item.exchange):
             return None
         [asked], said = await self.messages([item]), transcript.messages(item.exchange)
-        if transcript.was_too_long(item.exchange):
+        if transcript.ended_as(item.exchange, TOO_LONG):
             conversation = item.size_before + item.size + size_of(said)
             if conversation >= _LEAST_SHARE_TO_BLAME * (conversation + transcript.size_of_setup(item.exchange)):
                 closed.limit = conversation // 2
             said = with_short_results(said)
+        elif transcript.ended_as(item.exchange, REJECTED):
+            said = without_last_results(said)
         return closed, [*asked, *said] if said else []
 
     async def replaced_in(self, task_id: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ the reply calls. Each message is in one entry, and no entry holds what came befo
 - A tool's entry is an ordinary step or child. Its state names its `place`: which call of which reply it carries out.
 """
 
+from itertools import dropwhile
 from typing import Any
 
 from msgspec import Struct
@@ -26,8 +27,12 @@ PLACE, SECONDS = "tool", "seconds"
 """In the state of a tool's entry: its place, and for how long its step ran."""
 TOO_LONG = "too_long"
 """Set in the state of a reply's entry, if its request did not fit in the model's context."""
+REJECTED = "rejected"
+"""Set there if the provider refused the request for any other reason."""
 
 _NO_RESULT = "The work was stopped before this tool gave a result. It may or may not have had its effect."
+_RAN_UNSEEN = "The tool ran. Its result is left out, since the model's provider refused the request that held it."
+_FAILED_UNSEEN = "Error: The details are left out, since the model's provider refused the request that held them."
 
 
 class GivenTool(Struct, omit_defaults=True):
@@ -79,15 +84,12 @@ def recall_result(call: ToolCall, recorded: dict[str, Any]) -> Message:
 
 def result(call: ToolCall, value: Any, limit: int, *, is_error: bool = False) -> Message:
     """What a model is told of a tool's value, which is plain JSON. The files in it are sent as files."""
-    items = value if isinstance(value, list) else [value]
-    found = [_as_file(item) for item in items]
-    if files := tuple(filter(None, found)):
-        text = "\n".join(f"[{file.name}]" if file else _text(item) for item, file in zip(items, found, strict=True))
-    else:
-        text = _text(value)
+    files: list[File] = []
+    rest = _without_files(value, files)
+    text = "\n".join(map(_text, rest)) if files and isinstance(rest, list) else _text(rest)
     if is_error:  # not every protocol has a flag for it
         text = f"Error: {text}"
-    return Message(role="tool", tool_call_id=call.id, text=cut(text, limit), files=files, is_error=is_error)
+    return Message(role="tool", tool_call_id=call.id, text=cut(text, limit), files=tuple(files), is_error=is_error)
 
 
 def failure(call: ToolCall, code: str, reason: str, limit: int) -> Message:
@@ -107,6 +109,15 @@ def no_result(call: ToolCall) -> Message:
     return Message(role="tool", tool_call_id=call.id, text=f"Error: {_NO_RESULT}", is_error=True)
 
 
+def without_last_results(messages: list[Message]) -> list[Message]:
+    """For an exchange whose last request was refused. Those results were new in it, and may be refused again."""
+    kept = list(dropwhile(lambda message: message.role == "tool", reversed(messages)))[::-1]
+    last = messages[len(kept) :]
+    return kept + [
+        each.model_copy(update={"text": _FAILED_UNSEEN if each.is_error else _RAN_UNSEEN, "files": ()}) for each in last
+    ]
+
+
 def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
@@ -115,6 +126,16 @@ def cut(text: str, limit: int) -> str:
 
 def _text(value: Any) -> str:
     return storable(value) if isinstance(value, str) else to_json(value).decode()
+
+
+def _without_files(value: Any, files: list[File]) -> Any:
+    """The value with "[its name]" in place of each image and PDF, which is added to `files`."""
+    if file := _as_file(value):
+        files.append(file)
+        return f"[{file.name}]"
+    if isinstance(value, dict):
+        return {key: _without_files(item, files) for key, item in value.items()}
+    return [_without_files(item, files) for item in value] if isinstance(value, list) else value
 
 
 def _as_file(value: Any) -> File | None:

@@ -21,6 +21,8 @@ from reach_core.extend import Host, keys
 from reach_core.testing import Sandbox, ScriptedModel, call_tool
 from tests.support.project import until, until_state
 
+REFUSED = "The tool ran. Its result is left out, since the model's provider refused the request that held it."
+
 
 def look_up(number: int, padding: int = 0) -> str:
     return f"order {number}" + "." * padding
@@ -123,7 +125,7 @@ async def test_a_failed_turn_is_kept_only_if_it_ran_tools(model):
             model.reply(*replies)
             with pytest.raises(CallFailed, match="no reply left"):
                 await reach.run(support, text, session="ann")
-        assert texts(await reach.history("ann", support)) == ["looked up", "", "order 7"]
+        assert texts(await reach.history("ann", support)) == ["looked up", "", REFUSED]
 
 
 async def test_a_reopened_turn_reads_what_it_first_read_and_replaces_itself(open_reach, model):
@@ -197,7 +199,7 @@ async def test_an_agent_that_catches_a_failure_can_leave_the_history_to_another(
     model.reply(call_tool("look_up", number=7), ModelRejected("flagged"), echo)
     async with Sandbox(triage, specialist, model=model, replay=replay) as reach:
         await reach.run(triage, "one", session="ann")
-        assert texts(await reach.history("ann", "desk")) == ["one", "", "order 7", "take over", "TAKE OVER"]
+        assert texts(await reach.history("ann", "desk")) == ["one", "", REFUSED, "take over", "TAKE OVER"]
 
 
 async def test_a_deep_copy_of_a_sessions_history_is_not_kept(model):
@@ -355,3 +357,24 @@ async def test_a_cancelled_turn_is_kept_though_retention_deletes_its_task_before
         await reach.run(support, "two", session="ann")
     asked, _, found, _, stopped, _ = texts(model.prompts[-1].messages)
     assert (asked, found, "stopped" in stopped) == ("one", "order 7", True)
+
+
+async def test_the_session_is_usable_after_a_result_that_the_provider_refuses(model):
+    def photo() -> File:
+        return File(content=b"broken", name="a.png", type="image/png")
+
+    @agent
+    async def viewer(ctx: Context, text: str) -> str:
+        return await ctx.complete("Look.", text, tools=[look_up, photo], history=await ctx.history())
+
+    def choosy(prompt):
+        return ModelRejected("invalid image") if any(message.files for message in prompt.messages) else "Fine."
+
+    async with Sandbox(
+        viewer, model=model.reply(call_tool("look_up", number=7), call_tool("photo"), choosy, choosy)
+    ) as reach:
+        with pytest.raises(CallFailed, match="invalid image"):
+            await reach.run(viewer, "one", session="ann")
+        assert await reach.run(viewer, "two", session="ann") == "Fine."
+    _, _, earlier, _, refused, _ = texts(model.prompts[-1].messages)
+    assert (earlier, refused) == ("order 7", REFUSED)

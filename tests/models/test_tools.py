@@ -3,7 +3,9 @@
 import asyncio
 import json
 import threading
-from datetime import date
+from collections.abc import AsyncIterator, Iterator
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Annotated
 
@@ -153,7 +155,7 @@ async def test_mistakes_and_failures_go_back_to_the_model():
         "The arguments must be a JSON object.": ToolCall(id="", name="refund", arguments="[7]"),
         "Invalid arguments: number: Field required": ToolCall(id="", name="look_up", arguments=""),
         "Invalid arguments: number: Input should be a valid integer": call_tool("look_up", number="seven"),
-        "Invalid arguments: the input of refund is invalid: number: Field required": call_tool("refund"),
+        "Invalid arguments: number: Field required": call_tool("refund"),
         "Invalid arguments: word: there is only words": call_tool("text_shout", word="hi"),
         "There is no order 404.": call_tool("look_up", number=404),
         "Nothing to pay back.": call_tool("refund", number=404),
@@ -226,6 +228,63 @@ async def test_a_default_is_the_functions_own_object_and_only_a_plain_one_is_sho
         "limit": None,
     }
     assert shown["required"] == ["text"]
+
+
+async def test_a_file_inside_a_result_goes_as_a_file():
+    picture = File(content=b"a picture", name="chart.png", type="image/png")
+
+    def report() -> dict:
+        return {"total": 3, "charts": [picture]}
+
+    model, helper = ScriptedModel(call_tool("report"), "Done."), desk(report)
+    async with Sandbox(helper, model=model) as reach:
+        await reach.run(helper, "Go.")
+    result = model.prompts[-1].messages[-1]
+    assert (result.text, result.files) == ('{"total":3,"charts":["[chart.png]"]}', (picture,))
+
+
+async def test_a_generator_gives_a_list():
+    def plain(stop: int) -> Iterator[int]:
+        yield from range(stop)
+        if stop > 2:
+            raise Failure("That is too many.")
+
+    async def awaiting() -> AsyncIterator[str]:
+        yield "one"
+
+    calls = [call_tool("plain", stop=2), call_tool("plain", stop=3), call_tool("awaiting")]
+    model, helper = ScriptedModel(calls, "Done."), desk(plain, awaiting)
+    async with Sandbox(helper, model=model) as reach:
+        await reach.run(helper, "Go.")
+    assert model.prompts[-1].results == ["[0,1]", "Error: That is too many.", '["one"]']
+
+
+class Payment(BaseModel):
+    amount: Decimal = Decimal(0)
+    due: datetime | None = None
+
+
+@pytest.mark.parametrize("kind", ["function", "agent", "name"])
+@pytest.mark.parametrize(
+    ("written", "told"),
+    [
+        ('{"amount": 12345678901234567.89}', "12345678901234567.89 None"),
+        ('{"amount": 19.90}', "19.90 None"),
+        ('{"amuont": 5}', "Has an unknown key"),
+        ('{"due": 20240115}', "Write this date with hyphens"),
+        ('{"amount": 1, "amount": 2}', "one key twice"),
+    ],
+)
+async def test_a_tool_gets_what_the_model_wrote_or_does_not_run(kind, written, told):
+    def pay(payment: Payment) -> str:
+        return f"{payment.amount} {payment.due}"
+
+    payer = agent(pay)
+    call = ToolCall(id="", name="pay", arguments=f'{{"payment": {written}}}' if kind == "function" else written)
+    model, helper = ScriptedModel(call, "Done."), desk({"function": pay, "agent": payer, "name": "pay"}[kind])
+    async with Sandbox(helper, payer, model=model, replay=True) as reach:
+        await reach.run(helper, "Go.")
+    assert told in model.prompts[-1].results[0]
 
 
 async def test_what_only_looks_like_a_file_is_given_as_json():
@@ -380,6 +439,7 @@ async def test_a_bound_argument_counts_as_input_and_a_resource_does_not():
 
 
 def needs_a_pool(pool: asyncio.Queue) -> None: ...
+def gives_a_pool() -> asyncio.Queue: ...
 def add(*numbers: int) -> int: ...
 
 
@@ -391,6 +451,8 @@ def add(*numbers: int) -> int: ...
         ([7], "a tool is a function"),
         (["refnud"], "did you mean 'refund'"),
         ([needs_a_pool], "Bind what the model cannot give"),
+        ([gives_a_pool], "a result without a JSON form"),
+        ([Payment], "the class Payment cannot be a tool"),
         ([add], r"cannot fill \*numbers"),
         ([partial(look_up, nmuber=1)], "parameters of the tool look_up cannot be read"),
     ],

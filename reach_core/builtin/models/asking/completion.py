@@ -127,6 +127,7 @@ class Completion:
                 remedy = self._question.how_to_shorten()
                 raise Failure(f"model {self._name} rejects the request: {error}\n{remedy}") from error
             except ModelRejected as error:
+                state[exchanges.REJECTED] = True
                 raise Failure(f"model {self._name} rejects the request: {error}") from error
             if answer.has_value:
                 return value

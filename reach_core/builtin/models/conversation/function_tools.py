@@ -1,26 +1,32 @@
 """A function as a tool: its parameters as a schema, and a model's arguments as a call."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from functools import lru_cache, partial
-from typing import Annotated, Any, Optional, get_args
+from types import GenericAlias
+from typing import Annotated, Any, Optional, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
 from reach_core import Context, UsageError
+from reach_core.builtin.models.output.faithful import Document, FaithfulValidator
 from reach_core.builtin.models.output.structured import WithoutFieldTitles
 from reach_core.extend import annotation_of
 
 Function = Callable[..., Any]
-_UNTYPED = inspect.Parameter.empty
+UNTYPED = inspect.Parameter.empty
 _SHOWN_DEFAULTS = str | int | float | Enum | FieldInfo | None
+_YIELDING = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
 
 
 def name_of(function: Function) -> str:
     inner = _flattened(function).func
     name: str = getattr(function, "__name__", "") or getattr(inner, "__name__", type(inner).__name__)
+    if inspect.isclass(inner):
+        raise UsageError(f"the class {name} cannot be a tool: write a function that takes one, or pass a method")
     if name == "<lambda>":
         raise UsageError("a lambda cannot be a tool, since it has no name or types: use def, or functools.partial")
     return name
@@ -49,29 +55,52 @@ class Signature:
             field = f"field_{len(fields)}"
             fields[field] = _as_field(name, annotation, parameter.default)
             self._names[field] = name
-        returned = annotation_of(function, "return")
-        try:
-            self._arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = self._arguments.model_json_schema(schema_generator=WithoutFieldTitles)
-            self._result = TypeAdapter(Any if returned is _UNTYPED else returned)
-        except PydanticUserError as error:
-            raise UsageError(
-                f"the tool {name_of(function)} has a parameter or a result without a JSON form. "
-                f"Bind what the model cannot give with functools.partial: {error.message.partition('. ')[0]}"
-            ) from None
+        with _needing_json(function, "a parameter", "Bind what the model cannot give with functools.partial"):
+            arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema = arguments.model_json_schema(schema_generator=WithoutFieldTitles)
+        with _needing_json(function, "a result", "Return text, a dict, a dataclass or a pydantic model"):
+            self._result: TypeAdapter[Any] = TypeAdapter(_result_type(function))
+        self._validator = FaithfulValidator(arguments.__pydantic_core_schema__)
         del self.schema["title"]
 
-    def bind(self, function: Function, ctx: Context, arguments: str) -> Callable[[], Any]:
-        """Raises pydantic's `ValidationError` if the arguments, which are JSON, do not fit."""
-        given = self._arguments.model_validate_json(arguments)
+    def bind(self, function: Function, ctx: Context, arguments: Document) -> Callable[[], Any]:
+        """Raises pydantic's `ValidationError` if the arguments do not fit."""
+        given = self._validator.validate(arguments.data, arguments)
         bound = self._signature.bind_partial()
         bound.arguments.update({name: getattr(given, field) for field, name in self._names.items()})
         bound.arguments.update(dict.fromkeys(self._contexts, ctx))
-        return partial(function, *bound.args, **bound.kwargs)
+        return lambda: _gathered(function(*bound.args, **bound.kwargs))
 
     def as_json(self, result: Any) -> Any:
         """The model is shown only the fields that the return annotation has."""
         return self._result.dump_python(result, mode="json", warnings=False)
+
+
+@contextmanager
+def _needing_json(function: Function, part: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except PydanticUserError as error:
+        problem = error.message.partition(". ")[0]
+        raise UsageError(f"the tool {name_of(function)} has {part} without a JSON form. {advice}: {problem}") from None
+
+
+def _result_type(function: Function) -> Any:
+    returned = annotation_of(function, "return")
+    if (get_origin(returned) or returned) in _YIELDING:
+        return GenericAlias(list, get_args(returned)[:1] or Any)
+    return Any if returned is UNTYPED else returned
+
+
+def _gathered(result: Any) -> Any:
+    """What a generator yields is the tool's result, as a list."""
+
+    async def all_of(items: AsyncIterator[Any]) -> list[Any]:
+        return [item async for item in items]
+
+    if isinstance(result, AsyncIterator):
+        return all_of(result)
+    return list(result) if isinstance(result, Iterator) else result
 
 
 def _unbound_parameters(function: Function, bound_positions: int, bound_names: frozenset[str]) -> inspect.Signature:
@@ -90,7 +119,7 @@ def _unbound_parameters(function: Function, bound_positions: int, bound_names: f
 
 def _as_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any]:
     """A parameter's type and default, as `create_model` takes them."""
-    if annotation is _UNTYPED:
+    if annotation is UNTYPED:
         annotation = Any
     elif default is None:  # `limit: int = None` is common, and a model that is shown that default may send it
         annotation = Optional[annotation]  # noqa: UP045

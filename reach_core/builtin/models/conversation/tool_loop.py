@@ -36,7 +36,7 @@ class ToolLoop:
         self._models = models
         self._ctx = ctx
         self._asked = asked
-        self._toolbox = Toolbox(asked.tools)
+        self._toolbox = Toolbox(asked.tools, models.host.agents)
         self._history = History() if asked.history is None else asked.history
         self._session = asked.history if isinstance(asked.history, SessionHistory) else None
         self._said: list[Message] = []
@@ -88,7 +88,7 @@ class ToolLoop:
             system_prompt=self._asked.system_prompt,
             user_prompt=self._asked.user_prompt,
             files=[file.name for file in self._asked.files],
-            tools=await self._toolbox.describe(self._ctx, self._models.host.agents),
+            tools=await self._toolbox.describe(self._ctx),
             max_tool_result=opened.options.max_tool_result,
             earlier_messages=len(self._history),
         )

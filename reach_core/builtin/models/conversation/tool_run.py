@@ -13,13 +13,14 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, LimitExceeded, Message, ToolCall, ToolUse
-from reach_core.builtin.models.conversation.function_tools import Function, signature_of, values_held_by
+from reach_core.builtin.models.conversation.function_tools import Function, values_held_by
 from reach_core.builtin.models.conversation.tool_reports import ToolReports
 from reach_core.builtin.models.conversation.toolbox import Toolbox
+from reach_core.builtin.models.output.faithful import Document
+from reach_core.builtin.models.output.structured import Unusable, describe_errors
 from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
 
 _Recorded = dict[str, Any]
-_MOST_PROBLEMS = 8
 
 
 class Setting(NamedTuple):
@@ -44,8 +45,8 @@ class ToolRun:
         self._key = setting.scope and digest([setting.scope, call.arguments])[:16]
         self._effect: Effect[Any] | None = None
         # A step's input includes what it captures. These are kept here so that they are no part of it.
-        self._function: Function | None = None
-        self._problem = ""
+        self._arguments: Document
+        self._own_name = self._problem = ""
 
     async def run(self) -> None:
         with watch_effects(self._mark):
@@ -58,11 +59,15 @@ class ToolRun:
         if not tool:
             names = ", ".join(tool.name for tool in self._given) or "none"
             return await self._refuse(f"There is no tool {self.call.name[:100]!r}. The tools are: {names}.")
+        text = self.call.arguments.strip() or "{}"
         try:
-            arguments = from_json(self.call.arguments.strip() or "{}", allow_inf_nan=False)
+            from_json(text, allow_inf_nan=False)  # it refuses more than `json` does, such as half a surrogate pair
+            self._arguments = Document(text)
+        except Unusable as problem:
+            return await self._refuse(f"Invalid arguments: {problem}")
         except ValueError as error:
             return await self._refuse(f"The arguments are not JSON: {error}")
-        if not isinstance(arguments, dict):
+        if not isinstance(arguments := self._arguments.data, dict):
             return await self._refuse("The arguments must be a JSON object.")
         if tool.is_agent:
             return await self._call_agent(tool, arguments)
@@ -89,7 +94,12 @@ class ToolRun:
                 return await self._refuse(f"Invalid arguments: {min(unknown)}: there is only {tool.payload_argument}")
             payload = arguments.get(tool.payload_argument)
         try:
-            value = await self._ctx.call(self._toolbox.agent(tool.own_name), payload, key=self._key)
+            self._toolbox.check_payload(tool.own_name, payload, self._arguments)
+        except ValidationError as error:
+            return await self._refuse(_invalid(error))
+        agent = self._toolbox.agent(tool.own_name)
+        try:
+            value = await self._ctx.call(agent, self._arguments.as_written(payload), key=self._key)
         except (InvalidPayload, LimitExceeded) as error:
             if self._effect:  # the payload was accepted, so this is about the result or the task
                 raise
@@ -106,13 +116,13 @@ class ToolRun:
     # Functions.
 
     async def _call_function(self, name: str, arguments: dict[str, Any]) -> Message:
-        self._function = function = self._toolbox.function(name)
+        function, self._own_name = self._toolbox.function(name), name
 
         def in_thread(arguments: object) -> Any:
-            return self._invoke(self._function)
+            return self._invoke()
 
         async def on_loop(arguments: object) -> Any:
-            outcome = self._invoke(self._function)
+            outcome = self._invoke()
             return await outcome if inspect.isawaitable(outcome) else outcome
 
         step = on_loop if inspect.iscoroutinefunction(function) else in_thread
@@ -120,14 +130,14 @@ class ToolRun:
         step.__kwdefaults__ = values_held_by(function) if function else {}
         return await self._step(name, step, arguments)
 
-    def _invoke(self, function: Function | None) -> _Recorded | Awaitable[_Recorded]:
-        if function is None:
+    def _invoke(self) -> _Recorded | Awaitable[_Recorded]:
+        if (function := self._toolbox.function(self._own_name)) is None:
             return self._record("This tool is no longer available.", is_error=True)
-        signature, started = signature_of(function), monotonic()
+        signature, started = self._toolbox.signature(self._own_name, function), monotonic()
         try:
-            bound = signature.bind(function, self._ctx, self.call.arguments.strip() or "{}")
+            bound = signature.bind(function, self._ctx, self._arguments)
         except ValidationError as error:
-            return self._record(f"Invalid arguments: {_describe(error)}", is_error=True)
+            return self._record(_invalid(error), is_error=True)
 
         def ended(value: Any) -> _Recorded:
             assert self._effect
@@ -186,6 +196,5 @@ class ToolRun:
         )
 
 
-def _describe(error: ValidationError) -> str:
-    details = error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
-    return "; ".join(f"{'.'.join(map(str, detail['loc']))[:100]}: {detail['msg'][:300]}" for detail in details)
+def _invalid(error: ValidationError) -> str:
+    return f"Invalid arguments: {describe_errors(error, whole='the value')}"

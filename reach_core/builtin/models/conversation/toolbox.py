@@ -3,10 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from reach_core import Agent, Context, Profile, UsageError
-from reach_core.builtin.models.conversation.function_tools import Function, description_of, name_of, signature_of
+from reach_core.builtin.models.conversation.function_tools import (
+    UNTYPED,
+    Function,
+    Signature,
+    description_of,
+    name_of,
+    signature_of,
+)
+from reach_core.builtin.models.output.faithful import Document, FaithfulValidator
 from reach_core.extend import digest, exchanges
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -14,10 +25,12 @@ _LONGEST_NAME = 64
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[object]) -> None:
+    def __init__(self, tools: Sequence[object], served: Mapping[str, Agent[Any, Any]]) -> None:
         if not isinstance(tools, Sequence) or isinstance(tools, str):
             raise UsageError("tools= takes a list")
         self.by_name: dict[str, Function | Agent[Any, Any] | str] = {}
+        self._served = served
+        self._signatures: dict[str, Signature] = {}
         for tool in tools:
             if isinstance(tool, str | Agent):
                 name = tool if isinstance(tool, str) else tool.name
@@ -34,24 +47,46 @@ class Toolbox:
         tool = self.by_name.get(name)
         return None if isinstance(tool, str | Agent) else tool
 
+    def signature(self, name: str, function: Function) -> Signature:
+        if name not in self._signatures:
+            self._signatures[name] = signature_of(function)
+        return self._signatures[name]
+
+    def check_payload(self, name: str, payload: object, arguments: Document) -> None:
+        """Raise pydantic's `ValidationError` if the agent would read something other than what the model wrote.
+
+        That can be known only where the agent's code is.
+        """
+        if (agent := self._code_of(name)) and agent.input.annotation not in (Any, UNTYPED):
+            _validator_of(agent).validate(payload, arguments)
+
+    def _code_of(self, name: str) -> Agent[Any, Any] | None:
+        tool = self.by_name.get(name)
+        return tool if isinstance(tool, Agent) else self._served.get(name)
+
     def agent(self, name: str) -> Agent[Any, Any] | str:
         tool = self.by_name.get(name)
         return tool if isinstance(tool, Agent) else name
 
-    async def describe(self, ctx: Context, served: Mapping[str, Agent[Any, Any]]) -> list[exchanges.GivenTool]:
+    async def describe(self, ctx: Context) -> list[exchanges.GivenTool]:
         """In the order given, since a provider caches a request's beginning."""
         given: dict[str, exchanges.GivenTool] = {}
         for name, tool in self.by_name.items():
             if not isinstance(tool, str | Agent):
-                given[name] = exchanges.GivenTool(name, description_of(tool), signature_of(tool).schema, name)
+                given[name] = exchanges.GivenTool(name, description_of(tool), self.signature(name, tool).schema, name)
                 continue
             profile = await ctx.describe(tool)
             if (members := profile.inner) is None:
-                given[name] = _agent_as_tool(profile, tool if isinstance(tool, Agent) else served.get(name))
+                given[name] = _agent_as_tool(profile, self._code_of(name))
             else:  # a group, such as an MCP server
                 given |= {member: _agent_as_tool(await ctx.describe(member), None) for member in members}
         _fit_names(list(given.values()))
         return list(given.values())
+
+
+@lru_cache(maxsize=256)
+def _validator_of(agent: Agent[Any, Any]) -> FaithfulValidator:
+    return FaithfulValidator(TypeAdapter(agent.input.annotation).core_schema)
 
 
 def _agent_as_tool(profile: Profile, agent: Agent[Any, Any] | None) -> exchanges.GivenTool:

@@ -40,6 +40,14 @@ class Document:
         self.spellings: _Spellings = {}
         self.data = json.loads(text, object_pairs_hook=_without_conflicts, parse_float=self._float)
 
+    def as_written(self, data: Any) -> Any:
+        """The data or a part of it, with floats that give a `Decimal` field the digits that were written."""
+        token = _spellings.set(self.spellings)
+        try:
+            return _with_floats(_written_if_known, data)
+        finally:
+            _spellings.reset(token)
+
     def _float(self, spelling: str) -> float:
         number = float(spelling)
         if not isfinite(number) or (number == 0 and not _ZERO.fullmatch(spelling)):
@@ -175,6 +183,13 @@ def _written(number: float) -> float:
     written = _WrittenFloat(number)
     written.spelling = min(spellings, key=lambda spelling: (len(spelling), spelling))
     return written
+
+
+def _written_if_known(number: float) -> float:
+    try:
+        return _written(number)
+    except PydanticCustomError:
+        return number
 
 
 def _with_floats(convert: Callable[[float], float], value: Any) -> Any:

@@ -17,7 +17,7 @@ from reach_core.builtin.models.output.faithful import Document, FaithfulValidato
 from reach_core.builtin.models.output.outline import ANY_STRING, as_json, outline
 from reach_core.builtin.models.output.reply_text import Unusable
 
-__all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles"]
+__all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles", "describe_errors"]
 
 T = TypeVar("T")
 
@@ -118,7 +118,8 @@ class OutputFormat(Generic[T]):
             if isinstance(data, dict) and data and self._fields and self._fields.isdisjoint(data):
                 expected = ", ".join(sorted(self._fields))
                 raise _Unrelated(f"the object has none of the expected keys: {expected}") from None
-            raise Mistaken(self._describe(error)) from None
+            problems = describe_errors(error, whole="the object", under=(_WRAPPER,) if self._is_wrapped else ())
+            raise Mistaken(f"the JSON does not follow the schema: {problems}") from None
 
     def _is_the_schema(self, data: object) -> bool:
         """A schema would pass for an answer to a type that takes any keys, or whose only field is "title"."""
@@ -137,12 +138,13 @@ class OutputFormat(Generic[T]):
             return data
         raise Mistaken(f'the object must have "{_WRAPPER}" as its only key, with the whole answer inside')
 
-    def _describe(self, error: ValidationError) -> str:
-        root = (_WRAPPER,) if self._is_wrapped else ()
-        problems = []
-        for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS]:
-            place = ".".join(map(str, root + detail["loc"]))[:100] or "the object"
-            problems.append(f"{place}: {detail['msg'][:300]}")
-        if more := error.error_count() - len(problems):
-            problems.append(f"and {more} more")
-        return "the JSON does not follow the schema: " + "; ".join(problems)
+
+def describe_errors(error: ValidationError, *, whole: str, under: tuple[str, ...] = ()) -> str:
+    """For the model, and without the values. `whole` names the place of an error that is in no one field."""
+    problems = []
+    for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS]:
+        place = ".".join(map(str, under + detail["loc"]))[:100] or whole
+        problems.append(f"{place}: {detail['msg'][:300]}")
+    if more := error.error_count() - len(problems):
+        problems.append(f"and {more} more")
+    return "; ".join(problems)
