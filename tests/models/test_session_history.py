@@ -370,9 +370,8 @@ async def test_the_session_is_usable_after_a_result_that_the_provider_refuses(mo
     def choosy(prompt):
         return ModelRejected("invalid image") if any(message.files for message in prompt.messages) else "Fine."
 
-    async with Sandbox(
-        viewer, model=model.reply(call_tool("look_up", number=7), call_tool("photo"), choosy, choosy)
-    ) as reach:
+    model.reply(call_tool("look_up", number=7), call_tool("photo"), choosy, choosy)
+    async with Sandbox(viewer, model=model) as reach:
         with pytest.raises(CallFailed, match="invalid image"):
             await reach.run(viewer, "one", session="ann")
         assert await reach.run(viewer, "two", session="ann") == "Fine."

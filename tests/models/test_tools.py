@@ -155,7 +155,7 @@ async def test_mistakes_and_failures_go_back_to_the_model():
         "The arguments must be a JSON object.": ToolCall(id="", name="refund", arguments="[7]"),
         "Invalid arguments: number: Field required": ToolCall(id="", name="look_up", arguments=""),
         "Invalid arguments: number: Input should be a valid integer": call_tool("look_up", number="seven"),
-        "Invalid arguments: number: Field required": call_tool("refund"),
+        "Invalid arguments: number: Field": call_tool("refund"),
         "Invalid arguments: word: there is only words": call_tool("text_shout", word="hi"),
         "There is no order 404.": call_tool("look_up", number=404),
         "Nothing to pay back.": call_tool("refund", number=404),
@@ -285,6 +285,17 @@ async def test_a_tool_gets_what_the_model_wrote_or_does_not_run(kind, written, t
     async with Sandbox(helper, payer, model=model, replay=True) as reach:
         await reach.run(helper, "Go.")
     assert told in model.prompts[-1].results[0]
+
+
+async def test_an_agent_whose_payload_is_a_file_can_be_a_tool():
+    @agent
+    async def read(file: File) -> str:
+        return file.content.decode()
+
+    model, helper = ScriptedModel(call_tool("read", content="aGk=", name="a", type="text/plain"), "Done."), desk(read)
+    async with Sandbox(helper, read, model=model) as reach:
+        await reach.run(helper, "Go.")
+    assert model.prompts[-1].results == ["hi"]
 
 
 async def test_what_only_looks_like_a_file_is_given_as_json():

@@ -60,7 +60,7 @@ class Signature:
             self.schema = arguments.model_json_schema(schema_generator=WithoutFieldTitles)
         with _needing_json(function, "a result", "Return text, a dict, a dataclass or a pydantic model"):
             self._result: TypeAdapter[Any] = TypeAdapter(_result_type(function))
-        self._validator = FaithfulValidator(arguments.__pydantic_core_schema__)
+        self._validator = FaithfulValidator(TypeAdapter(arguments))
         del self.schema["title"]
 
     def bind(self, function: Function, ctx: Context, arguments: Document) -> Callable[[], Any]:

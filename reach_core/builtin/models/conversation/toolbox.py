@@ -86,7 +86,7 @@ class Toolbox:
 
 @lru_cache(maxsize=256)
 def _validator_of(agent: Agent[Any, Any]) -> FaithfulValidator:
-    return FaithfulValidator(TypeAdapter(agent.input.annotation).core_schema)
+    return FaithfulValidator(TypeAdapter(agent.input.annotation))
 
 
 def _agent_as_tool(profile: Profile, agent: Agent[Any, Any] | None) -> exchanges.GivenTool:

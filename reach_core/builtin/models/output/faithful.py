@@ -17,8 +17,8 @@ from functools import lru_cache, partial
 from math import isfinite
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
-from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator, ValidationError
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError
 from pydantic_core.core_schema import no_info_after_validator_function, no_info_before_validator_function
 
 from reach_core.builtin.models.output.reply_text import Unusable
@@ -57,8 +57,9 @@ class Document:
 
 
 class FaithfulValidator:
-    def __init__(self, schema: CoreSchema) -> None:
-        self._validator = _validator_for(schema)
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        adapter.rebuild()  # a model with `defer_build` has no schema before this
+        self._validator = _validator_for(adapter.core_schema)
 
     def validate(self, data: object, document: Document) -> Any:
         """`data` is the document's data, or a part of it. Raises pydantic's `ValidationError`."""

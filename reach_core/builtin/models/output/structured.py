@@ -56,7 +56,7 @@ class OutputFormat(Generic[T]):
             root = adapter.json_schema(schema_generator=WithoutFieldTitles)
         except PydanticUserError as error:
             raise InvalidPayload(f"output={output_type!r} has no JSON form: {error.message}") from error
-        self._validator = FaithfulValidator(adapter.core_schema)
+        self._validator = FaithfulValidator(adapter)
         self._has_field_like_wrapper = f'"{_WRAPPER}": {{' in as_json(root)
 
         definitions = root.pop("$defs", {})
