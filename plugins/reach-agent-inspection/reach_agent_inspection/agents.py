@@ -71,7 +71,7 @@ def _controller(config: Config, settings: InspectionSettings, checks: Checks) ->
         if settings.export:
             from reach_agent_inspection.export import export
 
-            # Under a key, since the path may differ on a worker that takes the call over.
+            # With a key, a worker that takes the call over recognises the step even if its own folder is another.
             name = str(settings.export.expanduser()).replace("{task}", ctx.task_id)
             await ctx.step(export, report, config.root / name, key="export")
         return report

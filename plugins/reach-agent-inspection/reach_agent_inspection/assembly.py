@@ -30,7 +30,8 @@ def _entry(
     label: str, ticket: Ticket, answers: dict[str, Answer], nearest: list[Neighbour], mask: Mask
 ) -> TicketReport:
     checks = {check: _status(answer) for check, answer in answers.items()}
-    # A model does not say where the sensitive content is, and a failed scan does not say whether there is any.
+    # All of the ticket's text is withheld if a secret may be in it at an unknown place: after a scan that failed, or a
+    # finding of the model, which gives no positions.
     unsafe = checks["sensitive"] == "unchecked" or checks.get("model.sensitive", "passed") != "passed"
 
     def show(text: str) -> str:

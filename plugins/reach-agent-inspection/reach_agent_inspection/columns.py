@@ -26,7 +26,7 @@ class ColumnFinder:
         }
         self._plain_names = {field: list(map(plain_name, names)) for field, names in self._names.items()}
         self._required = [field for field in self._names if field in ("title", "body", *configured)]
-        self._missing = self._required
+        self._missing = self._required  # the fewest fields that any row has lacked so far
 
     def is_header(self, cells: list[str]) -> bool:
         found = self._by_name(cells)
@@ -35,7 +35,7 @@ class ColumnFinder:
         return not missing
 
     def complaint(self) -> str:
-        """What the likeliest of the rows that were no header was lacking."""
+        """Why no row was a header: the columns that the closest one lacked."""
         lacks = " and ".join(f"no {field} column ({', '.join(self._names[field][:3])})" for field in self._missing)
         return f'found {lacks}; name yours under [inspection.columns], such as {self._missing[0]} = "Name"'
 

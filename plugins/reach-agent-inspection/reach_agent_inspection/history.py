@@ -43,7 +43,8 @@ class History:
     def __init__(self, name: Path, reach: Reach) -> None:
         self._host = Host(reach)
         self._file = HistoryFile(reach.config.root / name.expanduser())
-        # Three records. The head holds the version, and how far each edition of a file has been taken over.
+        # Three records: the pages of entries, the texts by id, and the head. The head holds the version, which every
+        # change raises, and the last ticket that was copied from each history file.
         self._entries, self._texts, self._head = (
             keys.of_plugin("inspection", f"{part}:{_field(name.as_posix())}") for part in ("entries", "texts", "head")
         )
@@ -104,7 +105,7 @@ class History:
                 return pages
 
     async def _read(self) -> tuple[bytes | None, "Pages"]:
-        """The pages may be of a later version, or gone. Then the guard on the version refuses what is made of them."""
+        """The version and the pages. If another worker changes them meanwhile, `_merge` fails to commit and retries."""
         from reach_agent_inspection.history_pages import Pages
 
         [version] = await self._pick(self._head, [_VERSION])

@@ -37,7 +37,7 @@ class Pages:
             self._append(entry)
 
     def merge(self, entry: Entry) -> bool:
-        """Keep the lower rank and the later task's wording, and say whether that is this entry's."""
+        """Add or update a ticket, which keeps its earliest rank. Return `False` if a later task's wording stays."""
         if entry.id not in self._positions:
             self._append(structs.replace(entry, rank=len(self._entries)))
         position = self._positions[entry.id]
@@ -52,7 +52,7 @@ class Pages:
         return {number: msgpack.encode(self._entries[number * PAGE : (number + 1) * PAGE]) for number in self._changed}
 
     def up_to(self, own: list[Entry]) -> dict[str, Wording]:
-        """The wordings by id, from the earliest ticket to the last of these, which count as they are given."""
+        """The wordings by id, from the earliest ticket to the last of `own`, whose wordings replace the stored ones."""
         last = max((self._entries[self._positions[entry.id]].rank for entry in own), default=-_UNRANKED)
         earlier = sorted((entry for entry in self._entries if entry.rank <= last), key=lambda entry: entry.rank)
         return {entry.id: entry.wording for entry in [*earlier, *own]}

@@ -3,10 +3,10 @@
 import json
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from reach_agent_inspection.prompts import GROUND_RULES
-from reach_agent_inspection.tickets import Finding, Ticket
+from reach_agent_inspection.tickets import Data, Finding, Ticket
 from reach_core import Context
 
 SHOWN_CHARACTERS = 4000  # of each body in a shortlist, so that one pasted log cannot fill the context
@@ -14,24 +14,18 @@ SHOWN_CHARACTERS = 4000  # of each body in a shortlist, so that one pasted log c
 Kind = Literal["credential", "personal data", "business secret", "security weakness", "abuse", "other"]
 
 
-class Verdict(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class Verdict(Data):
     reason: str = Field(description="One sentence, in the ticket's language, that does not quote the ticket")
     passed: bool
 
 
-class Disclosure(BaseModel):
+class Disclosure(Data):
     # No free text: a model that explains what it found tends to repeat it.
-    model_config = ConfigDict(defer_build=True)
-
     disclosed: list[Kind] = Field(description="The kinds of sensitive content in the ticket; empty if there is none")
 
 
-class Duplicates(BaseModel):
+class Duplicates(Data):
     # No free text: it could repeat what an earlier ticket discloses.
-    model_config = ConfigDict(defer_build=True)
-
     duplicates: list[int] = Field(description="The numbers of the earlier tickets that it duplicates; often empty")
 
 

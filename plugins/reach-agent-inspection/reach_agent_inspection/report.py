@@ -4,21 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from reach_agent_inspection.text import one_line
-from reach_agent_inspection.tickets import Finding, Neighbour
+from reach_agent_inspection.tickets import Data, Finding, Neighbour
 
 Status = Literal["passed", "flagged", "unchecked"]
 LISTED = 40
 TITLE_WIDTH = 100
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class Tally(_Model):
+class Tally(Data):
     passed: int = 0
     flagged: int = 0
     unchecked: int = 0
@@ -28,7 +24,7 @@ class Tally(_Model):
         return cls.model_validate(Counter(statuses))
 
 
-class TicketReport(_Model):
+class TicketReport(Data):
     """A ticket is `passed` only if every check passed it. Its `title` is withheld unless it is known to be safe."""
 
     id: str
@@ -39,7 +35,7 @@ class TicketReport(_Model):
     nearest: list[Neighbour] = Field(default_factory=list)
 
 
-class Report(_Model):
+class Report(Data):
     """`errors` says, for each check that left tickets unchecked, why. `notes` says what the tickets lacked."""
 
     summary: Tally

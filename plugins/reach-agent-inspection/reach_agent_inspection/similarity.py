@@ -2,7 +2,8 @@
 
 The score is the cosine of TF-IDF vectors in which title and body weigh the same. Scoring every pair would take
 quadratic time, so a ticket is scored only against a shortlist: the earlier tickets that share most of its telling
-terms, and the first one with the same text. The constants below bound the work for each ticket.
+terms (those that weigh most in it), and the first one with the same text. The constants below bound the work for
+each ticket.
 
 The earlier tickets may be a long history. Their terms are touched only by operations on whole arrays.
 """
@@ -58,6 +59,7 @@ def _matches(corpus: list[Wording], rows: list[int]) -> Iterator[tuple[int, int,
     for start in range(0, len(rows), BLOCK):
         block = np.array(rows[start : start + BLOCK])
         overlap = telling[start : start + BLOCK] @ postings
+        # Only earlier tickets count: zero each cell whose column is not before its own ticket's row.
         overlap.data[overlap.indices >= np.repeat(block, np.diff(overlap.indptr))] = 0
         overlap.eliminate_zeros()
         within, others = _keep_largest(overlap, SHORTLIST).nonzero()

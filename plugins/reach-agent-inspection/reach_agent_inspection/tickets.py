@@ -13,7 +13,10 @@ NEAREST = 3
 
 
 def _tidy(text: str) -> str:
-    """Remove what differs between programs that save the same text. Spans rely on a second pass changing nothing."""
+    """Remove what differs between programs that save the same text.
+
+    Each agent that gets a ticket does this again. That must change nothing, or the positions of secrets would shift.
+    """
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
 
 
@@ -24,10 +27,16 @@ def _with_zone(moment: datetime) -> datetime:
 Text = Annotated[str, AfterValidator(_tidy)]
 
 
-class Ticket(BaseModel):
+class Data(BaseModel):
+    """Builds its validator on first use, since every `reach run` imports these classes and few use them."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Ticket(Data):
     """A ticket without an `id` is known by its place in the list: `#1`, `#2` and so on."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     id: Text = ""
     title: Text
@@ -39,10 +48,8 @@ def _absent(value: object) -> bool:
     return value is None
 
 
-class Finding(BaseModel):
+class Finding(Data):
     """One reason to hold a ticket back. `message` never holds a secret."""
-
-    model_config = ConfigDict(defer_build=True)
 
     rule: str
     message: str
@@ -57,19 +64,15 @@ Answer = list[Finding] | str
 """What a check found in one ticket, or why it could not look."""
 
 
-class Neighbour(BaseModel):
+class Neighbour(Data):
     """An earlier ticket with shared wording. `score` is 1 for the same text."""
-
-    model_config = ConfigDict(defer_build=True)
 
     id: str
     score: float
 
 
-class Shortlist(BaseModel):
+class Shortlist(Data):
     """A ticket and its neighbours. Those that only the history has are `remembered`, by id."""
-
-    model_config = ConfigDict(defer_build=True)
 
     ticket: Ticket
     earlier: list[Ticket]

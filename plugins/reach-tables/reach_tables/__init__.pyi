@@ -1,8 +1,8 @@
-from .columns import Layout as Layout
-from .columns import layout_for as layout_for
 from .dates import depends_on_day_first as depends_on_day_first
 from .dates import looks_like_date as looks_like_date
 from .dates import read_date as read_date
+from .layouts import Layout as Layout
+from .layouts import layout_for as layout_for
 from .reading import read_tables as read_tables
 from .reading import scan_tables as scan_tables
 from .rows import Row as Row

@@ -1,4 +1,4 @@
-"""From a cell to the JSON that a field of the payload takes. The agent's type judges what fits no rule here."""
+"""From a cell to the JSON that a field of the payload takes. What fits no rule here is left to validation."""
 
 import json
 from datetime import time

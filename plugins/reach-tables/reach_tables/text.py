@@ -22,7 +22,7 @@ class UnreadableText(ValueError):
 
 
 class Text:
-    """Each iteration starts at the top, and spoils any that is under way."""
+    """Each iteration starts at the top. They share one position in the file, so only the newest may be continued."""
 
     def __init__(self, file: BinaryIO, encoding: str | None) -> None:
         self.encoding = (encoding or _detect(file)).lower()

@@ -83,7 +83,7 @@ class Fields(Layout):
         self._fields: dict[str, Schema] = model["properties"]
         self._required: list[str] = model.get("required", [])
         self._missing = self._required
-        """What the likeliest row so far has lacked."""
+        """The fewest fields that any row has lacked so far, for the complaint."""
 
     def is_header(self, cells: list[str]) -> bool:
         names = set(map(plain_name, cells))
@@ -123,7 +123,7 @@ class WholeRow(Layout):
         self._of_values = of_values
 
     def is_header(self, cells: list[str]) -> bool:
-        """With no names to look for: a title has one cell, and a wrong separator leaves the right one in the cells."""
+        """Any row of two or more cells. A separator inside a cell shows that the row was split at the wrong one."""
         return sum(map(bool, cells)) > 1 and not any(re.search("[\t;|]", cell) for cell in cells)
 
     def complaint(self) -> str:
