@@ -78,7 +78,7 @@ class ModelSettings(Settings):
 
 
 class WorkerSettings(Settings):
-    lease: Positive = 10
+    lease: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 10
     drain: Annotated[float, Field(ge=0)] = 20
     max_waiting: Annotated[int, Field(ge=0)] = 1000
     unload_after: Annotated[float, Field(ge=0)] | None = None

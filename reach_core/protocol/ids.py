@@ -29,4 +29,4 @@ def time_of(id: str) -> float:
 
 def first_id_at(time: float) -> str:
     """A bound that sorts after the ids made before `time`, and before the rest."""
-    return f"{min(max(0, int(time * 1e6)), 16**13 - 1):013x}"
+    return f"{int(min(max(0, time * 1e6), 16**13 - 1)):013x}"

@@ -168,3 +168,11 @@ async def test_a_full_redis_with_nothing_to_delete_refuses_a_worker_and_keeps_it
         with pytest.raises(StoreUnavailable, match="is full"):
             await reach.serve([echo])
         assert len(await completed(reach)) == 20
+
+
+async def test_the_cap_holds_when_tasks_are_otherwise_kept_for_ever(sqlite_project):
+    async with sqlite_project.open(echo) as reach:
+        await asyncio.gather(*(reach.run(echo, "a") for _ in range(3)))
+        async with sqlite_project.open(retention=float("inf"), max_finished_tasks=1) as tidy:
+            await Retention(tidy._runtime).forget_old_tasks()
+        assert len(await completed(reach)) == 1

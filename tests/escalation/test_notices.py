@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 
 import pytest
 
@@ -201,3 +202,16 @@ async def test_the_sender_stops_when_it_is_cancelled_just_as_a_notice_arrives(se
         sending.cancel()
         await asyncio.wait([sending], timeout=5)
         assert sending.cancelled()
+
+
+async def test_an_agent_that_may_stall_for_ever_hides_no_other_s_stall(serve, inboxes, caplog):
+    async def wait() -> None:
+        await asyncio.Event().wait()
+
+    patient, hasty = agent(name="patient", stalled_after=math.inf)(wait), agent(name="hasty", stalled_after=0.2)(wait)
+    async with serve(patient, hasty, worker={"drain": 0}) as reach:
+        await reach.submit(patient)
+        await reach.submit(hasty)
+        await until(lambda: inboxes["main"].accepted)
+    assert [notice.agent for notice in inboxes["main"].accepted] == ["hasty"]
+    assert "a background job failed" not in caplog.text

@@ -1,5 +1,7 @@
 """Tells the escalators when an agent has had work, and finished none of it, for `stalled_after`."""
 
+from math import inf
+
 from msgspec import json
 
 from reach_core import Profile, Reach
@@ -47,6 +49,6 @@ class Stalls:
     def _limit(self, agent: str, profile: bytes | None) -> float:
         if profile:
             lanes = json.decode(profile, type=Profile).options.values()
-            return float(min(options["stalled_after"] for options in lanes))
+            return float(min(options["stalled_after"] or inf for options in lanes))  # JSON has infinity as null
         config = self._host.config
         return config.options(agent, config.defaults, None).stalled_after
