@@ -64,7 +64,8 @@ async def test_after_a_restart_it_goes_only_to_those_who_lack_it(serve, inboxes)
     assert inboxes["down"].accepted == inboxes["added"].accepted == inboxes["main"].accepted
 
 
-async def test_removing_a_broken_escalator_releases_its_notices(serve, inboxes):
+async def test_removing_a_broken_escalator_releases_its_notices_in_time(serve, inboxes, monkeypatch):
+    monkeypatch.setattr("reach_core.builtin.notices.receivers._OWED_FOR", -60)
     inboxes["down"].trouble = RuntimeError
     async with serve(fragile, to=["main", "down"]) as reach:
         await until_state(await reach.submit(fragile), "manual_review")
@@ -95,6 +96,19 @@ async def test_workers_with_different_escalators_tell_each_of_them_once(serve, i
         await until_state(await older.submit(fragile), "manual_review")
         await until(lambda: all_delivered(older))
     assert {label: len(inbox.tried) for label, inbox in inboxes.items()} == {"chat": 1, "both": 1, "pager": 1}
+
+
+async def test_a_notice_waits_for_a_receiver_whose_worker_is_restarting(serve, inboxes):
+    async with serve(fragile, to=["chat"]) as reach:
+        async with serve(sound, to=["pager"]):
+            await reach.submit(fragile)
+            await until(lambda: inboxes["pager"].accepted)
+            await until(lambda: all_delivered(reach))
+        await reach.submit(fragile)
+        await until(lambda: inboxes["chat"].accepted[1:])
+    async with serve(sound, to=["pager"]):
+        await until(lambda: inboxes["pager"].accepted[1:])
+    assert inboxes["pager"].accepted == inboxes["chat"].accepted
 
 
 async def test_a_flood_past_the_courier_s_window_arrives_once_each(serve, inboxes):

@@ -1,8 +1,4 @@
-"""Sends each stored notice to each escalator until it is accepted. Escalators go at their own pace.
-
-Workers may differ in their `[escalation.X]` tables. Each label is served by the oldest live worker that has it, and a
-notice is deleted once it has gone to every label that any live worker has.
-"""
+"""Sends each stored notice to each escalator until it is accepted. Escalators go at their own pace."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,6 +10,7 @@ from msgspec import json, structs
 from reach_core import Notice, StoreUnavailable
 from reach_core.builtin.notices.escalators import GuardedEscalator, create_escalators
 from reach_core.builtin.notices.reasons import reason_without_quotes
+from reach_core.builtin.notices.receivers import Receivers
 from reach_core.extend import Host, first_id_at, get_logger, keys
 from reach_core.storage import EVERYTHING, Change, Delete, Equals, Put, Unindex, When
 
@@ -63,15 +60,6 @@ class Sender:
         return any([await channel.look() for channel in self._channels])
 
 
-async def _deliverers(host: Host) -> dict[str, str]:
-    """The id of the worker that serves each label. The log stands in only while no worker has an escalator."""
-    youngest_first = sorted(await host.workers(), key=lambda worker: (worker.started_at, worker.id), reverse=True)
-    configured = {label: worker.id for worker in youngest_first for label in worker.escalators}
-    if configured or not youngest_first:
-        return configured
-    return {"log": youngest_first[-1].id}
-
-
 class _Channel:
     """The notices on their way to one escalator. A notice's record gets a mark from each, and goes with the last."""
 
@@ -80,6 +68,7 @@ class _Channel:
         self.untried: set[str] = set()
         """The notices being sent whose first try has not ended."""
         self._host = host
+        self._receivers = Receivers(host)
         self._links = links
         self._label = label
         self._marks: set[str] = set()
@@ -94,7 +83,7 @@ class _Channel:
         """Start on notices that this escalator has not accepted, and say whether there were any."""
         async with self._looking:
             store, found = self._host.store, False
-            if not await self._is_served_here():
+            if not await self._is_sent_from_here():
                 return False
             if monotonic() > self.from_the_top_at:
                 self._after, self.from_the_top_at = "", monotonic() + _FROM_THE_TOP_EVERY
@@ -105,8 +94,10 @@ class _Channel:
                     break
                 ids = [id for id in page if id not in self._sending]
                 # Asked again: a worker with real escalators may just have started, and have made these notices.
-                if ids and not await self._is_served_here():
+                if ids and not await self._is_sent_from_here():
                     break
+                if ids:
+                    self._marks = await self._marks_needed()
                 for id, record in zip(ids, await store.read([*map(keys.notice, ids)]), strict=True):
                     if record and (f"sent:{self._label}" not in record or record.keys() >= self._marks):
                         self._sending[id], found = self._host.spawn(self._deliver(id, record)), True
@@ -121,14 +112,16 @@ class _Channel:
         self.untried.clear()
         self.from_the_top_at = 0
 
-    async def _is_served_here(self) -> bool:
-        """Also notes which marks a notice needs now, and stops sending if another worker has taken over."""
-        deliverers = await _deliverers(self._host)
-        if deliverers.get(self._label) != self._host.worker_id:
+    async def _is_sent_from_here(self) -> bool:
+        """Also stops sending, if another worker has taken over."""
+        is_here = (await self._receivers.senders()).get(self._label) == self._host.worker_id
+        if not is_here:
             self.abandon()
-            return False
-        self._marks = {f"sent:{label}" for label in deliverers}
-        return True
+        return is_here
+
+    async def _marks_needed(self) -> set[str]:
+        labels = {self._label, *await self._receivers.senders(), *await self._receivers.seen_lately()}
+        return {f"sent:{label}" for label in labels}
 
     async def _deliver(self, id: str, record: dict[str, bytes]) -> None:
         key, mark, pause = keys.notice(id), f"sent:{self._label}", 1

@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack
 
 from reach_core import Reach
+from reach_core.builtin.notices.receivers import Receivers
 from reach_core.builtin.notices.sender import Sender
 from reach_core.builtin.notices.stalls import Stalls
 from reach_core.extend import Host
@@ -17,7 +18,8 @@ class Notices:
 
     async def __aenter__(self) -> None:
         self._stack.push_async_callback(self._sender.finish)
-        await self._stack.enter_async_context(self._host.running(self._sender.run, self._stalls.run))
+        loops = self._sender.run, self._stalls.run, Receivers(self._host).keep_noting
+        await self._stack.enter_async_context(self._host.running(*loops))
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
