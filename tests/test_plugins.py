@@ -87,7 +87,7 @@ def use_storage(project, request):
 
 
 def use_escalators(project, request):
-    project.configure(escalation={"desktop": {"program": "echo"}})
+    project.configure(escalation={"desktop": {"program": "echo", "quote_errors": True}})
     assert re.search("^picky: '.*cannot take it", project.run("run", "picky", "bad", check=1).stderr, re.MULTILINE)
 
 
@@ -195,7 +195,8 @@ async def test_tryfirst_and_trylast_decide_who_gets_a_name(project, install, mar
 
 
 async def test_the_documented_effect_works_through_a_crash_from_a_package_of_its_own(project, install):
-    install("shared_cache", re.search(r'title="shared_cache.py"\n(.*?)```', PAGE.read_text("utf-8"), re.DOTALL)[1])
+    page = PAGE.with_name("extending.md").read_text("utf-8")
+    install("shared_cache", re.search(r'title="shared_cache.py"\n(.*?)```', page, re.DOTALL)[1])
     project.configure(worker={"lease": 1})
     project.app("""
         import os, uuid
