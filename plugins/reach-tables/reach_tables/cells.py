@@ -33,7 +33,9 @@ class CellReader:
         self._formats = {choice.get("format") for choice in choices}
         self._options = [option for choice in choices for option in choice.get("enum", [])]
         self._takes_text = any(map(_is_free_text, choices))
-        self._numbers = Numbers(whole="number" not in self._types) if self._types & {"integer", "number"} else None
+        self._numbers = None
+        if self._types & {"integer", "number"}:
+            self._numbers = Numbers(whole="number" not in self._types, exact=self._takes_text)
         self._dates = Dates() if self._formats & {"date", "date-time"} else None
 
     def study(self, row: Row) -> None:
@@ -61,6 +63,8 @@ class CellReader:
     def read(self, row: Row) -> Any:
         value, text = row.value(self.column), row.cell(self.column)
         if isinstance(value, str):
+            if "number" in self._types and self._numbers and self._numbers.fits(text):
+                return self._numbers.read(text)  # also for a `Decimal`, whose schema takes any text too
             return value if self._takes_text else self._from_text(text)
         if value is not None and self._types <= {"string", "null"}:
             return text if self._takes_text else self._from_text(text)
