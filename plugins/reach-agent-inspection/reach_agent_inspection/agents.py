@@ -54,7 +54,7 @@ def _controller(config: Config, settings: InspectionSettings, checks: Checks) ->
     def read(path: Path) -> list[Ticket]:
         from reach_agent_inspection.reading import read_tickets
 
-        return read_tickets(path, settings, say=partial(print, file=sys.stderr))
+        return read_tickets(path, settings, most=most, say=partial(print, file=sys.stderr))
 
     @agent(reader=read)
     async def inspect(ctx: Context, tickets: list[Ticket]) -> Report:

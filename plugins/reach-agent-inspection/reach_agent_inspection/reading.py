@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
-from reach_tables import Table, UnreadableText, read_tables
+from reach_tables import Row, Scan, Table, UnreadableText, scan_tables
 
 from reach_agent_inspection.columns import ColumnFinder
 from reach_agent_inspection.dates import read_dates
@@ -20,17 +21,23 @@ _JIRA_PARENT = ".parentIssue"
 _JIRA_FOOTER = re.compile(r"Jira \d[\w.-]{0,40}#\d", re.IGNORECASE)
 
 
-def read_tickets(path: Path, settings: InspectionSettings, *, say: Callable[[str], object] = print) -> list[Ticket]:
-    """`say` is told how each table was read. A `ValueError` names the place and the cause."""
+def read_tickets(
+    path: Path, settings: InspectionSettings, *, most: int | None = None, say: Callable[[str], object] = print
+) -> list[Ticket]:
+    """A `ValueError` names the place and the cause.
+
+    A table with more than `most` tickets is refused before the rest is read. `say` is told how each table was read.
+    """
     finder = ColumnFinder(settings.columns)
     try:
-        tables = read_tables(path, finder.is_header, encoding=settings.encoding, leave_out=_JIRA_PARENT)
+        with closing(scan_tables(path, finder.is_header, encoding=settings.encoding, leave_out=_JIRA_PARENT)) as scans:
+            tables = [_collect(scan, most) for scan in scans]
     except UnreadableText as error:
         raise ValueError(f'{error}, or name its encoding under [inspection], such as encoding = "big5"') from None
     if not tables:
         raise ValueError(finder.complaint())
     listed: list[tuple[str, Record]] = []
-    for table in map(_without_footer, tables):
+    for table in tables:
         columns = finder.locate(table)
         say(_describe(table, columns))
         listed += _records(table, columns)
@@ -40,9 +47,20 @@ def read_tickets(path: Path, settings: InspectionSettings, *, say: Callable[[str
     return [Ticket.model_validate({**record, "created": dates.get(place)}) for place, record in records.items()]
 
 
-def _without_footer(table: Table) -> Table:
-    last = [cell for row in table.rows[-1:] for cell in row.cells if cell]
-    return replace(table, rows=table.rows[:-1]) if len(last) == 1 and _JIRA_FOOTER.search(last[0]) else table
+def _collect(scan: Scan, most: int | None) -> Table:
+    rows = list(islice(scan.rows, None if most is None else most + 2))  # one too many, and a footer
+    if rows and _is_footer(rows[-1]):
+        rows.pop()
+    if most is not None and len(rows) > most:
+        raise ValueError(
+            f"the file has more than the {most:,} tickets that fit one report; split it, or raise limits.payload_bytes"
+        )
+    return Table(scan.header, rows, scan.form)
+
+
+def _is_footer(row: Row) -> bool:
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) == 1 and bool(_JIRA_FOOTER.search(filled[0]))
 
 
 def _describe(table: Table, columns: dict[str, int]) -> str:

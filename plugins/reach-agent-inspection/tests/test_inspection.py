@@ -101,6 +101,12 @@ async def test_more_tickets_than_fit_a_report_are_refused_before_any_check(sqlit
         await inspect(sqlite_project, [{"title": "t"}] * 11)
 
 
+def test_a_file_with_too_many_rows_is_refused_without_being_read_to_its_end(sqlite_project):
+    sqlite_project.configure(limits={"payload_bytes": 6400})
+    path = sqlite_project.write("t.csv", "title,body\n" + "t,b\n" * 20 + 'never,"reached')
+    assert "more than the 10 tickets" in sqlite_project.run("run", "inspect", "--file", path, check=2).stderr
+
+
 async def test_a_secret_is_hidden_wherever_it_recurs(sqlite_project):
     sqlite_project.configure(inspection={"history": "history.db"})
     tickets = [

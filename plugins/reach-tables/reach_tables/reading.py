@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -27,7 +27,9 @@ def read_tables(path: Path, is_header: IsHeader, *, encoding: str | None = None,
     return [Table(scan.header, list(scan.rows), scan.form) for scan in scans]
 
 
-def scan_tables(path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = "") -> Iterator[Scan]:
+def scan_tables(
+    path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = ""
+) -> Generator[Scan, None, None]:
     """As `read_tables`, a row at a time. Read each table's rows before asking for the next table."""
     with path.open("rb") as opened:
         file = opened if opened.seekable() else io.BytesIO(opened.read())
