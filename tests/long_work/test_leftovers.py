@@ -11,6 +11,7 @@ from tests.support.project import until, until_state
 from tests.support.sqlite import open_sqlite
 
 SHARED = ("agents", "versions", "workers", "totals", "counters:", "periods", "format", "leases", "receipts", "secrets")
+SHARED += ("plugin:notices:",)
 
 
 def stored(project):
