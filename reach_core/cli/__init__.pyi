@@ -1,4 +1,3 @@
-from . import exits as exits
 from .attend import wind_down as wind_down
 from .commands import Time as Time
 from .commands import asynchronous as asynchronous
