@@ -111,7 +111,7 @@ class Batch:
 
 
 async def read_batches(host: Host, ids: list[str]) -> list[Batch]:
-    """Those that exist."""
+    """Leaves out any that has been deleted."""
     if not ids:
         return []
     records = await host.store.read([keys.call(id) for id in ids])

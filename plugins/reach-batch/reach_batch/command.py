@@ -14,19 +14,16 @@ from reach_tables import ENDINGS
 from reach_batch import actions, export
 from reach_batch.batches import Batch, find_batch, named_batches
 from reach_batch.following import follow
+from reach_batch.showing import show_batch, show_list
 from reach_batch.starting import Order, start
-from reach_batch.status import INTERRUPTED, Status, first_problems, read_status
+from reach_batch.status import INTERRUPTED, read_status
 from reach_core import LANES, Conflict, Reach, UsageError
 from reach_core.cli import (
-    Column,
     asynchronous,
     count,
     json_option,
     load_config,
     open_reach,
-    print_fields,
-    print_json,
-    print_table,
     say,
     serves,
 )
@@ -34,14 +31,6 @@ from reach_core.extend import Host
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _NAME = re.compile(r"\w[\w.:+-]{0,99}")
-_COLUMNS = (
-    Column("name", elastic=True),
-    Column("agent", elastic=True, spare=1),
-    Column("state"),
-    *(Column(title, right=True) for title in ("rows", "completed", "failed", "in review")),
-    Column("spent", spare=2),
-    Column("started", spare=3),
-)
 
 
 def _check_name(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
@@ -126,13 +115,7 @@ async def list_(as_json: bool) -> None:
     """List the batches, newest first."""
     async with open_reach() as reach:
         statuses = [await read_status(reach, each) for each in await named_batches(Host(reach))]
-    statuses.sort(key=lambda each: each.created_at, reverse=True)
-    if as_json:
-        print_json(statuses)
-    elif statuses:
-        print_table(_COLUMNS, list(map(_listed, statuses)))
-    else:
-        say("There are no batches.")
+    show_list(statuses, as_json=as_json)
 
 
 @batch.command()
@@ -142,7 +125,7 @@ async def list_(as_json: bool) -> None:
 async def status(name: str, as_json: bool) -> None:
     """Show how far a batch has got, what it has spent, and its first problems."""
     async with open_reach() as reach:
-        await _show(reach, await find_batch(Host(reach), name), as_json=as_json)
+        await show_batch(reach, await find_batch(Host(reach), name), as_json=as_json)
 
 
 @batch.command()
@@ -157,7 +140,7 @@ async def cancel(name: str, as_json: bool) -> None:
             say(f"Batch {name} has already ended.")
         else:
             await actions.cancel_rows(reach, found)
-        await _show(reach, found, as_json=as_json)
+        await show_batch(reach, found, as_json=as_json)
 
 
 @batch.command("export")
@@ -190,49 +173,9 @@ async def _go_on(reach: Reach, found: Batch, *, detach: bool, as_json: bool) -> 
     if needs_workers and not found.has_ended and not await reach.overview.served():
         say("No worker is running: start one with `reach worker`.")
     if detach:
-        await _show(reach, found, as_json=as_json)
+        await show_batch(reach, found, as_json=as_json)
     elif await follow(reach, found):
-        raise click.exceptions.Exit((await _show(reach, found, as_json=as_json)).exit_code)
+        raise click.exceptions.Exit((await show_batch(reach, found, as_json=as_json)).exit_code)
     else:
         say(f"The batch is kept. Any worker goes on with it, and so does:\n  reach batch resume {found.plan.name}")
         raise click.exceptions.Exit(INTERRUPTED)
-
-
-async def _show(reach: Reach, found: Batch, *, as_json: bool) -> Status:
-    found = await found.reread()
-    shown = await read_status(reach, found)
-    if as_json:
-        print_json(shown)
-        return shown
-    problems = await first_problems(reach, found) if shown.failed or shown.in_review else []
-    print_fields(
-        {
-            "batch": shown.name,
-            "agent": shown.agent,
-            "state": shown.state,
-            "rows": f"{shown.rows:,}: {shown.tally()}",
-            "spent": shown.spending(),
-            "problems": "\n".join(problems),
-            "next": "\n".join(_ways_on(shown)),
-        }
-    )
-    return shown
-
-
-def _ways_on(shown: Status) -> list[str]:
-    ways = []
-    if shown.state == "paused":
-        caps = [
-            option for option, cap in (("--max-cost X", shown.max_cost), ("--max-tokens N", shown.max_tokens)) if cap
-        ]
-        ways.append(f"reach batch resume {shown.name} {' '.join(caps)}")
-    elif shown.state != "cancelled" and (shown.failed or shown.in_review):
-        ways.append(f"reach batch retry {shown.name}")
-        if shown.in_review:
-            ways.append("reach review list")
-    return [*ways, f"reach batch export {shown.name} --output FILE"] if shown.completed else ways
-
-
-def _listed(each: Status) -> list[str]:
-    counts = (f"{number:,}" for number in (each.rows, each.completed, each.failed, each.in_review))
-    return [each.name, each.agent, each.state, *counts, each.spending(), f"{each.created_at:%Y-%m-%d %H:%M}"]

@@ -24,7 +24,7 @@ async def export(reach: Reach, batch: Batch, path: Path) -> None:
     with tempfile.TemporaryFile() as spool:
         for numbers in pages(0, batch.plan.rows):
             standings = await read_standings(reach, batch, numbers)
-            # Read second: a batch that is being deleted loses its inputs too, and so cannot pass for one not begun.
+            # The inputs are read last. If retention is deleting the batch this raises, and no row is called pending.
             for row, standing in zip(await read_inputs(batch, numbers), standings, strict=True):
                 fields.note(standing.result)
                 spool.write(json.encode((row.cells, standing)) + b"\n")

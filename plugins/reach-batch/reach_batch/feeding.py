@@ -66,7 +66,7 @@ async def _has_backlog(batch: Batch) -> bool:
 
 
 async def _waits_for_worker(batch: Batch, number: int) -> bool:
-    """Whether the row's first call or one of its latest has never been claimed."""
+    """Whether the row's first call, or one of its latest, is queued and no worker has ever started it."""
     store, [row] = batch.host.store, await read_tasks(batch, [number])
     if row.outcome or not row.task_id:
         return False

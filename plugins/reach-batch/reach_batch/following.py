@@ -1,30 +1,23 @@
 """Serving a batch in this process, until no row can go further without a person."""
 
 import asyncio
-import sys
-from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 
 from reach_batch.batches import Batch
 from reach_batch.feeding import feed
+from reach_batch.progress import show_progress
 from reach_batch.rows import open_tasks
-from reach_batch.status import Status, read_status
-from reach_core import CallFailed, NeedsReview, NotFound, Reach, StoreUnavailable
-from reach_core.cli import Stop, duration, in_order, outcome, say, started, terminal, unless, wind_down
+from reach_core import CallFailed, NeedsReview, NotFound, Reach
+from reach_core.cli import Stop, in_order, outcome, started, unless, wind_down
 
 _FEED_EVERY = 0.03
-_REDRAW_EVERY = 0.25
-_LOG_EVERY = 30
-_REST = 20
-"""After reading the status, rest this many times as long as it took."""
 
 
 async def follow(reach: Reach, batch: Batch) -> bool:
     """Returns `False` if it was interrupted."""
     await reach.serve(reach.installed.values(), tasks=[])
     started()
-    stop, showing = Stop(), asyncio.create_task(_show_progress(reach, batch))
+    stop, showing = Stop(), asyncio.create_task(show_progress(reach, batch))
     try:
         is_done = await unless(stop.drain, _work_through(reach, batch))
     finally:
@@ -70,37 +63,3 @@ async def _serve_open_tasks(batch: Batch, start: int) -> list[str]:
     for id in task_ids:
         batch.host.serve_task(id)
     return task_ids
-
-
-async def _show_progress(reach: Reach, batch: Batch) -> None:
-    """A line that is redrawn on a terminal, and repeated now and then in a log."""
-    if not sys.stderr.isatty():
-        await _report(reach, batch, _LOG_EVERY, say)
-        return
-    from rich.live import Live
-
-    with Live(console=terminal(stderr=True), transient=True, auto_refresh=False) as live:
-        await _report(reach, batch, _REDRAW_EVERY, lambda line: live.update(line, refresh=True))
-
-
-async def _report(reach: Reach, batch: Batch, pause: float, show: Callable[[str], None]) -> None:
-    began, before, took = monotonic(), (await read_status(reach, await batch.reread())).settled, 0.0
-    while True:
-        await asyncio.sleep(pause + _REST * took)
-        now = monotonic()
-        with suppress(StoreUnavailable):
-            status = await read_status(reach, await batch.reread())
-            show(progress_line(status, (status.settled - before) / (now - began)))
-        took = min(monotonic() - now, 1)
-
-
-def progress_line(status: Status, rows_a_second: float) -> str:
-    parts = [f"{status.settled:,}/{status.rows:,} rows", f"{status.failed:,} failed"]
-    if status.in_review:
-        parts.append(f"{status.in_review:,} in review")
-    parts.append(status.spending())
-    if status.state == "paused":
-        parts.append("paused")
-    elif rows_a_second > 0:
-        parts.append(f"{duration(max(1, round((status.rows - status.settled) / rows_a_second)))} left")
-    return " · ".join(parts)

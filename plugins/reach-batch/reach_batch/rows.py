@@ -16,6 +16,7 @@ PENDING = "pending"
 
 _PAGE = 200
 _LOOKS = 5
+"""How often a row is read that keeps ending and being retried between two reads."""
 
 
 class RowTask(NamedTuple):

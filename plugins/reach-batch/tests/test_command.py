@@ -4,7 +4,7 @@ import csv
 import signal
 import threading
 
-from reach_batch.following import progress_line
+from reach_batch.progress import progress_line
 from reach_batch.status import Status
 
 from tests.support.model_server import ModelServer, Reply

@@ -30,8 +30,9 @@ from reach_core.cli import (
 )
 from reach_eval import case_files, cases, page, wording
 from reach_eval.cases import Case
-from reach_eval.evaluation import Evaluation, Options
+from reach_eval.evaluation import Evaluation
 from reach_eval.report import Report
+from reach_eval.runner import Options
 
 _SAMPLE = 200
 _MOST_STOPS = 10

@@ -1,4 +1,4 @@
-"""The `ctx` of a call in an evaluation. What is not an effect with a plain value is given here, as it was recorded."""
+"""The `ctx` of a call in an evaluation. It gives the recorded ids, histories and results, and opens no resource."""
 
 import asyncio
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from msgspec import json
 
 from reach_core import Agent, Call, Context, History, Resource
 from reach_core.extend import Entry
-from reach_eval.rehearsal import Rehearsal, Scene, Stop
+from reach_eval.runs import CallRun, CaseRun, Stop
 
 _T = TypeVar("_T")
 
@@ -18,16 +18,16 @@ _T = TypeVar("_T")
 class RecordedContext(Context):
     """It has the recorded call's ids, since an agent may pass those to its steps."""
 
-    def __init__(self, run: Any, call: Call, scene: Scene, allowed: Collection[str]) -> None:
+    def __init__(self, run: Any, call: Call, call_run: CallRun, allowed: Collection[str]) -> None:
         super().__init__(run)
         self._call = call
-        self._scene = scene
+        self._call_run = call_run
         self._allowed = allowed
         self._histories: dict[str, History] = {}
         self._unopened: dict[Resource[Any], Resource[Any]] = {}
-        recording = scene.rehearsal.recording
+        recording = call_run.case_run.recording
         self._first = recording.chain[0].call if recording else call
-        self._own = scene.recorded.call if scene.recorded else call
+        self._own = call_run.recorded.call if call_run.recorded else call
 
     @property
     def task_id(self) -> str:
@@ -49,12 +49,12 @@ class RecordedContext(Context):
 
     @cached_property
     def task_input(self) -> Any:
-        recording = self._scene.rehearsal.recording
-        return json.decode((recording and recording.task_input) or self._scene.rehearsal.input)
+        recording = self._call_run.case_run.recording
+        return json.decode((recording and recording.task_input) or self._call_run.case_run.input)
 
     async def history(self, name: str | None = None) -> History:
         """A copy, which no session hears of."""
-        name, recorded = name or self._call.agent, self._scene.recorded
+        name, recorded = name or self._call.agent, self._call_run.recorded
         if self.session is None:
             return History()
         if name not in self._histories:
@@ -65,16 +65,15 @@ class RecordedContext(Context):
 
     async def results(self, agent: Agent[Any, Any] | str) -> list[Any]:
         """The recorded results of the calls that this case does not make again, and then its own."""
-        scene, name = self._scene, agent if isinstance(agent, str) else agent.name
+        call_run, name = self._call_run, agent if isinstance(agent, str) else agent.name
         own = await super().results(agent)
-        if not scene.rehearsal.recording:
+        if not call_run.case_run.recording:
             return own
-        entry = scene.entries.take(Entry("", f"the results of {name}", "", "results"), trusts_key=False)
-        if not scene.recorded or not entry or not entry.value:
+        entry = call_run.entries.take(Entry("", f"the results of {name}", "", "results"), trusts_key=False)
+        if not call_run.recorded or not entry or not entry.value:
             await self._halt(f"the results of {name} are not in the recording")
-        kept = [
-            scene.recorded.results.get(id) for id in json.decode(entry.value) if id not in _replaced(scene.rehearsal)
-        ]
+        replaced = _replaced(call_run.case_run)
+        kept = [call_run.recorded.results.get(id) for id in json.decode(entry.value) if id not in replaced]
         if isinstance(agent, str):
             return [*(json.decode(result) for result in kept if result), *own]
         return [*(agent.output.decode(result, f"the result of {name}") for result in kept if result), *own]
@@ -83,31 +82,31 @@ class RecordedContext(Context):
         """Most resources are only passed to steps, which do not run. So none is opened unless it is allowed."""
         if not isinstance(resource, Resource) or resource.name in self._allowed:
             return await super().use(resource)
-        unopened = nullcontext(_Unopened(resource.name, self._scene.rehearsal))
+        unopened = nullcontext(_Unopened(resource.name, self._call_run.case_run))
         value: _T = await super().use(self._unopened.setdefault(resource, Resource(resource.name, lambda: unopened)))
         return value
 
     async def _halt(self, reason: str) -> NoReturn:
-        await self._scene.rehearsal.halt(Stop(f"{self._call.agent}: {reason}"))
+        await self._call_run.case_run.halt(Stop(f"{self._call.agent}: {reason}"))
 
 
-def _replaced(rehearsal: Rehearsal) -> set[str]:
+def _replaced(case_run: CaseRun) -> set[str]:
     """The recorded calls that have a new one in their place, and the children of those that have run again."""
     replaced: set[str] = set()
-    for scene in rehearsal.scenes.values():
-        if scene.recorded:
-            replaced.add(scene.recorded.call.message_id)
-        if scene.recorded and scene.runs:
-            replaced.update(each.call.message_id for chain in scene.recorded.children.values() for each in chain)
+    for call_run in case_run.call_runs.values():
+        if call_run.recorded:
+            replaced.add(call_run.recorded.call.message_id)
+        if call_run.recorded and call_run.runs:
+            replaced.update(each.call.message_id for chain in call_run.recorded.children.values() for each in chain)
     return replaced
 
 
 class _Unopened:
     """Stands for a resource's value. It can be passed around, and any use of it stops the case."""
 
-    def __init__(self, name: str, rehearsal: Rehearsal) -> None:
+    def __init__(self, name: str, case_run: CaseRun) -> None:
         self._name = name
-        self._rehearsal = rehearsal
+        self._case_run = case_run
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):  # libraries look for such names to see what kind of object this is
@@ -115,7 +114,7 @@ class _Unopened:
         self._stop()
 
     def _stop(self, *_: object, **__: object) -> NoReturn:
-        self._rehearsal.end(Stop(f"the resource {self._name} is used, and has not been opened", self._name))
+        self._case_run.end(Stop(f"the resource {self._name} is used, and has not been opened", self._name))
         raise asyncio.CancelledError
 
     __aenter__ = __aexit__ = __aiter__ = __enter__ = __exit__ = __iter__ = __call__ = _stop

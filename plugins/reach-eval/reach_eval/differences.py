@@ -16,7 +16,7 @@ _ABSENT = object()
 def are_equal_as_typed(agent: Agent[Any, Any], before: Any, after: Any) -> bool:
     """Whether they hold the same in another order, and that order means nothing, as in a set."""
     old, new = json.encode(before), json.encode(after)
-    if Counter(old) == Counter(new):  # or today's type could hide a field that it has dropped
+    if Counter(old) == Counter(new):  # the same characters, so decoding cannot hide a field that the type lacks
         with suppress(InvalidPayload):
             return bool(agent.output.decode(old, "it") == agent.output.decode(new, "it"))
     return False

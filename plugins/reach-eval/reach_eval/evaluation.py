@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import json
@@ -14,21 +13,11 @@ from reach_eval.cases import Case
 from reach_eval.differences import are_equal_as_typed, changed_fields
 from reach_eval.judging import Judge, Scores
 from reach_eval.recording import RecordedCall, calls_in
-from reach_eval.rehearsal import Stop
-from reach_eval.report import CaseResult, Heading, Report, Side, summarise
-from reach_eval.rules import Rules
-from reach_eval.stage import Setting, Stage
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    model: str | None
-    judge: str | None
-    allowed: Collection[str]
-    max_tokens: int | None
-    max_cost: float | None
-    concurrency: int
-    timeout: float
+from reach_eval.report import CaseResult, Heading, Report, Side
+from reach_eval.rules import Rules, absent_agents
+from reach_eval.runner import Options, Runner
+from reach_eval.runs import Stop
+from reach_eval.verdicts import summarise
 
 
 class Evaluation:
@@ -47,44 +36,38 @@ class Evaluation:
         live, options = self._live, self._options
         judge = Judge(await live.describe(self._judge)) if self._judge else None
         recorded = [each for case in cases if case.recording for each in calls_in(case.recording.chain)]
-        setting = Setting(
-            published=await live.overview.agents(installed=False),
-            recorded={name for each in recorded for name in (each.call.agent, each.call.called)} - {PERSON},
-            allowed=options.allowed,
-            max_tokens=options.max_tokens,
-            max_cost=options.max_cost,
-            timeout=options.timeout,
-        )
+        called = {name for each in recorded for name in (each.call.agent, each.call.called)} - {PERSON}
+        absent = absent_agents(live.installed, called, await live.overview.agents(installed=False))
         room = asyncio.Semaphore(options.concurrency)
 
-        async def run_case(stage: Stage, case: Case) -> CaseResult:
+        async def run_case(runner: Runner, case: Case) -> CaseResult:
             async with room:
-                result = await self._run_case(stage, case, judge)
+                result = await self._run_case(runner, case, judge)
             on_case()
             return result
 
-        async with Stage.open(self._config(recorded), setting) as stage:
-            tasks = [asyncio.create_task(run_case(stage, case)) for case in cases]
+        async with Runner.open(self._config(recorded), options, absent) as runner:
+            tasks = [asyncio.create_task(run_case(runner, case)) for case in cases]
             try:
                 results = await asyncio.gather(*tasks)
             finally:  # not a task group, which would hide an error that the user should read inside another
                 for task in tasks:
                     task.cancel()
-            spent = await stage.spending()
+            spent = await runner.spending()
         versions = Counter(case.recording.chain[0].call.version for case in cases if case.recording)
         heading = Heading(
             agent=self.target.name,
             model=options.model,
             judge=options.judge,
             recorded_versions={} if self.target.stages else dict(versions.most_common()),
-            passed_over=sorted(stage.passed_over),
+            passed_over=sorted(runner.passed_over),
             spent_tokens=spent.tokens,
             spent_cost=spent.cost,
         )
         return summarise(heading, results)
 
-    async def _run_case(self, stage: Stage, case: Case, judge: Judge | None) -> CaseResult:
-        ending = await stage.run(self.target.name, case.input, case.recording)
+    async def _run_case(self, runner: Runner, case: Case, judge: Judge | None) -> CaseResult:
+        ending = await runner.run(self.target.name, case.input, case.recording)
         before = case.before
         after, stop = (None, ending) if isinstance(ending, Stop) else (ending, None)
         changed: list[str] = []
@@ -92,7 +75,7 @@ class Evaluation:
             changed = changed_fields(before.output, after.output, is_expected=case.is_expected)
             if changed and are_equal_as_typed(self.target, before.output, after.output):
                 changed = []
-        scores = await judge.score_both(stage, case, after, has_changed=bool(changed)) if judge and after else Scores()
+        scores = await judge.score_both(runner, case, after, has_changed=bool(changed)) if judge and after else Scores()
         if isinstance(scores, Stop):
             stop, scores = scores, Scores()
         return CaseResult(
@@ -129,6 +112,6 @@ class Evaluation:
             raise UnknownAgent(f"an evaluation needs the code of {name!r}, which is not here{hint}")
         rules = Rules(installed, self._live.config, self._options.allowed)
         for lane in LANES:
-            if danger := rules.needs_leave(installed[name], lane):
+            if danger := rules.why_unsafe(installed[name], lane):
                 raise UsageError(f"{name} {danger}, so running it may have side effects. To run it, add --allow {name}")
         return installed[name]

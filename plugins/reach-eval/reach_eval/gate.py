@@ -13,20 +13,22 @@ from reach_core import Agent, Call, Code, Context, InvalidPayload, Reach, State
 from reach_core.extend import Effect, Entry, Interceptor, NoResult, Result
 from reach_eval.context import RecordedContext
 from reach_eval.recording import MODEL_EFFECTS, Outcome, RecordedCall
-from reach_eval.rehearsal import Counterpart, Rehearsal, Scene, Stop
 from reach_eval.rules import Absent, Rules
+from reach_eval.runs import CallRun, CaseRun, Counterpart, Stop
 
 _SLEEP, _TIME = ("sleep", "sleep"), ("time", "the time")
 _HARMLESS = frozenset({("deadline", "gather"), ("step", "step that refuses a tool call")})
 """The engine's own effects that touch nothing, by kind and target."""
 _NEVER_ALLOWED = frozenset({"question", "signal", "spawn"})
 _LONG_AGO = 1
+"""As the end of a sleep, this makes it over at once."""
 _RACE_LASTS = 5
+"""Seconds."""
 
 
 class Gate(Interceptor):
     def __init__(self, reach: Reach, rules: Rules) -> None:
-        self.rehearsals: dict[str, Rehearsal] = {}
+        self.case_runs: dict[str, CaseRun] = {}
         """By task."""
         self._reach = reach
         self._rules = rules
@@ -34,38 +36,38 @@ class Gate(Interceptor):
     # Calls.
 
     async def before_call(self, call: Call) -> Result | NoResult | None:
-        if not (rehearsal := self.rehearsals.get(call.task_id)):
+        if not (case_run := self.case_runs.get(call.task_id)):
             return NoResult(State.CANCELLED, Code.CANCELLED, "it belongs to no case")
-        if rehearsal.ending:
-            await rehearsal.halt(rehearsal.ending)
-        if call.message_id not in rehearsal.scenes:
-            rehearsal.scenes[call.message_id] = Scene(rehearsal, await self._counterpart(rehearsal, call))
-        scene, rules = rehearsal.scenes[call.message_id], self._rules
-        recorded, agent = scene.recorded, rules.agents[call.agent]
+        if case_run.ending:
+            await case_run.halt(case_run.ending)
+        if call.message_id not in case_run.call_runs:
+            case_run.call_runs[call.message_id] = CallRun(case_run, await self._counterpart(case_run, call))
+        call_run, rules = case_run.call_runs[call.message_id], self._rules
+        recorded, agent = call_run.recorded, rules.agents[call.agent]
 
         is_target = call.message_id == call.task_id and call.agent == call.called
         is_due = is_target or bool(recorded and rules.runs_again(recorded))
-        if recorded and scene.counterpart.has_same_input and not is_due:
-            return await self._as_recorded(rehearsal, agent, recorded)
+        if recorded and call_run.counterpart.has_same_input and not is_due:
+            return await self._as_recorded(case_run, agent, recorded)
         if stop := self._objection(call, agent, None if is_target else recorded, is_due):
-            await rehearsal.halt(stop)
-        scene.runs = True
-        rehearsal.has_new_results |= not is_due
+            await case_run.halt(stop)
+        call_run.runs = True
+        case_run.has_new_results |= not is_due
         return None
 
     def make_context(self, call: Call, run: Any) -> Context:
-        return RecordedContext(run, call, self.rehearsals[call.task_id].scenes[call.message_id], self._rules.allowed)
+        return RecordedContext(run, call, self.case_runs[call.task_id].call_runs[call.message_id], self._rules.allowed)
 
-    async def _counterpart(self, rehearsal: Rehearsal, call: Call) -> Counterpart:
+    async def _counterpart(self, case_run: CaseRun, call: Call) -> Counterpart:
         if call.predecessor:
-            chain = rehearsal.scenes[call.predecessor].counterpart.chain[1:]
+            chain = case_run.call_runs[call.predecessor].counterpart.chain[1:]
         elif call.parent_message_id:
-            counterpart = rehearsal.counterpart_of_child(call.message_id)
+            counterpart = case_run.counterpart_of_child(call.message_id)
             if counterpart.chain and counterpart.chain[0].call.agent == call.agent:
                 return counterpart
             chain = counterpart.chain  # a pipeline that has been given another first stage
         else:
-            chain = rehearsal.recording.chain if rehearsal.recording else []
+            chain = case_run.recording.chain if case_run.recording else []
         for place, recorded in enumerate(chain):
             if recorded.call.agent == call.agent:
                 payload = (await self._reach.call(call.message_id)).request.payload
@@ -75,7 +77,7 @@ class Gate(Interceptor):
     def _objection(
         self, call: Call, agent: Agent[Any, Any], recorded: RecordedCall | None, is_due: bool
     ) -> Stop | None:
-        """Why the function may not run."""
+        """Why the function may not run. `is_due` says that it is the target, or has changed and asked a model."""
         rules, name = self._rules, agent.name
         if isinstance(agent, Absent):
             return Stop(f"{name} would have to run, and its code is not here")
@@ -85,104 +87,104 @@ class Gate(Interceptor):
             return None
         if not is_due:
             return Stop(f"the call to {name} {_why_new(recorded is not None)}", name)
-        if danger := rules.needs_leave(agent, call.lane):
+        if danger := rules.why_unsafe(agent, call.lane):
             return Stop(f"{name} would have to run, and {danger}", name)
         if recorded and recorded.sends_own_requests and not recorded.uses_complete and not recorded.children:
             return Stop(f"{name} has changed, and sends its own model requests", name)
         return None
 
     async def _as_recorded(
-        self, rehearsal: Rehearsal, agent: Agent[Any, Any], recorded: RecordedCall
+        self, case_run: CaseRun, agent: Agent[Any, Any], recorded: RecordedCall
     ) -> Result | NoResult:
         call, move = recorded.call, recorded.call.history[-1]
-        rehearsal.answered += recorded.with_descendants()
+        case_run.answered += recorded.with_descendants()
         if move.state is State.FAILED or move.state is State.CANCELLED:
             return NoResult(move.state, Code(move.code), move.reason)
         if recorded.result is None:
             failure = next((each.failure for each in recorded.with_descendants() if each.failure is not None), None)
             unfinished = Stop(f"the recorded call to {call.agent} has not ended")
-            await rehearsal.halt(unfinished if failure is None else Outcome(failure=failure))
+            await case_run.halt(unfinished if failure is None else Outcome(failure=failure))
         try:
             if not recorded.handoff:
                 agent.output.decode(recorded.result, f"the recorded result of {call.agent}")
         except InvalidPayload as error:
-            await rehearsal.halt(Stop(str(error)))
+            await case_run.halt(Stop(str(error)))
         return Result(recorded.result.encode(), recorded.handoff)
 
     # Effects.
 
     async def before_effect(self, effect: Effect[Any]) -> None:
         call, asked = effect.call, effect.asked
-        if not (rehearsal := self.rehearsals.get(call.task_id)):
+        if not (case_run := self.case_runs.get(call.task_id)):
             raise asyncio.CancelledError
-        if rehearsal.ending:
-            await rehearsal.halt(rehearsal.ending)
-        scene, what = rehearsal.scenes[call.message_id], (asked.kind, asked.target)
+        if case_run.ending:
+            await case_run.halt(case_run.ending)
+        call_run, what = case_run.call_runs[call.message_id], (asked.kind, asked.target)
         if what in MODEL_EFFECTS:
-            rehearsal.has_new_results = True
+            case_run.has_new_results = True
             return
         if what in _HARMLESS or (asked.kind == "results" and asked.target.startswith("the results of ")):
             return  # `ctx.results` reads only the evaluation's own store here
-        entry = scene.match(effect)
-        if entry and scene.recorded and entry.id in scene.recorded.abandoned:
-            await _lose_the_race(rehearsal, asked.target)
+        entry = call_run.match(effect)
+        if entry and call_run.recorded and entry.id in call_run.recorded.abandoned:
+            await _lose_the_race(case_run, asked.target)
         if what == _SLEEP:
             effect.adopt(Entry("", asked.target, "", until=_LONG_AGO))
         elif asked.kind == "child" and asked.target.startswith("the call to "):
-            await self._before_child(scene, effect, entry)
-        elif what == ("question", "the question") and (question := scene.child_of(entry)):
+            await self._before_child(call_run, effect, entry)
+        elif what == ("question", "the question") and (question := call_run.child_of(entry)):
             if question[0].call.history[-1].code == Code.TIMED_OUT:
                 raise TimeoutError("the question is past its timeout")
-            rehearsal.expect_child(effect, Counterpart(question, has_same_input=True))
+            case_run.expect_child(effect, Counterpart(question, has_same_input=True))
         elif entry and entry.has_ended:
-            await self._adopt(rehearsal, effect, entry)
+            await self._adopt(case_run, effect, entry)
         elif what != _TIME:
-            await self._before_new(scene, effect)
+            await self._before_new(call_run, effect)
 
-    async def _before_child(self, scene: Scene, effect: Effect[Any], entry: Entry | None) -> None:
-        """Making it only writes to the evaluation's own store, and it then comes to `before_call`."""
+    async def _before_child(self, call_run: CallRun, effect: Effect[Any], entry: Entry | None) -> None:
+        """Any child may be made, since that only writes to the temporary store. `before_call` decides if it runs."""
         name, agents = effect.asked.target.removeprefix("the call to "), self._rules.agents
         group = agents.get(name.partition(".")[0])
         if name not in agents and not (group and group.discover):
-            await scene.rehearsal.halt(Stop(f"{name} is called, and is not installed or in `apps`"))
-        chain = scene.child_of(entry or scene.entries.nearest(effect.asked))
-        scene.rehearsal.expect_child(effect, Counterpart(chain, has_same_input=entry is not None))
+            await call_run.case_run.halt(Stop(f"{name} is called, and is not installed or in `apps`"))
+        chain = call_run.child_of(entry or call_run.entries.nearest(effect.asked))
+        call_run.case_run.expect_child(effect, Counterpart(chain, has_same_input=entry is not None))
 
-    async def _adopt(self, rehearsal: Rehearsal, effect: Effect[Any], entry: Entry) -> None:
+    async def _adopt(self, case_run: CaseRun, effect: Effect[Any], entry: Entry) -> None:
         try:
             effect.adopt(entry)
         except InvalidPayload as error:
             if entry.error:
                 raise
-            await rehearsal.halt(Stop(f"what was recorded for {entry.target} no longer fits: {error}"))
+            await case_run.halt(Stop(f"what was recorded for {entry.target} no longer fits: {error}"))
 
-    async def _before_new(self, scene: Scene, effect: Effect[Any]) -> None:
+    async def _before_new(self, call_run: CallRun, effect: Effect[Any]) -> None:
         asked = effect.asked
         name = asked.target.removeprefix("step ") if asked.kind == "step" else asked.target
         allow = None if asked.kind in _NEVER_ALLOWED else name
         if allow is None or allow not in self._rules.allowed:
-            nearest = scene.entries.nearest(asked)
+            nearest = call_run.entries.nearest(asked)
             why = _why_new(bool(nearest and (nearest.inputs, nearest.key) != (asked.inputs, asked.key)))
-            await scene.rehearsal.halt(Stop(f"{effect.call.agent}: {asked.target} {why}", allow))
-        scene.rehearsal.has_new_results = True
+            await call_run.case_run.halt(Stop(f"{effect.call.agent}: {asked.target} {why}", allow))
+        call_run.case_run.has_new_results = True
 
     # Model requests that an agent's own code sends.
 
     def allows_request(self, call: Call, step: str | None) -> bool:
-        rehearsal = self.rehearsals.get(call.task_id)
-        if not rehearsal or rehearsal.ending:
+        case_run = self.case_runs.get(call.task_id)
+        if not case_run or case_run.ending:
             return False
         if step or call.agent in self._rules.allowed:  # a step that is running has been allowed
-            rehearsal.has_new_results = True
+            case_run.has_new_results = True
             return True
-        rehearsal.end(Stop(f"{call.agent} sends a model request of its own", call.agent))
+        case_run.end(Stop(f"{call.agent} sends a model request of its own", call.agent))
         return False
 
 
-async def _lose_the_race(rehearsal: Rehearsal, target: str) -> None:
-    """The agent stopped waiting for this before. What won then comes at once now, so it should soon do so again."""
+async def _lose_the_race(case_run: CaseRun, target: str) -> None:
+    """For an effect that lost a race in the recording: wait to be cancelled, as the recorded winner comes at once."""
     await asyncio.sleep(_RACE_LASTS)
-    await rehearsal.halt(Stop(f"the agent still waits for {target}, which it gave up on in the recording"))
+    await case_run.halt(Stop(f"the agent still waits for {target}, which it gave up on in the recording"))
 
 
 def _why_new(has_other_input: bool) -> str:

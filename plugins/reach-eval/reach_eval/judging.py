@@ -9,8 +9,8 @@ from msgspec import json
 from reach_core import Profile, UsageError
 from reach_eval.cases import Case
 from reach_eval.recording import Outcome
-from reach_eval.rehearsal import Stop
-from reach_eval.stage import Stage
+from reach_eval.runner import Runner
+from reach_eval.runs import Stop
 
 _OFFERED = ("input", "output", "expected")
 
@@ -33,19 +33,19 @@ class Judge:
             offered = ", ".join(_OFFERED)
             raise UsageError(f"the judge {self._name} needs {min(unknown)!r}: it can take text, or any of {offered}")
 
-    async def score_both(self, stage: Stage, case: Case, after: Outcome, *, has_changed: bool) -> Scores | Stop:
+    async def score_both(self, runner: Runner, case: Case, after: Outcome, *, has_changed: bool) -> Scores | Stop:
         """An output that has not changed is judged once, so the judge's own noise cannot tell it from itself."""
-        new = await self._score(stage, case, after)
+        new = await self._score(runner, case, after)
         if isinstance(new, Stop):
             return new
         is_same = not has_changed and after.failure is None and case.before.failure is None
-        old = new if is_same else await self._score(stage, case, case.before)
+        old = new if is_same else await self._score(runner, case, case.before)
         return old if isinstance(old, Stop) else Scores(old, new)
 
-    async def _score(self, stage: Stage, case: Case, side: Outcome) -> float | Stop | None:
+    async def _score(self, runner: Runner, case: Case, side: Outcome) -> float | Stop | None:
         if side.failure is not None:
             return None
-        outcome = await stage.run(self._name, json.encode(self._payload(case, side.output)).decode())
+        outcome = await runner.run(self._name, json.encode(self._payload(case, side.output)).decode())
         if isinstance(outcome, Stop):
             return Stop(f"the judge was stopped: {outcome.reason}", outcome.allow)
         if outcome.failure is not None:

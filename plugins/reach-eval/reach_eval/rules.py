@@ -1,9 +1,9 @@
 """Which agents run in an evaluation, and which come from the recording."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from reach_core import Agent, Config, Lane
+from reach_core import Agent, Config, Lane, Profile, pipeline
 from reach_core.extend import versions_of
 from reach_eval.recording import RecordedCall
 
@@ -15,6 +15,19 @@ class Absent(Agent[Any, Any]):
         super().__init__(_never, name=name, input=Any, output=Any, **described)
 
 
+def absent_agents(
+    installed: Mapping[str, Agent[Any, Any]], called: Iterable[str], published: Iterable[Profile]
+) -> list[Agent[Any, Any]]:
+    """Stand-ins for the agents that recordings have called or workers have published, and that are not installed."""
+    agents: dict[str, Agent[Any, Any]] = {name: Absent(name) for name in called}
+    for each in published:
+        schemas = {"input_schema": each.input_schema, "output_schema": each.output_schema}
+        absent = Absent(each.name, description=each.description, **schemas)
+        agents[each.name] = pipeline(each.name, *each.stages, description=each.description) if each.stages else absent
+    groups = tuple(f"{name}." for name, agent in installed.items() if agent.discover)
+    return [agent for name, agent in agents.items() if name not in installed and not name.startswith(groups)]
+
+
 class Rules:
     def __init__(self, agents: Mapping[str, Agent[Any, Any]], config: Config, allowed: Collection[str]) -> None:
         self.agents = agents
@@ -22,8 +35,8 @@ class Rules:
         self._config = config
         self._versions: dict[str, dict[Lane, str]] = {}
 
-    def needs_leave(self, agent: Agent[Any, Any], lane: Lane) -> str | None:
-        """What makes the agent's own function a side effect, unless it is allowed."""
+    def why_unsafe(self, agent: Agent[Any, Any], lane: Lane) -> str | None:
+        """Why running the agent's function counts as a side effect. `None` if it does not, or is allowed."""
         options = self._config.options(agent.name, agent.options, lane)
         if agent.name in self.allowed:
             return None

@@ -211,7 +211,7 @@ def test_every_kind_of_new_effect_stops_its_case_unless_it_is_allowed(lab):
 
 
 @pytest.mark.parametrize("name", ["script", "once", "approved"])
-def test_a_target_that_is_itself_a_side_effect_needs_leave(lab, name):
+def test_a_target_that_is_itself_a_side_effect_needs_allowing(lab, name):
     lab.project.app("""
         from world import do
         from reach_core import agent

@@ -3,7 +3,8 @@ from math import comb
 
 import pytest
 from reach_eval.paired import compare
-from reach_eval.report import CaseResult, Heading, Side, summarise
+from reach_eval.report import CaseResult, Heading, Side
+from reach_eval.verdicts import summarise
 
 
 def yes_or_no(fell, rose, count):

@@ -26,22 +26,23 @@ class Counterpart(NamedTuple):
     has_same_input: bool = False
 
 
-class Rehearsal:
+class CaseRun:
     """One case, as it runs."""
 
     def __init__(self, input: str, recording: Recording | None) -> None:
         self.input = input
         self.recording = recording
-        self.scenes: dict[str, Scene] = {}
+        self.call_runs: dict[str, CallRun] = {}
         """By the message ids of the new calls."""
         self.answered: list[RecordedCall] = []
         """The recorded calls that were taken as they are."""
         self.has_new_results = False
+        """Whether a model has been asked, or anything has run that the recording does not hold."""
         self.ending: Stop | Outcome | None = None
         """Set if the case is cut short. From then on nothing more starts in it."""
         self.has_ending = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._unborn: list[tuple[Effect[Any], Counterpart]] = []
+        self._awaiting_id: list[tuple[Effect[Any], Counterpart]] = []
         self._children: dict[str, Counterpart] = {}
 
     def end(self, ending: Stop | Outcome) -> None:
@@ -58,19 +59,19 @@ class Rehearsal:
 
     def expect_child(self, effect: Effect[Any], counterpart: Counterpart) -> None:
         """The effect is about to make a child or a question, whose id is not known yet."""
-        self._unborn.append((effect, counterpart))
+        self._awaiting_id.append((effect, counterpart))
 
     def counterpart_of_child(self, message_id: str) -> Counterpart:
-        self._children |= {effect.child: counterpart for effect, counterpart in self._unborn if effect.child}
-        self._unborn = [(effect, counterpart) for effect, counterpart in self._unborn if not effect.child]
+        self._children |= {effect.child: counterpart for effect, counterpart in self._awaiting_id if effect.child}
+        self._awaiting_id = [(effect, counterpart) for effect, counterpart in self._awaiting_id if not effect.child]
         return self._children.get(message_id, Counterpart([]))
 
 
 @dataclass
-class Scene:
+class CallRun:
     """One new call of a case, through all its attempts."""
 
-    rehearsal: Rehearsal
+    case_run: CaseRun
     counterpart: Counterpart
     runs: bool = False
     """Whether its function runs. If not, it ends as its counterpart did."""
@@ -88,9 +89,13 @@ class Scene:
         return self._entries
 
     def match(self, effect: Effect[Any]) -> Entry | None:
-        """The same entry on each attempt. A step's key vouches for a varying input, until the case has anything new."""
+        """The recorded entry for the effect, which is the same on each attempt.
+
+        A step with a `key=` matches whatever its input, as in a replay, but only until the case has a new result. From
+        then on, another input may come from the change that is being tried.
+        """
         if effect.id not in self._matches:
-            trusts_key = effect.asked.kind == "step" and not self.rehearsal.has_new_results
+            trusts_key = effect.asked.kind == "step" and not self.case_run.has_new_results
             self._matches[effect.id] = self.entries.take(effect.asked, trusts_key=trusts_key)
         return self._matches[effect.id]
 
