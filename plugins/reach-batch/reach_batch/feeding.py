@@ -1,7 +1,7 @@
-"""Makes tasks of a batch's rows, as fast as workers start them.
+"""Makes tasks of a batch's rows, as fast as workers and models get through them.
 
-Only a page or two of rows wait for a worker. So other tasks of the agent are not stuck behind the whole batch,
-a process that serves it needs little memory, and a cap sends few calls to review.
+Only a few pages of rows wait for a worker or a model. So other tasks are not stuck behind the whole batch, a process
+that serves it needs little memory, and a cap sends few calls to review.
 """
 
 import asyncio
@@ -10,13 +10,15 @@ from msgspec import json
 
 from reach_batch.batches import SUBMITTED, TASK, TO_FEED, Batch, Input
 from reach_batch.rows import read_inputs, read_tasks
-from reach_core import Call, State
+from reach_core import Call, Code, State
 from reach_core.extend import keys
 from reach_core.storage import LEASE, Add, Change, Put, Unindex
 
 PAGE = 100
 
 _LATEST_CALLS = 10
+_NEIGHBOURS = 3
+"""This many rows together must be held up. One alone may be trying a failed request again, and should stop no others."""
 
 
 async def feed(batch: Batch) -> int:
@@ -53,24 +55,33 @@ async def _submit_next(batch: Batch, number: int, row: Input) -> bool:
 
 
 async def _has_backlog(batch: Batch) -> bool:
-    """Whether a row from one page back waits for a worker, or one from two, four, eight or more pages back.
+    """Whether the rows from one page back are held up, or those from two, four, eight or more pages back.
 
     The older ones show a queue at a later stage of a pipeline, or at an agent that the rows call.
     """
     distance = PAGE
     while distance <= batch.submitted:
-        if await _waits_for_worker(batch, batch.submitted - distance):
+        first = batch.submitted - distance
+        if await _are_held_up(batch, range(first, first + _NEIGHBOURS)):
             return True
         distance *= 2
     return False
 
 
-async def _waits_for_worker(batch: Batch, number: int) -> bool:
-    """Whether the row's first call, or one of its latest, is queued and no worker has ever started it."""
-    store, [row] = batch.host.store, await read_tasks(batch, [number])
-    if row.outcome or not row.task_id:
-        return False
-    ids = [row.task_id, *await store.scan(keys.calls_of(row.task_id), limit=_LATEST_CALLS, reverse=True)]
-    records = await store.read([keys.call(id) for id in ids], [keys.CALL, LEASE])
-    unclaimed = [json.decode(record[keys.CALL], type=Call) for record in records if record.keys() == {keys.CALL}]
-    return any(call.state is State.DISPATCHED and not call.edition for call in unclaimed)
+async def _are_held_up(batch: Batch, numbers: range) -> bool:
+    for row in await read_tasks(batch, numbers):
+        if row.outcome or not row.task_id or not await _is_held_up(batch, row.task_id):
+            return False
+    return True
+
+
+async def _is_held_up(batch: Batch, task_id: str) -> bool:
+    """Whether the task's first call, or one of its latest, waits for a worker, for a model or for another try."""
+    store = batch.host.store
+    ids = [task_id, *await store.scan(keys.calls_of(task_id), limit=_LATEST_CALLS, reverse=True)]
+    for record in filter(None, await store.read([keys.call(id) for id in ids], [keys.CALL, LEASE])):
+        call = json.decode(record[keys.CALL], type=Call)
+        is_unstarted = call.state is State.DISPATCHED and not call.edition and LEASE not in record
+        if is_unstarted or (call.state is State.SUSPENDED and call.history[-1].code in (Code.MODEL, Code.BACKOFF)):
+            return True
+    return False

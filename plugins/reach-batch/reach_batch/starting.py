@@ -50,6 +50,7 @@ async def start(reach: Reach, order: Order) -> Batch:
         batch = await create_unless_named(Host(reach), plan)
         _refuse_another(batch.plan, plan)
         if batch.plan != plan:
+            say(f"Batch {order.name} has been started before: rows that have ended do not run again.")
             await _resume(batch, order)
         return await store_rows(batch, source)
 

@@ -16,7 +16,7 @@ from reach_batch.export import export
 
 from reach_core import Context, Failure, UsageError, agent, hookimpl, pipeline
 from tests.long_work.test_leftovers import stored
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
 
 ran, broken, notices = Counter(), set(), []
@@ -242,6 +242,26 @@ async def test_rows_wait_while_a_later_stage_has_a_queue(opened, batches):
         for task in await reach.tasks():
             await until_state(reach.task(task.task_id), "dispatched", "measure")
         assert await feeding.feed(await batch.reread()) == 0
+
+
+@pytest.mark.parametrize(("status", "held", "fed"), [(429, 5, 0), (500, 5, 0), (500, 1, 5)])
+async def test_rows_wait_while_the_model_holds_up_more_than_a_stray_one(project, opened, batches, status, held, fed):
+    def respond(request):
+        return Reply(status=status, headers={"Retry-After": "50"}) if int(request.user) < held else "ok"
+
+    with ModelServer(respond) as server:
+        project.configure(models={"default": server.settings()})
+        async with opened.client() as reach:
+            batch = await batches.start(reach, "ask", numbers(50))
+            await reach.serve([ask], tasks=[])
+            assert await feeding.feed(batch) == 5
+
+            async def all_wait_or_have_ended():
+                states = [row["state"] for row in await batches.export(reach, batch)][:5]
+                return states == ["suspended"] * held + ["completed"] * (5 - held)
+
+            await until(all_wait_or_have_ended)
+            assert await feeding.feed(await batch.reread()) == fed
 
 
 async def test_a_spreadsheet_has_the_inputs_columns_first_and_no_formula(opened, batches, tmp_path):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import openpyxl
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from reach_batch.source import Source
 from reach_tables import layout_for
 
@@ -132,6 +132,22 @@ def test_an_agent_without_a_type_gets_each_row_as_a_dict(read):
 def test_what_could_be_misread_is_refused_with_its_place(read, content, cause):
     with pytest.raises(InvalidPayload, match=cause):
         read(content)
+
+
+def test_a_row_on_which_a_validator_breaks_is_named(read):
+    class Place(BaseModel):
+        country: str
+
+        @field_validator("country")
+        @classmethod
+        def in_full(cls, code):
+            return {"NO": "Norway"}[code]
+
+    @agent
+    def visit(place: Place) -> None: ...
+
+    with pytest.raises(InvalidPayload, match=r"line 3: .*KeyError: 'XX'"):
+        read("country\nNO\nXX\n", visit)
 
 
 def test_a_list_without_a_header_does_not_lose_its_first_line(read):
