@@ -24,13 +24,13 @@ def save(path: Path, cases: Iterable[Case]) -> None:
     path.write_bytes(json.Encoder().encode_lines(lines))
 
 
-def read(path: Path, intake: Intake) -> list[Case]:
+def read(path: Path, intake: Intake, output_schema: dict[str, Any]) -> list[Case]:
     """Raises `UsageError`, with the place, for the first row that is no case."""
     try:
         tables = read_tables(path, _is_header)
         if len(tables) != 1 or not _is_header(tables[0].header) or not tables[0].rows:
             raise ValueError(f"it should hold one table, with the columns `{_EXPECTED}` and `{_INPUT}` or its fields")
-        reader = _Reader(tables[0], intake)
+        reader = _Reader(tables[0], intake, output_schema)
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     cases = []
@@ -43,35 +43,45 @@ def read(path: Path, intake: Intake) -> list[Case]:
 
 
 class _Reader:
-    def __init__(self, table: Table, intake: Intake) -> None:
+    """JSON's `input` and `expected` are taken as they are. Cells are read by the agent's types, through a layout."""
+
+    def __init__(self, table: Table, intake: Intake, output_schema: dict[str, Any]) -> None:
         self._intake = intake
         self._columns = {name.casefold(): column for column, name in enumerate(table.header)}
-        self._layout: Layout | None = None
-        """`None` if the inputs are JSON already, and are taken just as they are."""
-        has_input = _INPUT in self._columns
-        if has_input and table.rows[0].is_json:
-            return
-        is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
-        self._layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
-        self._layout.use_header(["" if name.casefold() in (_EXPECTED, _RECORDING) else name for name in table.header])
-        for row in table.rows:
-            self._layout.study(row)
+        self._inputs: Layout | None = None
+        self._results: Layout | None = None
+        has_input, is_json = _INPUT in self._columns, table.rows[0].is_json
+        if not (has_input and is_json):
+            is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
+            header = ["" if name.casefold() in (_EXPECTED, _RECORDING) else name for name in table.header]
+            layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
+            self._inputs = _prepared(layout, header, table.rows)
+        if not is_json:
+            self._results = _prepared(layout_for(output_schema, None, _EXPECTED), table.header, table.rows)
 
     def case(self, row: Row) -> Case:
-        data = json.encode(self._layout.payload(row) if self._layout else self._value(row, _INPUT))
+        data = json.encode(self._inputs.payload(row) if self._inputs else self._value(row, _INPUT))
         self._intake.from_json(data)
         saved = self._value(row, _RECORDING) if row.is_json else None
         recording = convert(saved, Recording) if saved else None
         before = (recording and recording.outcome()) or Outcome()
         is_expected = _EXPECTED in self._columns and row.has(self._columns[_EXPECTED])
         if is_expected:
-            before.output, before.failure = self._value(row, _EXPECTED), None
+            before.output = self._results.payload(row) if self._results else self._value(row, _EXPECTED)
+            before.failure = None
         elif before.failure is None:
             raise ValueError("it has no expected result")
         return Case(row.place, data.decode(), before, recording, is_expected)
 
     def _value(self, row: Row, name: str) -> Any:
         return row.value(self._columns[name]) if name in self._columns else None
+
+
+def _prepared(layout: Layout, header: list[str], rows: list[Row]) -> Layout:
+    layout.use_header(header)
+    for row in rows:
+        layout.study(row)
+    return layout
 
 
 def _is_header(cells: list[str]) -> bool:

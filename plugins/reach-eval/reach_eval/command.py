@@ -98,7 +98,9 @@ async def evaluate(
 
         async def work() -> Report:
             if source:
-                chosen = case_files.read(source, await Intake.of(live, agent))
+                chosen = case_files.read(
+                    source, await Intake.of(live, agent), (await live.describe(agent)).output_schema
+                )
                 chosen = cases.choose(chosen, size or len(chosen))
             elif not (chosen := await cases.sample(live, evaluation.target, size or _SAMPLE, since, against)):
                 raise UsageError(f"no such call of {agent} has ended: run it first, widen the choice, or give --cases")

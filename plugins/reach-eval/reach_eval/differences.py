@@ -24,10 +24,14 @@ def are_equal_as_typed(agent: Agent[Any, Any], before: Any, after: Any) -> bool:
 
 def changed_fields(before: Any, after: Any, *, is_expected: bool) -> list[str]:
     """Their dotted paths. A list counts as one field. Of an expected result, only the fields that it gives count."""
-    if is_expected and isinstance(before, str) and not isinstance(after, str):  # a table's cell has no type
+    if (
+        is_expected and isinstance(before, str) and not isinstance(after, str)
+    ):  # a cell, where the result declares no type
         with suppress(DecodeError):
             before = json.decode(before.lower() if isinstance(after, bool) else before)
-    elif is_expected and isinstance(before, int | float) and isinstance(after, str):  # or a workbook has given it one
+    elif (
+        is_expected and isinstance(before, int | float) and isinstance(after, str)
+    ):  # which a workbook has made a number
         before = json.encode(before).decode()
     return [".".join(path) or WHOLE for path in _paths(before, after, is_expected)]
 

@@ -39,7 +39,7 @@ class Judge:
         if isinstance(new, Stop):
             return new
         is_same = not has_changed and after.failure is None and case.before.failure is None
-        old = new if is_same else await self._score(runner, case, case.before)
+        old = new if is_same else await self._score(runner, case, _before_in_full(case, after))
         return old if isinstance(old, Stop) else Scores(old, new)
 
     async def _score(self, runner: Runner, case: Case, side: Outcome) -> float | Stop | None:
@@ -63,3 +63,14 @@ class Judge:
         if case.is_expected:
             offered["expected"] = case.before.output
         return {name: value for name, value in offered.items() if name in self._fields}
+
+
+def _before_in_full(case: Case, after: Outcome) -> Outcome:
+    """An expected result may give only some fields. A judge needs a whole output, so the new one supplies the rest."""
+    return Outcome(output=_laid_over(case.before.output, after.output)) if case.is_expected else case.before
+
+
+def _laid_over(top: Any, base: Any) -> Any:
+    if not (isinstance(top, dict) and top and isinstance(base, dict)):
+        return top
+    return base | {name: _laid_over(value, base.get(name)) for name, value in top.items()}

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reach_core.cli import printable
 from reach_eval import wording
-from reach_eval.report import CaseResult, Report
+from reach_eval.report import Report
 
 _WORDS = re.compile(r"[A-Za-z0-9_]+|\s+|.", re.DOTALL)
 _MOST_WORDS = 1500
@@ -22,13 +22,12 @@ class Piece(NamedTuple):
 
 def render(report: Report) -> str:
     templates = Environment(loader=PackageLoader("reach_eval"), autoescape=True, undefined=StrictUndefined)
-    cases = sorted(report.cases, key=_rank)
     page = templates.get_template("page.html").render(
         report=report,
         wording=wording,
         side_by_side=side_by_side,
-        notable=[case for case in cases if _is_notable(case)],
-        same=[case for case in cases if not _is_notable(case)],
+        notable=report.notable_cases,
+        same=[case for case in report.cases if not case.is_notable],
     )
     return printable(page)
 
@@ -53,12 +52,3 @@ def side_by_side(before: Any, after: Any, *, marked: bool) -> tuple[list[Piece],
 def _common(old: list[str], new: list[str]) -> int:
     """How many words both begin with."""
     return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-
-
-def _is_notable(case: CaseResult) -> bool:
-    return bool(case.changed) or case.has_other_fate or case.stopped is not None
-
-
-def _rank(case: CaseResult) -> tuple[bool, bool]:
-    """Those that got worse come first, and stopped ones last."""
-    return not case.has_got_worse, case.stopped is not None

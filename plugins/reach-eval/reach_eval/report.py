@@ -51,11 +51,14 @@ class CaseResult:
         before, after = self.before_run, self.after_run
         if after and before.score is not None and after.score is not None:
             return after.score < before.score
-        return bool(after) and before.failure is None and self.has_other_fate
+        return bool(after) and before.failure is None and self.failed_on_one_side
 
     @property
-    def has_other_fate(self) -> bool:
-        """Whether one side failed and the other did not."""
+    def is_notable(self) -> bool:
+        return bool(self.changed) or self.failed_on_one_side or self.stopped is not None
+
+    @property
+    def failed_on_one_side(self) -> bool:
         return self.after_run is not None and (self.before_run.failure is None) != (self.after_run.failure is None)
 
 
@@ -92,3 +95,9 @@ class Report(Heading):
     measures: dict[str, Paired]
     stopped: list[Stopped]
     cases: list[CaseResult]
+
+    @property
+    def notable_cases(self) -> list[CaseResult]:
+        """Those that got worse come first, and stopped ones last."""
+        notable = (case for case in self.cases if case.is_notable)
+        return sorted(notable, key=lambda case: (not case.has_got_worse, case.stopped is not None))

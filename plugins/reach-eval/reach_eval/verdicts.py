@@ -63,7 +63,7 @@ def _decide(cases: list[CaseResult], stopped: int, measures: dict[str, Paired], 
     """The first rule that applies. Tokens, cost and time have no say."""
     score, failures, count = measures.get("score"), measures.get("failures"), len(cases)
     changed = sum(bool(case.changed) for case in cases)
-    unexpected = sum(case.is_expected and bool(case.changed or case.has_other_fate) for case in cases)
+    unexpected = sum(case.is_expected and bool(case.changed or case.failed_on_one_side) for case in cases)
     if unexpected and not is_judged:
         return _Finding("worse", f"{unexpected:,} of {count:,} cases do not give the expected result.", False)
     if failures and failures.trend == "rose":

@@ -8,11 +8,13 @@ from typing import Any
 from msgspec import json
 
 from reach_core.cli import duration
+from reach_eval.differences import WHOLE
 from reach_eval.paired import Paired
 from reach_eval.report import Report, Stopped
 
 HEADERS = ("per case", "before", "after", "change", "95% interval", "pairs", "")
 _MOST_FIELDS = 10
+_CASES_NAMED = 3
 
 
 def _money(cost: float) -> str:
@@ -35,9 +37,12 @@ def measure_rows(report: Report) -> list[list[str]]:
 
 def facts(report: Report) -> list[str]:
     lines = [f"{report.changed:,} of {report.compared:,} outputs changed."]
-    if fields := [f"{name} ({count:,})" for name, count in report.changed_fields.items()]:
+    if report.changed_fields.keys() - {WHOLE}:
+        fields = [f"{name} ({count:,})" for name, count in report.changed_fields.items()]
         more = f" and {len(fields) - _MOST_FIELDS:,} more" if len(fields) > _MOST_FIELDS else ""
         lines.append(f"Changed in: {', '.join(fields[:_MOST_FIELDS])}{more}.")
+    if notable := report.notable_cases[:_CASES_NAMED]:
+        lines.append(f"Look first at: {', '.join(case.case for case in notable)}.")
     if versions := [f"{version} ({count:,})" for version, count in report.recorded_versions.items()]:
         lines.append(f"Recorded under: {', '.join(versions)}.")
     if report.model:

@@ -24,7 +24,7 @@ def test_what_models_and_users_wrote_stays_text(lab):
         from reach_core import Failure, agent
 
         @agent
-        def repeat(text: str) -> dict:
+        def repeat(text: str):
             if text.startswith("!"):
                 raise Failure(text)
             return {text: f"{text}"}

@@ -94,6 +94,14 @@ def test_a_table_gives_expected_results_and_a_bad_row_is_named(lab, echo):
     assert "cases.jsonl, item 2: " in lab.project.run("eval", "add", "--cases", "cases.jsonl", check=2).stderr
 
 
+def test_a_judge_gets_a_whole_output_though_only_one_field_is_expected(lab, echo):
+    lab.project.write("prompts.py", 'SYSTEM = "Rubbish."')
+    lab.app(APP, echo)
+    lab.project.write("cases.jsonl", '{"input": "a", "expected": {"text": "about a"}}')
+    shown = lab.project.run("eval", "answer", "--cases", "cases.jsonl", "--judge", "judge").stdout
+    assert shown.startswith("answer: too few cases. Some got worse.") and "Look first at: item 1." in shown
+
+
 def test_a_set_in_another_order_is_no_change():
     @agent
     def tags() -> set[str]: ...

@@ -1,0 +1,57 @@
+"""From a table's cells to cases."""
+
+from datetime import date
+from typing import Any, Literal
+
+import pytest
+from pydantic import BaseModel, field_validator
+from reach_eval import case_files
+from reach_eval.differences import changed_fields
+
+from reach_core import Config, UsageError, agent
+from reach_core.cli import Intake
+
+
+class Place(BaseModel):
+    country: str
+
+    @field_validator("country")
+    @classmethod
+    def in_full(cls, code):
+        return {"NO": "Norway"}[code]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, output):
+        target = agent(lambda place: None, name="target", input=Place, output=output)
+        (tmp_path / "cases.csv").write_text(content)
+        intake = Intake(target.name, target, target.input.schema(), Config.load().limits)
+        return case_files.read(tmp_path / "cases.csv", intake, target.output.schema())
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("output", "cell", "result"),
+    [
+        (float, "1,5", 1.5),
+        (int, "1 200", 1200),
+        (bool, "Yes", True),
+        (Literal["bug", "wish"], "Bug", "bug"),
+        (date, "31.01.2027", "2027-01-31"),
+        (str, "007", "007"),
+        (Any, "TRUE", True),
+    ],
+)
+def test_an_expected_cell_is_read_by_the_type_of_the_result(read, output, cell, result):
+    [case] = read(f"Country;Expected\nNO;{cell}\n", output)
+    assert changed_fields(case.before.output, result, is_expected=True) == []
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("NO;Norway", 'column "Expected": it is not JSON'), ("XX;{}", "KeyError: 'XX'")]
+)
+def test_a_row_that_could_never_pass_is_named(read, row, cause):
+    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
+        read(f"Country;Expected\n{row}\n", Place)
