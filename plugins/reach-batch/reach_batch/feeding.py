@@ -18,7 +18,7 @@ PAGE = 100
 
 _LATEST_CALLS = 10
 _NEIGHBOURS = 3
-"""This many rows together must be held up. One alone may be trying a failed request again, and should stop no others."""
+"""This many rows together must be held up. One alone may be retrying a request, and should stop no others."""
 
 
 async def feed(batch: Batch) -> int:
