@@ -10,7 +10,7 @@ from msgspec import json
 
 from reach_batch.batches import SUBMITTED, TASK, TO_FEED, Batch, Input
 from reach_batch.rows import read_inputs, read_tasks
-from reach_core import Call, Code, State
+from reach_core import Call, Code, Move, State
 from reach_core.extend import keys
 from reach_core.storage import LEASE, Add, Change, Put, Unindex
 
@@ -79,9 +79,14 @@ async def _is_held_up(batch: Batch, task_id: str) -> bool:
     """Whether the task's first call, or one of its latest, waits for a worker, for a model or for another try."""
     store = batch.host.store
     ids = [task_id, *await store.scan(keys.calls_of(task_id), limit=_LATEST_CALLS, reverse=True)]
-    for record in filter(None, await store.read([keys.call(id) for id in ids], [keys.CALL, LEASE])):
-        call = json.decode(record[keys.CALL], type=Call)
-        is_unstarted = call.state is State.DISPATCHED and not call.edition and LEASE not in record
-        if is_unstarted or (call.state is State.SUSPENDED and call.history[-1].code in (Code.MODEL, Code.BACKOFF)):
-            return True
-    return False
+    records = await store.read([keys.call(id) for id in ids], [keys.CALL, keys.WAITING, LEASE])
+    return any(_waits(record) for record in records if record)
+
+
+def _waits(record: dict[str, bytes]) -> bool:
+    call = json.decode(record[keys.CALL], type=Call)
+    if call.state is State.DISPATCHED and not call.edition and LEASE not in record:
+        return True
+    # A call that waits in its worker's memory has a note of why, and one that was unloaded has that in its history.
+    move = json.decode(record[keys.WAITING], type=Move) if keys.WAITING in record else call.history[-1]
+    return move.state is State.SUSPENDED and move.code in (Code.MODEL, Code.BACKOFF)
