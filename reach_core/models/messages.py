@@ -40,7 +40,8 @@ class ToolCall(BaseModel):
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    # Unknown keys are refused, or a provider's {"role": "user", "content": "..."} would pass for an empty message.
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""
@@ -74,9 +75,7 @@ class History(RootModel[list[Message]]):
 
     def extend(self, messages: Iterable[Message]) -> None:
         """Add these, or raise `ValueError` and add none if a tool call among them lacks its result."""
-        messages = list(messages)
-        _check_results(messages)
-        self.root += messages
+        self.root += History(list(messages)).root
 
     def digest(self) -> str:
         """A fingerprint of the messages. Each is read for it only once."""

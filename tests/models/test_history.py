@@ -149,3 +149,10 @@ async def test_files_past_the_limit_are_refused_before_any_request():
     async with Sandbox(reader, limits={"payload_bytes": 1000}) as reach:
         with pytest.raises(CallFailed, match="files= has 1,056 bytes"):
             await reach.run(reader)
+
+
+def test_a_providers_own_form_of_a_message_does_not_pass_for_an_empty_one():
+    with pytest.raises(ValueError, match="content"):
+        History([{"role": "user", "content": "Hello"}])
+    with pytest.raises(ValueError, match="content"):
+        History().extend([{"role": "user", "content": "Hello"}])

@@ -1,6 +1,6 @@
 """`ctx.history()`: what a session's next turn is told of the ones before."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 
 import pytest
 
@@ -202,11 +202,12 @@ async def test_an_agent_that_catches_a_failure_can_leave_the_history_to_another(
         assert texts(await reach.history("ann", "desk")) == ["one", "", REFUSED, "take over", "TAKE OVER"]
 
 
-async def test_a_deep_copy_of_a_sessions_history_is_not_kept(model):
+@pytest.mark.parametrize("copied", [copy, deepcopy])
+async def test_a_copy_of_a_sessions_history_is_not_kept(model, copied):
     @agent
     async def careful(ctx: Context, text: str) -> str:
         await ctx.complete("Answer.", text, history=(history := await ctx.history()))
-        return await ctx.complete("Judge.", "was that right?", history=deepcopy(history))
+        return await ctx.complete("Judge.", "was that right?", history=copied(history))
 
     async with Sandbox(careful, model=model.when("", echo)) as reach:
         await reach.run(careful, "one", session="ann")

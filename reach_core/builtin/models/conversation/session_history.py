@@ -16,6 +16,7 @@ from reach_core.extend import Effect, EffectKind, Host, effect, history_log
 
 HISTORY = EffectKind("history", if_unmatched="review_unless_last")
 _LOGGED = "logged"
+"""In the state of an opening's entry: which edition of the call last logged the exchange, and with which answer."""
 
 
 async def close_exchanges_of(host: Host, session: str, task_id: str, *, may_write: bool) -> bool:
@@ -44,7 +45,9 @@ class Speaker:
         self.name = name
         self.exchanges_begun = 0
         self.last_link = ""
+        """Names the latest reply in this run's own exchanges."""
         self.said: list[tuple[history_log.Item, list[Message]]] = []
+        """Those exchanges."""
 
     async def read(self, ctx: Context) -> "SessionHistory":
         async with effect(ctx, HISTORY, "the history", {"name": self.name}, output=Any) as recorded:
@@ -54,7 +57,7 @@ class Speaker:
                 recorded.state[history_log.NAME] = self.name
                 await recorded.save()
             reading = convert(recorded.value, history_log.Reading)
-            if reading.edition == call.edition:
+            if reading.edition == call.edition:  # only an operator's retry brings in a changed `max_history`
                 size = reading.size
             if await self.log.start_of(call.task_id) != reading.start:  # the session has been forgotten since
                 reading = structs.replace(reading, start=history_log.Start(reading.start.id, 0), length=0)
@@ -115,9 +118,12 @@ class SessionHistory(History):
     def extend(self, messages: Iterable[Message]) -> None:
         raise UsageError("only ctx.complete adds to a session's history: extend a copy, `History(list(history))`")
 
-    def __deepcopy__(self, memo: object = None) -> History:  # type: ignore[override]
+    def __copy__(self) -> History:  # type: ignore[override]
         """A plain history, which is not kept."""
         return History(list(self))
+
+    def __deepcopy__(self, memo: object = None) -> History:  # type: ignore[override]
+        return self.__copy__()  # messages never change, so they can be shared
 
     def digest(self) -> str:
         """What was read is recorded, so only the call's own exchanges can differ on a replay."""

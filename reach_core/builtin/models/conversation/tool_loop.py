@@ -16,13 +16,14 @@ from reach_core.builtin.models.asking.question import Question
 from reach_core.builtin.models.asking.request import Size
 from reach_core.builtin.models.conversation.session_history import SessionHistory
 from reach_core.builtin.models.conversation.tool_reports import ToolReports
-from reach_core.builtin.models.conversation.tool_run import Setting, ToolRun
+from reach_core.builtin.models.conversation.tool_run import Shared, ToolRun
 from reach_core.builtin.models.conversation.toolbox import Toolbox
 from reach_core.extend import Effect, EffectKind, ModelCall, digest, effect, exchanges
 
 OPENING = EffectKind(exchanges.OPENING, if_unmatched="redo", on_retry="redo")
 _Reply = dict[str, Any]
 _STOPPED_IN = "stopped_in"
+"""In the state of a reply's entry: the edition of the call that ran out of turns just before it."""
 
 
 class ToolLoop:
@@ -66,6 +67,7 @@ class ToolLoop:
                 self._history.extend(said)
 
     def _key(self) -> str | None:
+        """With a history, the exchange is known by its place and the user's text, so a deploy can change the rest."""
         asked, place = self._asked, len(self._history)
         if self._session is not None:
             place = self._session.next_place()
@@ -95,7 +97,7 @@ class ToolLoop:
 
     async def _converse(self, opened: Effect[Any], opening: exchanges.Opening, scope: str | None) -> Any:
         question = self._first_question(opening)
-        setting = Setting(self._ctx, self._toolbox, opening, scope, self._models.host.now)
+        shared = Shared(self._ctx, self._toolbox, opening, scope, self._models.host.now)
         results: list[Message] = []
         while True:
             # A child that has failed can be retried until it succeeds, and then the next reply no longer holds.
@@ -111,7 +113,7 @@ class ToolLoop:
             if not reply.tool_calls:
                 self._said.append(reply)
                 return value
-            results = await self._run_tools(setting, answer, reply)
+            results = await self._run_tools(shared, answer, reply)
             question.messages = [*question.messages, reply, *results]
             question.size = question.size.plus([reply, *results])
 
@@ -121,11 +123,11 @@ class ToolLoop:
         size = Size().plus_text(opening.system_prompt, form.instruction, json.dumps(to_builtins(tools))).plus(messages)
         return Question(opening.system_prompt, messages, size, form, self._asked.check, tools, is_in_exchange=True)
 
-    async def _run_tools(self, setting: Setting, answer: Effect[Any], reply: Message) -> list[Message]:
+    async def _run_tools(self, shared: Shared, answer: Effect[Any], reply: Message) -> list[Message]:
         answer.go_on()  # so that an operator's retry keeps the reply, even if its tools fail
         reports = ToolReports(answer, stream=self._asked.stream)
         reports.called(reply.tool_calls)
-        runs = [ToolRun(setting, reports, self._link, position, call) for position, call in enumerate(reply.tool_calls)]
+        runs = [ToolRun(shared, reports, self._link, position, call) for position, call in enumerate(reply.tool_calls)]
         try:
             await (runs[0].run() if len(runs) == 1 else self._ctx.gather(*(run.run() for run in runs)))
         finally:

@@ -23,7 +23,7 @@ from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
 _Recorded = dict[str, Any]
 
 
-class Setting(NamedTuple):
+class Shared(NamedTuple):
     """What the tool calls of one exchange share."""
 
     ctx: Context
@@ -35,16 +35,16 @@ class Setting(NamedTuple):
 
 
 class ToolRun:
-    def __init__(self, setting: Setting, reports: ToolReports, link: str, position: int, call: ToolCall) -> None:
+    def __init__(self, shared: Shared, reports: ToolReports, link: str, position: int, call: ToolCall) -> None:
         self.call = call
         self.result: Message | None = None
-        self._ctx, self._toolbox, self._now = setting.ctx, setting.toolbox, setting.now
-        self._given, self._limit = setting.opening.tools, setting.opening.max_tool_result
+        self._ctx, self._toolbox, self._now = shared.ctx, shared.toolbox, shared.now
+        self._given, self._limit = shared.opening.tools, shared.opening.max_tool_result
         self._reports, self._position = reports, position
         self._place = exchanges.place(link, position)
-        self._key = setting.scope and digest([setting.scope, call.arguments])[:16]
+        self._key = shared.scope and digest([shared.scope, call.arguments])[:16]
         self._effect: Effect[Any] | None = None
-        # A step's input includes what it captures. These are kept here so that they are no part of it.
+        # What a step's function captures counts as its input. These are reached through `self`, so they do not.
         self._arguments: Document
         self._own_name = self._problem = ""
 
