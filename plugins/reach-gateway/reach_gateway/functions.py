@@ -1,15 +1,17 @@
 """An old function as an agent."""
 
 import inspect
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema
 from pydantic_core import CoreSchema
 
-from reach_core import Agent, CallFailed, Failure
+from reach_core import Agent, CallFailed, Failure, current_context
 from reach_gateway.coroutines import shared_loop
 from reach_gateway.errors import OldCodeError
 from reach_gateway.folders import Folder
@@ -18,6 +20,7 @@ from reach_gateway.isolation import running
 from reach_gateway.loading import Reference
 from reach_gateway.loops import run_on
 from reach_gateway.parameters import Parameters
+from reach_gateway.state import state_kept_by
 from reach_gateway.values import NotPlain, as_plain
 
 
@@ -28,6 +31,9 @@ class FunctionAgent(Agent[Any, Any]):
         self._target = target
         own_name = target.name if isinstance(target, Reference) else getattr(target, "__name__", None)
         payload = Annotated[Any, GetPydanticSchema(self._payload_schema)]
+        self._unreported_state = None if "concurrency" in options else _find_state(target)
+        if self._unreported_state:
+            options = {**options, "concurrency": 1}
         super().__init__(self._call, name=name or own_name, input=payload, output=Any, **options)
         if not options.get("description"):
             del self.description  # so that the property below supplies it
@@ -78,6 +84,8 @@ class FunctionAgent(Agent[Any, Any]):
         The engine may unload an async agent that waits for a child, and later run it again from the top. Wrapped code
         was not written to be run twice, and a plain `def` is never unloaded.
         """
+        if self._unreported_state:
+            self._report_state()
         arguments, keywords = self._parameters.bind(payload)
         with _failures_explained(), running(self.name, self._script, self._folder):
             result = self._function(*arguments, **keywords)
@@ -86,12 +94,29 @@ class FunctionAgent(Agent[Any, Any]):
             return _as_result(result)
         return None  # it called `sys.exit(0)`
 
+    def _report_state(self) -> None:
+        state, self._unreported_state = self._unreported_state, None
+        context = current_context()
+        if context and context.config.options(self.name, self.options, None).concurrency == 1:
+            message = "%s runs one call at a time, since it changes %s; set `concurrency` if its calls may share that"
+            logging.getLogger("reach").warning(message, self.name, state)
+
     async def _finish(self, work: Awaitable[Any] | AsyncGenerator[Any, Any]) -> Any:
         with _failures_explained(), running(self.name, self._script, self._folder):
             if isinstance(work, AsyncGenerator):
                 return _as_result([item async for item in work])
             return _as_result(await work)
         return None  # it called `sys.exit(0)`
+
+
+def _find_state(target: Callable[..., Any] | Reference) -> str | None:
+    if isinstance(target, Reference):
+        return target.find_state()
+    function = inspect.unwrap(target)
+    if not inspect.isfunction(function):
+        return None
+    file = Path(function.__code__.co_filename)
+    return state_kept_by(function.__qualname__, file, file.parent)
 
 
 @contextmanager
