@@ -12,6 +12,7 @@ import httpx2
 from reach_capture.provider import Provider, Refused
 
 _LARGEST_REQUEST = 64 * 2**20
+_KILLED_WITHIN = 3
 
 
 class Endpoint:
@@ -25,11 +26,17 @@ class Endpoint:
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self._server.close()
-        for conversation in self._conversations:
-            conversation.cancel()
-        await asyncio.gather(*self._conversations, return_exceptions=True)
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            # The command is being killed, but may still be alive. If its connection closed first, it would see an
+            # error, and could go on without the answer that a cap has refused.
+            if error and self._conversations:
+                await asyncio.wait(self._conversations, timeout=_KILLED_WITHIN)
+        finally:
+            self._server.close()
+            for conversation in self._conversations:
+                conversation.cancel()
+            await asyncio.gather(*self._conversations, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if not self._server.is_serving():

@@ -18,7 +18,7 @@ from reach_capture.round_trip import RoundTrip
 from reach_capture.sending import send_async, send_blocking
 from reach_capture.service import Capture
 from reach_core import Meter, Reach, UsageError, current_context
-from reach_core.extend import follow_threads, service
+from reach_core.extend import OutsideRequest, follow_threads, service
 
 if TYPE_CHECKING:
     from httpx2 import Request
@@ -77,7 +77,13 @@ def _round_trip_for(http: Any, request: Request) -> RoundTrip | None:
     except UsageError:  # its worker has this plugin turned off, or has shut down
         Meter.stop_if_barred(ctx)
         return None
-    # A forked child has a copy of the call's context, but no worker that could answer it.
-    if capture.process_id != os.getpid():
-        return None
-    return RoundTrip.of(ctx, capture, http, request)
+    trip = RoundTrip.of(ctx, capture, http, request)
+    if trip is None or capture.process_id == os.getpid():
+        return trip
+    # This is a forked child. It has a copy of the call's context, but no worker that could count the request.
+    if OutsideRequest(ctx).call.is_capped:
+        raise UsageError(
+            "the task's cap cannot be kept in a forked process, so this request was not sent: "
+            "use threads, or wrap the script as a command with `model`"
+        )
+    return None

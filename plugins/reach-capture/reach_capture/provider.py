@@ -20,7 +20,8 @@ from reach_core import Context, HTTPAdapter
 
 _FREE = {("GET", "/models"), ("POST", "/messages/count_tokens"), ("POST", "/responses/input_tokens")}
 _PASSED_ON = {"accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta"}
-_PASSED_ON_AT_HOME = {"openai-organization", "openai-project"}
+_ACCOUNT_HEADERS = {"openai-organization", "openai-project"}
+"""Passed on only to the provider's own host, since they name an account there."""
 _NOT_PASSED_BACK = {"connection", "keep-alive", "content-encoding", "content-length", "transfer-encoding", "set-cookie"}
 
 
@@ -87,7 +88,7 @@ class Provider:
 
     def _headers(self, theirs: Mapping[str, str]) -> dict[str, str]:
         adapter = self._adapter
-        passed_on = _PASSED_ON | _PASSED_ON_AT_HOME if adapter.at_home else _PASSED_ON
+        passed_on = _PASSED_ON | _ACCOUNT_HEADERS if adapter.at_home else _PASSED_ON
         headers = {name: value for name, value in theirs.items() if name in passed_on}
         headers["authorization"] = f"Bearer {self._key}"
         if adapter.name == "anthropic":

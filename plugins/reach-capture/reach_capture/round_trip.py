@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from reach_capture import prompts
+from reach_capture.events import EventSplitter, data_of
 from reach_capture.keys import Keys
 from reach_capture.replies import PROTOCOLS, Chat
 from reach_capture.service import Capture
@@ -22,7 +23,6 @@ from reach_core import Context, Meter, ModelError, ModelResponse, ModelUnavailab
 if TYPE_CHECKING:
     from httpx2 import Request, Response
 
-_END_OF_EVENT = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _GARBLED = (ValueError, RecursionError, LookupError, TypeError, AttributeError)
 
 
@@ -33,9 +33,7 @@ class RoundTrip:
     def of(cls, ctx: Context, capture: Capture, http: Any, request: Request) -> RoundTrip | None:
         """`None` unless this is a model request that still has to be counted. `http` is the request's library."""
         ending = next((ending for ending in PROTOCOLS if request.url.path.endswith(ending)), None)
-        if request.method != "POST" or ending is None:
-            return None
-        if not Meter(ctx, url="", model="").is_needed:  # asked first, since a long conversation is slow to parse
+        if request.method != "POST" or ending is None or Meter.is_counted():
             return None
         try:
             body = json.loads(request.content)
@@ -43,7 +41,8 @@ class RoundTrip:
             return None
         if not isinstance(body, dict) or not body.keys() & {"model", "messages", "input", "prompt"}:
             return None  # such as a message that is only added to a thread
-        return cls(ctx, capture, http, request, body, ending)
+        trip = cls(ctx, capture, http, request, body, ending)
+        return trip if trip.meter.is_needed else None
 
     def __init__(
         self, ctx: Context, capture: Capture, http: Any, request: Request, body: dict[str, Any], ending: str
@@ -59,7 +58,7 @@ class RoundTrip:
         self._keys = Keys()
         self._keys.learn(request.headers)
         self._longest = ctx.config.limits.payload_bytes
-        self._unread = bytearray()
+        self._events = EventSplitter()
         self._has_begun_to_answer = self._has_ended = False
         self._lock = threading.RLock()  # a stream is read in one thread, and may be closed in another
         system, user = prompts.prompts(body)
@@ -96,7 +95,7 @@ class RoundTrip:
         )
         return request
 
-    def steps_down(self, response: Response) -> bool:
+    def retries_as_written(self, response: Response) -> bool:
         """If the server has refused only what was added, go back to the script's own request, and say so."""
         if self.request is self.original or response.status_code not in (400, 422):
             return False
@@ -144,19 +143,12 @@ class RoundTrip:
     def read_chunk(self, chunk: bytes) -> bytes:
         """Take in the next bytes of a stream, and return the whole events that the script is to get."""
         with self._lock:
-            searched = max(0, len(self._unread) - 3)
-            self._unread += chunk
-            events, start = [], 0
-            for end in [match.end() for match in _END_OF_EVENT.finditer(self._unread, searched)]:
-                events.append(bytes(self._unread[start:end]))
-                start = end
-            del self._unread[:start]
-            return b"".join(map(self._read_event, events))
+            return b"".join(map(self._read_event, self._events.add(chunk)))
 
     def read_end(self) -> bytes:
         """The stream is over. Return what is left of it."""
         with self._lock:
-            rest = self._read_event(bytes(self._unread))
+            rest = self._read_event(self._events.rest)
             self._end_early(ModelUnavailable("the stream ended before the answer did", error_type="connection"))
             return rest
 
@@ -171,8 +163,7 @@ class RoundTrip:
 
     def _read_event(self, event: bytes) -> bytes:
         """Return what the script is to get of it."""
-        lines = [line.removeprefix(b"data:").strip() for line in event.splitlines() if line.startswith(b"data:")]
-        text = b"\n".join(lines)
+        text = data_of(event)
         if text == b"[DONE]":
             self._end(None)
             return event
@@ -197,7 +188,7 @@ class RoundTrip:
         self.meter.measure(self._reply.usage, stated_input_tokens=self._reply.stated_input_tokens)
 
     def _end_early(self, error: ModelError) -> None:
-        """That is no error if the model had finished."""
+        """The error does not count if the model had already said why its answer ends."""
         self._end(None if self._reply.reason else error)
 
     def _end(self, error: ModelError | None) -> None:

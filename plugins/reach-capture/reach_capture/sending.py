@@ -34,7 +34,7 @@ def send_blocking(trip: RoundTrip, send: Callable[[Request], Response]) -> Respo
                 response.read()
             finally:
                 response.close()
-            if not trip.steps_down(response):
+            if not trip.retries_as_written(response):
                 return trip.read_whole(response)
         relay = _combined(_BlockingRelay, trip.http.SyncByteStream)
         return trip.reply_like(response, stream=relay(trip, response))
@@ -51,7 +51,7 @@ async def send_async(trip: RoundTrip, send: Callable[[Request], Awaitable[Respon
                 await response.aread()
             finally:
                 await response.aclose()
-            if not trip.steps_down(response):
+            if not trip.retries_as_written(response):
                 return trip.read_whole(response)
         relay = _combined(_AsyncRelay, trip.http.AsyncByteStream)
         return trip.reply_like(response, stream=relay(trip, response))

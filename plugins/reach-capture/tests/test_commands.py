@@ -3,11 +3,13 @@
 import asyncio
 import json
 import sys
+import time
 
 import anthropic
 import httpx2
 import openai
 import pytest
+from reach_gateway.loops import background_loop
 
 from tests.support.model_server import Reply
 from tests.support.project import until
@@ -87,6 +89,13 @@ async def test_a_commands_requests_go_out_with_the_real_key_and_are_in_the_trace
 
 
 async def test_a_cap_stops_a_command_before_it_can_go_on_without_its_answer(sqlite_project, configure, server, run):
+    def slow_to_kill(request):
+        """Commands are killed from a loop of their own, which may lag behind the worker's."""
+        if len(server.requests) == 3:
+            background_loop("reach-commands").call_soon_threadsafe(time.sleep, 0.3)
+        return "ok"
+
+    server.respond = slow_to_kill
     configure(SCRIPT, max_tokens_per_task=40)
     assert (await run("ask", 9)).review.startswith("budget")
     assert len(server.requests) == 3

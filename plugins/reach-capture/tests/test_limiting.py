@@ -36,6 +36,27 @@ async def test_a_cap_stops_a_script_that_catches_everything_and_a_retry_lets_it_
     assert len(server.requests) == 8
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+async def test_a_pool_of_forked_processes_sends_nothing_under_a_cap(sqlite_project, server, run):
+    sqlite_project.write(
+        "script.py",
+        f"""
+        import multiprocessing, openai
+
+        def one(text):
+            with openai.OpenAI(base_url="{server.url}/v1", api_key="unused") as client:
+                client.chat.completions.create(model="scripted", messages=[dict(role="user", content=text)])
+
+        def ask():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.map(one, "abc")
+        """,
+    )
+    done = await run("ask", gateway={"ask": {"function": "script.py:ask", "max_tokens_per_task": 20}})
+    assert "wrap the script as a command" in done.review
+    assert server.requests == []
+
+
 async def test_a_cap_holds_for_a_pool_of_threads(server, chat, run):
     def many():
         with ThreadPoolExecutor(8) as pool:

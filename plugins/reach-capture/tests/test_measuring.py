@@ -321,7 +321,7 @@ async def test_a_thread_counts_for_its_call_and_is_left_alone_once_that_has_ende
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-async def test_a_forked_child_is_left_alone(server, chat, run):
+async def test_a_forked_child_of_a_call_without_a_cap_is_left_alone(server, chat, run):
     @agent
     def ask() -> int:
         child = multiprocessing.get_context("fork").Process(target=chat)
