@@ -6,14 +6,16 @@ from copy import copy
 from typing import Any, Literal
 
 from pydantic_ai import RunContext, messages, models
-from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings, merge_model_settings
+from pydantic_core import from_json
 
 from reach_core import Context, Meter, ModelResponse, Usage, error_from_reply
 from reach_pydantic_ai.messages import as_json, conversation, latest_prompt, reply_text, system_prompt
 
+_SHORTEST_SECRET = 12  # a placeholder such as "ollama" is also a word
 _FINISH_REASONS: dict[str | None, Literal["length", "refusal", "other"]] = {
     "length": "length",
     "content_filter": "refusal",
@@ -86,10 +88,25 @@ class MeteredModel(WrapperModel):
         async with meter:
             try:
                 yield meter
-            except ModelHTTPError as error:
-                body = as_json({"error": error.body}).decode()
-                meter.end(error=error_from_reply(error.status_code, error.headers or {}, body, redact=str))
+            except ModelAPIError as error:
+                self._take_key_out_of(error)
+                if isinstance(error, ModelHTTPError):
+                    body = as_json({"error": error.body}).decode()
+                    meter.end(error=error_from_reply(error.status_code, error.headers or {}, body, redact=str))
                 raise
+
+    def _take_key_out_of(self, error: ModelAPIError) -> None:
+        """A server's error may repeat the key, and the exception is stored with its attributes and its causes."""
+        message, body = error.message, as_json(error.body).decode()
+        if self._without_key(message + body) != message + body:
+            error.message, error.body = self._without_key(message), from_json(self._without_key(body))
+            error.args = (error.message,)
+            error.__cause__ = error.__context__ = None
+
+    def _without_key(self, text: str) -> str:
+        """The key is known if the provider's client has an `api_key`, as those of OpenAI and Anthropic do."""
+        key = getattr(self.provider.client, "api_key", None) if self.provider else None
+        return text.replace(key, "[key]") if isinstance(key, str) and len(key) >= _SHORTEST_SECRET else text
 
 
 def _end(meter: Meter, response: messages.ModelResponse) -> None:

@@ -30,7 +30,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 from reach_pydantic_ai import ReachDurability, durable, tool_approval
 
-from reach_core import CallFailed, Conflict, Context, UsageError, agent, current_context, resource
+from reach_core import CallFailed, Conflict, Context, NeedsReview, UsageError, agent, current_context, resource
 from reach_core.extend import Host, keys
 from reach_core.testing import Sandbox
 from tests.support.model_server import Call, ModelServer, Reply
@@ -385,6 +385,19 @@ async def test_each_request_is_in_the_trace_once_with_its_price(sqlite_project, 
         ("priced", "Be brief.", "Where?", "look_up({})"),
         ("priced", "Be brief.", "look_up: shipped", "shipped"),
     ]
+
+
+async def test_a_key_that_an_error_repeats_is_not_stored(sqlite_project, client, model, server):
+    client.api_key = key = "sk-the-real-key-0123456789"
+    server.respond = lambda request: Reply(f"bad key {key}", status=401)
+    agents = [durable(Agent(model), name=f"stream_{stream}", stream=stream, retries=0) for stream in (False, True)]
+    async with sqlite_project.open(*agents) as reach:
+        for each in agents:
+            with pytest.raises(NeedsReview, match=r"ModelAuthenticationError.*bad key \[key\]"):
+                await reach.run(each, "hello")
+    stored = b"".join(path.read_bytes() for path in (sqlite_project.folder / ".reach").glob("*.db*"))
+    assert b"bad key [key]" in stored
+    assert key.encode() not in stored
 
 
 async def test_a_cap_stops_the_run_and_a_higher_one_lets_it_go_on(model, server):
