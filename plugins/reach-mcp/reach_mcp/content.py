@@ -5,7 +5,7 @@ import mimetypes
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from mcp import types
 from pydantic import ValidationError
@@ -30,12 +30,18 @@ def tool_error(message: str) -> types.CallToolResult:
 
 
 def from_tool_result(result: types.CallToolResult) -> Any:
-    """The structured content if there is any, else the text, else a list of text, files and other blocks."""
-    if result.structured_content is not None:
-        return result.structured_content
-    if all(isinstance(block, types.TextContent) for block in result.content):
-        return text_of(result)
-    return [_from_block(block) for block in result.content]
+    """The structured content or the text, if that says it all. Otherwise a list of text, files and other blocks."""
+    structured = result.structured_content
+    files = [_file_in(block) for block in result.content]
+    if not any(files):
+        if structured is not None:
+            return structured
+        if all(isinstance(block, types.TextContent) for block in result.content):
+            return text_of(result)
+    items = [_from_block(block, file) for block, file in zip(result.content, files, strict=True)]
+    if structured is not None and not _repeats_a_file(structured, files):
+        items.append(structured)
+    return items
 
 
 def text_of(result: types.CallToolResult) -> str:
@@ -64,10 +70,26 @@ def _media(file: File) -> types.ContentBlock:
     return types.EmbeddedResource(resource=resource)
 
 
-def _from_block(block: types.ContentBlock) -> Any:
+def _file_in(block: types.ContentBlock) -> File | None:
+    """The image or PDF that the block holds, if any."""
+    match block:
+        case types.ImageContent(data=data, mime_type=kind):
+            return File(content=b64decode(data), name="image" + (mimetypes.guess_extension(kind) or ""), type=kind)
+        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=data, mime_type=str(kind), uri=uri)):
+            if kind == "application/pdf" or kind.startswith("image/"):
+                return File(content=b64decode(data), name=unquote(uri.rpartition("/")[2]), type=kind)
+    return None
+
+
+def _repeats_a_file(structured: Any, files: list[File | None]) -> bool:
+    """Some servers copy their blocks into the structured content, where a model would read an image as base64."""
+    text = json.dumps(structured)
+    return any(b64encode(file.content).decode() in text for file in files if file and file.content)
+
+
+def _from_block(block: types.ContentBlock, file: File | None) -> Any:
+    if file:
+        return file.model_dump(mode="json")
     if isinstance(block, types.TextContent):
         return block.text
-    if isinstance(block, types.ImageContent):
-        name = "image" + (mimetypes.guess_extension(block.mime_type) or "")
-        return File(content=b64decode(block.data), name=name, type=block.mime_type).model_dump(mode="json")
     return block.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -80,8 +80,9 @@ async def test_tools_bring_their_schemas_hints_results_and_errors(shop):
         assert (failed.value.code, lines("sales")) == ("failure", ["unicorn"])
 
 
-async def test_a_dead_server_comes_back_and_only_repeatable_tools_run_again(shop):
-    async with shop.open(cents, "shop") as reach:
+async def test_a_dead_server_comes_back_and_only_repeatable_tools_run_again(project):
+    project.configure(mcp={"shop": {"command": SHOP}})
+    async with project.open(cents, "shop") as reach:
         assert await reach.run(cents, "poison") == 250
         assert len(lines("pids")) == 2
 

@@ -116,7 +116,7 @@ class Connection:
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
-        # The agents' own `timeout` and `concurrency` are the limits.
+        # The HTTP client sets no limits, since each tool's agent has its `timeout` and `concurrency`.
         http = httpx2.AsyncClient(
             headers=self._settings.headers(),
             timeout=httpx2.Timeout(None, connect=self._settings.connect_timeout),

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcp import types
+from mcp.server import ServerRequestContext
 
 from reach_core import PERSON, CallFailed, Conflict, InvalidPayload, NeedsReview, Reach, State, Task
 from reach_mcp.server.handles import CALLER
@@ -49,9 +50,14 @@ class Question:
             else:
                 await self._review.discard(self.id, by=CALLER)
 
-    def again(self, problem: InvalidPayload) -> None:
-        """Tell the caller what was wrong with the last answer."""
-        self.text += f"\n\n({problem})"
+    async def try_to_settle(self, reply: types.ElicitResult) -> bool:
+        """`False` if the answer does not fit. The question's text then says why, for asking again."""
+        try:
+            await self.settle(reply)
+        except InvalidPayload as problem:
+            self.text += f"\n\n({problem})"
+            return False
+        return True
 
     def _answer(self, content: dict[str, Any]) -> Any:
         if self._is_spread:
@@ -86,8 +92,9 @@ async def next_questions(reach: Reach, task: Task[Any], besides: set[str]) -> li
         await asyncio.sleep(_LOOK_EVERY)
 
 
-def can_fill_forms(capabilities: types.ClientCapabilities | None) -> bool:
+def can_fill_forms(ctx: ServerRequestContext[Any]) -> bool:
     """A client that names neither forms nor URLs means forms."""
+    capabilities = ctx.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
     return modes is not None and (modes.form is not None or modes.url is None)
 

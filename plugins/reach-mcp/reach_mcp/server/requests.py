@@ -10,7 +10,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from reach_core import InvalidPayload, Reach, ReachError, StoreUnavailable, Task
+from reach_core import Reach, ReachError, StoreUnavailable, Task
 from reach_mcp.content import tool_error
 from reach_mcp.server.handles import CALLER, Handles
 from reach_mcp.server.progress import Progress
@@ -65,12 +65,9 @@ class AgentServer:
         task = await self._handles.find(handle)
         unanswered = []
         for question in await open_questions(self._reach, task) if self._may_ask(ctx) else []:
-            if isinstance(reply := replies.get(question.id), types.ElicitResult):
-                try:
-                    await question.settle(reply)
-                except InvalidPayload as problem:
-                    question.again(problem)
-                    unanswered.append(question)
+            reply = replies.get(question.id)
+            if isinstance(reply, types.ElicitResult) and not await question.try_to_settle(reply):
+                unanswered.append(question)
         return _input_required(handle, unanswered) if unanswered else await self._wait(ctx, handle, task)
 
     async def _wait(self, ctx: _Request, handle: str, task: Task[Any]) -> _Reply:
@@ -111,7 +108,7 @@ class AgentServer:
             forms.cancel_scope.cancel()
 
     def _may_ask(self, ctx: _Request) -> bool:
-        return self._ask_caller and can_fill_forms(ctx.session.client_capabilities)
+        return self._ask_caller and can_fill_forms(ctx)
 
 
 async def _elicit(ctx: _Request, question: Question) -> None:
@@ -119,13 +116,10 @@ async def _elicit(ctx: _Request, question: Question) -> None:
     with suppress(MCPError, StoreUnavailable):
         for _ in range(_TRIES_TO_ANSWER):
             reply = await ctx.session.elicit_form(question.text, question.form, ctx.request_id)
-            try:
-                await question.settle(reply)
+            if await question.try_to_settle(reply):
                 break
-            except InvalidPayload as problem:
-                question.again(problem)
 
 
 def _input_required(handle: str, questions: list[Question]) -> types.InputRequiredResult:
-    """The state needs no seal, since a handle cannot be forged."""
+    """The client sends `request_state` back. It needs no signature, since a handle cannot be guessed."""
     return types.InputRequiredResult(input_requests={q.id: q.request() for q in questions}, request_state=handle)

@@ -83,7 +83,7 @@ class TasksExtension:
         return await self._handles.find(params.task_id)
 
     async def _questions(self, ctx: ServerRequestContext[Any], task: Task[Any]) -> list[Question]:
-        if self._ask_caller and can_fill_forms(ctx.session.client_capabilities):
+        if self._ask_caller and can_fill_forms(ctx):
             return await open_questions(self._reach, task)
         return []
 
@@ -109,5 +109,5 @@ def _timestamp(seconds: float) -> str:
 
 
 def _wire(model: BaseModel) -> dict[str, Any]:
-    """Only what the SDK sends itself is put into its wire form for us."""
+    """The SDK converts only its own methods' results to the protocol's JSON, so these are converted here."""
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
