@@ -139,9 +139,9 @@ def use_anthropic(clean, request):
 
 def use_webhook(clean, request):
     with receiving() as (url, received):
-        clean.configure(escalation={"webhook": {"url": url}})
+        clean.configure(escalation={"webhook": {"url": url, "quote_errors": True}})
         clean.run("run", "count", " ", check=1)
-    assert b'"count"' in received
+    assert b"no words" in received
 
 
 def use_otel(clean, request):
