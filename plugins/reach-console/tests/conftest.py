@@ -166,9 +166,14 @@ async def console(start_console):
 
 
 @pytest.fixture
-async def console_on_each_store(project):
+async def start_on_each_store(project):
     async with AsyncExitStack() as stack:
-        yield await Console(project, stack).start()
+        yield Console(project, stack).start
+
+
+@pytest.fixture
+async def console_on_each_store(start_on_each_store):
+    return await start_on_each_store()
 
 
 @pytest.fixture(scope="session")

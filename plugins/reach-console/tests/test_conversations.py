@@ -231,3 +231,30 @@ async def test_arguments_cannot_disguise_themselves_and_a_second_tab_learns_who_
     await button(other, "Deny call").click()
     await expect(other.get_by_role("alert")).to_contain_text("It was approved by Ann")
     assert (await task.status()).state == "manual_review"
+
+
+async def test_a_reply_goes_on_over_a_restart_and_going_back_sends_nothing_twice(start_on_each_store, model, page):
+    may_call, may_finish = threading.Event(), threading.Event()
+    model.queue(
+        "Hello.", Reply(pieces=["One", " two"], calls=[Call("look_up", {"number": 7})], stall_after=1, until=may_call)
+    )
+    model.queue(Reply(pieces=["Three", "."], stall_after=1, until=may_finish))
+    console = await start_on_each_store(support, refund, models={"default": model.settings()})
+    await console.reach.run("support", "Hi.", session=MARKUP)
+    await console.visit(page, "/tasks")
+    await page.get_by_role("link", name=MARKUP).click()
+    await page.get_by_role("textbox", name="Input").fill(MARKUP)
+    await button(page, "Send").click()
+    said = page.locator("#turns pre:visible")
+    await expect(said).to_have_text(["Hi.", "Hello.", MARKUP, "One"])
+    await console.restart(console.token)
+    may_call.set()
+    await expect(said).to_have_text(["Hi.", "Hello.", MARKUP, "One two", "Three"])
+    await page.get_by_role("link", name="List its tasks").click()
+    await expect(page.locator("td.id")).to_have_count(2)
+    await page.go_back()
+    await expect(said).to_have_text(["Hi.", "Hello.", MARKUP, "One two", "Three"])
+    await expect(page.get_by_role("textbox", name="Input")).to_be_empty()
+    may_finish.set()
+    await expect(page.locator("article .state")).to_have_text(["Completed", "Completed"])
+    await expect(page.locator("#injected")).to_have_count(0)
