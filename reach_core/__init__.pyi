@@ -6,9 +6,9 @@ from .agents.directory import Profile as Profile
 from .agents.resources import Resource as Resource
 from .agents.resources import resource as resource
 from .builtin.models.asking.text_stream import TextStream as TextStream
+from .builtin.models.http.adapter import Complaint as Complaint
 from .builtin.models.http.adapter import HTTPAdapter as HTTPAdapter
 from .builtin.models.http.adapter import HTTPSettings as HTTPSettings
-from .builtin.models.http.adapter import ProviderError as ProviderError
 from .builtin.models.http.provider_errors import error_from_reply as error_from_reply
 from .builtin.models.metering import Meter as Meter
 from .calls.workers import WorkerStatus as WorkerStatus

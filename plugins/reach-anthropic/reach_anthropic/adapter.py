@@ -12,7 +12,7 @@ import msgspec
 
 from reach_anthropic.messages import native_blocks, write_messages
 from reach_anthropic.stream import MessageStream
-from reach_core import ChatRequest, HTTPAdapter, ModelResponse, ProviderError, ToolCall, Usage
+from reach_core import ChatRequest, Complaint, HTTPAdapter, ModelResponse, ToolCall, Usage
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -105,8 +105,8 @@ class AnthropicAdapter(HTTPAdapter):
     def assembler(self, body: dict[str, Any]) -> MessageStream:
         return MessageStream()
 
-    def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
-        native, text = body.get("output_config", {}).get("format"), failure.text.lower()
+    def blame(self, complaint: Complaint, body: dict[str, Any]) -> str | None:
+        native, text = body.get("output_config", {}).get("format"), complaint.text.lower()
         if re.search("thinking|signature|anthropic-beta", text) and _has_thinking(body):
             # Thinking is tied to all that came before it, which a deploy or a trimmed history changes.
             is_stale = re.search("block_binding|prefix|conversation", text)

@@ -12,6 +12,7 @@ import msgspec
 
 from reach_core import (
     ChatRequest,
+    Complaint,
     HTTPAdapter,
     HTTPSettings,
     ModelAccessDenied,
@@ -19,7 +20,6 @@ from reach_core import (
     ModelRejected,
     ModelResponse,
     ModelThrottled,
-    ProviderError,
 )
 from reach_openai import chat, responses
 from reach_openai.blame import WANTS_RESPONSES, refused_feature, sent_format
@@ -131,29 +131,29 @@ class OpenAICompatAdapter(HTTPAdapter):
             return replace(responses.read(reply, body), sent=sent | {"api": "responses"})
         return replace(chat.read(reply, body), sent=sent)
 
-    def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
-        text = failure.text.lower()
-        if failure.moderated:
+    def blame(self, complaint: Complaint, body: dict[str, Any]) -> str | None:
+        text = complaint.text.lower()
+        if complaint.moderated:
             return None
         if WANTS_RESPONSES.search(text):
             return "chat" if self.settings.api == "auto" else None
         if feature := refused_feature(text, body):
             return feature
-        is_unexplained = self.classify(failure) is ModelRejected and not re.search("too long|content|1301", text)
+        is_unexplained = self.classify(complaint) is ModelRejected and not re.search("too long|content|1301", text)
         wanted = sent_format(body)
-        return f"maybe {wanted['type']}" if wanted and failure.status in (400, 422) and is_unexplained else None
+        return f"maybe {wanted['type']}" if wanted and complaint.status in (400, 422) and is_unexplained else None
 
-    def classify(self, failure: ProviderError) -> type[ModelError]:
-        if "insufficient_quota" in failure.text and failure.code not in _NO_ACCESS:
-            dashscope = re.search("aliyun|alibabacloud|allocated quota", self.host + failure.text.lower())
+    def classify(self, complaint: Complaint) -> type[ModelError]:
+        if "insufficient_quota" in complaint.text and complaint.code not in _NO_ACCESS:
+            dashscope = re.search("aliyun|alibabacloud|allocated quota", self.host + complaint.text.lower())
             return ModelThrottled if dashscope else ModelAccessDenied  # there it can be a per-minute limit
-        if failure.status == 429 and failure.text.startswith("Request too large"):
+        if complaint.status == 429 and complaint.text.startswith("Request too large"):
             return ModelRejected  # larger than a whole minute's quota
-        if WANTS_RESPONSES.search(failure.text.lower()) and self.settings.api == "auto":
+        if WANTS_RESPONSES.search(complaint.text.lower()) and self.settings.api == "auto":
             return ModelRejected  # it may come as a 404
-        if failure.code == "1301":
+        if complaint.code == "1301":
             return ModelRejected  # Zhipu's content filter
-        return ModelAccessDenied if failure.code in _NO_ACCESS else super().classify(failure)
+        return ModelAccessDenied if complaint.code in _NO_ACCESS else super().classify(complaint)
 
 
 def _is_responses(body: dict[str, Any]) -> bool:

@@ -26,7 +26,7 @@ from reach_core import (
     ToolCall,
 )
 from reach_core.builtin.models.http.provider_errors import (
-    ProviderError,
+    Complaint,
     as_exception,
     is_cut_off_reply,
     is_error,
@@ -39,7 +39,7 @@ from reach_core.builtin.models.http.reply_stream import GARBLED, Assembler, read
 from reach_core.builtin.models.http.scrubbing import ScrubbedDeltas, scrub
 from reach_core.builtin.models.http.sendable import complete_calls, sendable
 
-__all__ = ["HTTPAdapter", "HTTPSettings", "ProviderError"]
+__all__ = ["Complaint", "HTTPAdapter", "HTTPSettings"]
 
 # An SDK's pool looks at all its connections for every request, so many small clients replace a large one.
 _REQUESTS_PER_CLIENT = 16
@@ -154,15 +154,15 @@ class HTTPAdapter(ModelAdapter):
         """Read the JSON of a 200. A `LookupError`, `TypeError` or `AttributeError` means that it is garbled."""
 
     @abstractmethod
-    def blame(self, failure: ProviderError, body: dict[str, Any]) -> str | None:
+    def blame(self, complaint: Complaint, body: dict[str, Any]) -> str | None:
         """Name the feature of `body` to do without, if any.
 
         Later requests go without it too, unless its name ends in "once". Start the name with "maybe " for a guess.
         """
 
-    def classify(self, failure: ProviderError) -> type[ModelError]:
+    def classify(self, complaint: Complaint) -> type[ModelError]:
         """Decide what an error means. Override this to add a provider's own codes."""
-        return meaning(failure)
+        return meaning(complaint)
 
     async def complete(
         self,
@@ -273,16 +273,16 @@ class HTTPAdapter(ModelAdapter):
         # Raised out here, so that no cause holds the key.
         raise ModelUnavailable(f"no reply from {self.host}: {problem}", error_type="connection")
 
-    def _interpret(self, reply: _Reply, text: str, body: dict[str, Any]) -> ModelResponse | ProviderError:
+    def _interpret(self, reply: _Reply, text: str, body: dict[str, Any]) -> ModelResponse | Complaint:
         data = None
         with suppress(*GARBLED):
             data = json.loads(text)
             if reply.status_code == 200 and not is_error(data):
                 return self._made_safe(self.read(data, body), body)
-        failure = read_error(reply.status_code, reply.headers, data, text, self._redact)
-        if is_cut_off_reply(failure):
+        complaint = read_error(reply.status_code, reply.headers, data, text, self._redact)
+        if is_cut_off_reply(complaint):
             return ModelResponse(text="", finish_reason="length", model=self.settings.model)
-        return failure
+        return complaint
 
     def _made_safe(self, response: ModelResponse, body: dict[str, Any]) -> ModelResponse:
         """The response without the key, and without half a surrogate pair, which cannot be stored."""

@@ -51,7 +51,7 @@ _STATUS_OF_BASE_RESP = {"1002": 429, "1004": 401, "1008": 402, "1026": 400, "102
 
 
 @dataclass(frozen=True)
-class ProviderError:
+class Complaint:
     """A provider's error. `text` holds its message, type and codes; it is free of the key."""
 
     status: int
@@ -70,7 +70,7 @@ def is_error(data: dict[str, Any]) -> bool:
 
 def read_error(
     status: int, headers: Mapping[str, str], data: Any, body: str, redact: Callable[[str], str]
-) -> ProviderError:
+) -> Complaint:
     """`data` is the JSON in `body`, or `None` if it is not JSON."""
     error = _error_object(data)
     metadata = _as_object(error.get("metadata"))
@@ -84,13 +84,13 @@ def read_error(
         text += f" [{', '.join(distinct)}]"
     text = " ".join(redact(text).split())[:1000].encode(errors="replace").decode()
     moderated = bool(metadata.get("reasons") or _MODERATION.fullmatch(code))
-    return ProviderError(_real_status(status, error), text, code, headers, moderated)
+    return Complaint(_real_status(status, error), text, code, headers, moderated)
 
 
-def meaning(failure: ProviderError) -> type[ModelError]:
+def meaning(complaint: Complaint) -> type[ModelError]:
     """The words count before the status, as providers send an empty account or an unknown model under any status."""
-    status, text = failure.status, failure.text
-    if failure.moderated:
+    status, text = complaint.status, complaint.text
+    if complaint.moderated:
         return ModelRejected
     if _ABOUT_THE_ACCOUNT.search(text):
         return ModelAccessDenied
@@ -104,20 +104,20 @@ def meaning(failure: ProviderError) -> type[ModelError]:
         return ContextTooLong
     if _ABOUT_A_FILE.search(text):
         return ModelRejected
-    if (advice := failure.headers.get("x-should-retry")) in ("true", "false"):
+    if (advice := complaint.headers.get("x-should-retry")) in ("true", "false"):
         return ModelUnavailable if advice == "true" else ModelRejected
     if status in _WORTH_ANOTHER_TRY or status >= 500 or _ABOUT_THE_LOAD.search(text):
         return ModelUnavailable
     return ModelRejected
 
 
-def as_exception(kind: type[ModelError], failure: ProviderError, *, server: str, advice: str = "") -> ModelError:
-    message = f"{server} answered {failure.status}: {failure.text[:400] or 'an empty body'}"
+def as_exception(kind: type[ModelError], complaint: Complaint, *, server: str, advice: str = "") -> ModelError:
+    message = f"{server} answered {complaint.status}: {complaint.text[:400] or 'an empty body'}"
     if issubclass(kind, ModelUnavailable):
-        error: ModelError = kind(message, retry_after=retry_after(failure.headers))
+        error: ModelError = kind(message, retry_after=retry_after(complaint.headers))
     else:
         error = kind(f"{message} ({advice})" if advice else message)
-    error.error_type = "invalid_response" if failure.status == 200 else str(failure.status)
+    error.error_type = "invalid_response" if complaint.status == 200 else str(complaint.status)
     return error
 
 
@@ -126,13 +126,13 @@ def error_from_reply(status: int, headers: Mapping[str, str], body: str, redact:
     data = None
     with suppress(ValueError, RecursionError):
         data = json.loads(body)
-    failure = read_error(status, headers, data, body, redact)
-    return as_exception(meaning(failure), failure, server="the server")
+    complaint = read_error(status, headers, data, body, redact)
+    return as_exception(meaning(complaint), complaint, server="the server")
 
 
-def is_cut_off_reply(failure: ProviderError) -> bool:
+def is_cut_off_reply(complaint: Complaint) -> bool:
     """Whether the error only says that the model used up its output tokens, as OpenAI's reasoning models do."""
-    return "could not finish the message because max_tokens" in failure.text.lower()
+    return "could not finish the message because max_tokens" in complaint.text.lower()
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
