@@ -128,9 +128,10 @@ def own_thread_is_in_a_transaction():
     """As when a signal handler forks."""
 
     class Forking(SQLiteStore):
-        def _claim(self, *arguments):
-            children.append(in_child(lambda: asyncio.run(count_in_a_new_store())))
-            super()._claim(*arguments)
+        def _next_due(self):
+            if not children:
+                children.append(in_child(lambda: asyncio.run(count_in_a_new_store())))
+            return super()._next_due()
 
     store, children = Forking(PATH), []
     asyncio.run(store.open())

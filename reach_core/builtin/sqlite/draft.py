@@ -50,6 +50,9 @@ class Draft:
         self._amounts: dict[str, dict[str, int]] = {}
         self._members: dict[tuple[str, str], bool] = {}
         self._items: dict[str, Enqueue | None] = {}
+        self._new_items: dict[str, tuple[str, str, str, float, bytes | None]] = {}
+        self.arrivals: dict[str, list[str]] = {}
+        """By queue, the keys that become ready."""
         reads: set[tuple[str, str]] = set()
         for change in changes:
             _note_reads(change, reads)
@@ -68,17 +71,34 @@ class Draft:
             self._perform(operation)
         return None
 
+    def take_out_of_queues(self) -> None:
+        """After the last change: have the keys that were moved leave their old places, and note the `arrivals`."""
+        self._run("DELETE FROM items WHERE key IN ({})", [(key,) for key in self._items])
+        for key, item in self._items.items():
+            if item and item.not_before > self._now:
+                self._new_items[key] = key, item.queue, "", item.not_before, None
+            elif item:
+                self._new_items[key] = key, item.queue, item.queue, self._now, None
+                self.arrivals.setdefault(item.queue, []).append(key)
+
+    def hold(self, queue: str, key: str, place: str, token: bytes) -> bool:
+        """Have one of the `arrivals` written as held. Returns `False` if the key is none of them."""
+        if key not in self._new_items:
+            return False
+        self._new_items[key] = key, queue, place, self._now, token
+        return True
+
+    def record(self, key: str) -> dict[str, bytes]:
+        """What the changes put in a record that is not in the database."""
+        record = {field: value for field, value in self._fields.get(key, {}).items() if value is not None}
+        for field, amount in self._amounts.get(key, {}).items():
+            record[field] = b"%d" % (int(record.get(field, 0)) + amount)
+        return record
+
     def write(self) -> set[str]:
-        """Write everything, and return the queues in which keys became ready."""
+        """Write all the rest, and return the queues in which keys became ready."""
         fields = [(key, field, value) for key, record in self._fields.items() for field, value in record.items()]
         amounts = [(key, field, b"%d" % n) for key, record in self._amounts.items() for field, n in record.items()]
-        items = [
-            (key, item.queue, "", item.not_before)
-            if item.not_before > self._now
-            else (key, item.queue, item.queue, self._now)
-            for key, item in self._items.items()
-            if item
-        ]
         run = self._run
         run("DELETE FROM records WHERE key IN ({})", [(key,) for key in self._wiped])
         run(f"DELETE FROM records WHERE (key, field) IN ({_PAIRS})", [row[:2] for row in fields if row[2] is None])
@@ -86,9 +106,8 @@ class Draft:
         run(_UPSERT + "CAST(CAST(value AS INTEGER) + CAST(excluded.value AS INTEGER) AS BLOB)", amounts)
         run(f"DELETE FROM members WHERE (name, member) IN ({_PAIRS})", [m for m, on in self._members.items() if not on])
         run("INSERT OR IGNORE INTO members VALUES {}", [m for m, on in self._members.items() if on])
-        run("DELETE FROM items WHERE key IN ({})", [(key,) for key, item in self._items.items() if not item])
-        run("REPLACE INTO items (key, queue, place, at) VALUES {}", items)
-        return {place for _, _, place, _ in items if place}
+        run("INSERT OR FAIL INTO items VALUES {}", list(self._new_items.values()))
+        return set(self.arrivals)
 
     def _holds(self, guard: Guard) -> bool:
         value = self._value(guard.key, guard.field)

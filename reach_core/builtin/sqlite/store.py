@@ -1,12 +1,13 @@
 """The SQLite store.
 
-Transactions run on the event loop, whole, with no `await` inside: they take less time than handing them to a thread
-would, and an agent that blocks the loop can never do so while the write lock is held. A lock held by another process
-is awaited, not blocked on. Commits reach the operating system at once; a thread syncs them to disk within a second.
+Transactions run on the event loop, with no `await` inside, so an agent that blocks the loop can never do so while the
+write lock is held. Only the commit of a large batch is worth handing to a thread. A lock held by another process is
+awaited, not blocked on.
+
+Commits reach the operating system at once; a thread syncs them to disk within a second.
 """
 
 import asyncio
-import json
 import secrets
 import threading
 import time
@@ -16,17 +17,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
+from msgspec import structs
 
 from reach_core import Config, ConfigError, StoreUnavailable
+from reach_core.builtin.sqlite import claiming
+from reach_core.builtin.sqlite.claiming import as_json
+from reach_core.builtin.sqlite.committer import Committer, commit, roll_back
 from reach_core.builtin.sqlite.database import Database
 from reach_core.builtin.sqlite.draft import Draft
 from reach_core.storage import EVERYTHING, FORMAT, LEASE, Batch, Claim, Health, QueueStatus, Reply, Store
 
 _T = TypeVar("_T")
 _LOCK_PATIENCE = 5
+_LARGE_BATCH = 20
 _SYNC_EVERY = 0.2  # often, so that the checkpoint which SQLite runs on the loop finds little left to do
-_CLAIM_KEYS = 10_000  # each is a variable of one statement
-_CLAIM_BYTES = 32_000_000
 
 
 def from_url(url: str, config: Config) -> "SQLiteStore":
@@ -45,8 +49,6 @@ def from_url(url: str, config: Config) -> "SQLiteStore":
 class SQLiteStore(Store):
     """A store in one file. `clock` lets a test move time."""
 
-    batch_changes = 128  # nothing else runs during a transaction, so a larger one only saves pages
-
     def __init__(self, path: Path, *, fsync: str = "everysec", clock: Callable[[], float] = time.time) -> None:
         self.path = path
         self._fsync = fsync
@@ -56,6 +58,9 @@ class SQLiteStore(Store):
         self._last: tuple[int, Reply] | None = None
         self._pause = 0.0
         self._unsynced = False
+        self._committing: asyncio.Future[None] | None = None
+        self._turn = asyncio.Lock()
+        """Puts in line those who wait for a commit to end, or the next batch would always be first."""
         self._closing = threading.Event()
         self._janitor = threading.Thread(target=self._keep_tidy, name="reach-sqlite", daemon=True)
 
@@ -67,6 +72,7 @@ class SQLiteStore(Store):
             if not self.path.exists():  # closing a descriptor of an open database would drop this process's locks
                 self.path.touch(mode=0o600)
         self._on_loop = Database(self.path, timeout=0)
+        self._committer = Committer(self._on_loop)
         try:
             await self._when_unlocked(self._prepare)
         except BaseException:
@@ -81,29 +87,26 @@ class SQLiteStore(Store):
         if self._owner:
             with suppress(StoreUnavailable):
                 await self._when_unlocked(lambda: self._forget(self._owner))
+        self._committer.stop()
         self._closing.set()
         self._janitor.join()
         self._on_loop.close()
 
     async def exchange(self, batch: Batch) -> Reply:
-        self._on_loop.refuse_if_inherited()
-        if not self._last or batch.number > self._last[0] or batch.owner != self._owner:
-            self._last = batch.number, await self._when_unlocked(lambda: self._transact(batch))
-            self._owner = batch.owner
-        number, reply = self._last
-        if batch.number < number:
-            return Reply(self._clock(), {}, [], [], [], reply.next_due)
-        if not reply.claims:
-            await asyncio.sleep(0)
-            return reply
-        records = await self.read([claim.key for claim in reply.claims])
-        token = _token(batch)
-        claims = [
-            Claim(claim.queue, claim.key, record)
-            for claim, record in zip(reply.claims, records, strict=True)
-            if record.get(LEASE) == token
-        ]
-        return Reply(reply.now, reply.refused, claims, reply.drained, reply.filled, reply.next_due)
+        in_thread = len(batch.changes) >= _LARGE_BATCH
+        reply = await self._when_unlocked(lambda: self._answer_again(batch) or self._transact(batch, in_thread))
+        if self._database.in_transaction:
+            self._committing = self._committer.commit()
+            self._committing.add_done_callback(self._after_commit)
+            with self._errors():
+                await asyncio.shield(self._committing)
+        else:
+            await asyncio.sleep(0)  # or a worker with a steady supply of work would never let others run
+        if unread := [claim.key for claim in reply.claims if not claim.record]:
+            records, token = dict(zip(unread, await self.read(unread), strict=True)), claiming.token_of(batch)
+            claims = [Claim(claim.queue, claim.key, claim.record or records[claim.key]) for claim in reply.claims]
+            return structs.replace(reply, claims=[claim for claim in claims if claim.record.get(LEASE) == token])
+        return reply
 
     async def read(self, keys: Sequence[str], fields: Sequence[str] = ()) -> list[dict[str, bytes]]:
         query = (
@@ -116,7 +119,7 @@ class SQLiteStore(Store):
                 UNION ALL SELECT each.key, '{LEASE}', token FROM json_each(:keys) each
                 JOIN items ON items.key = each.value WHERE token IS NOT NULL"""
         records: list[dict[str, bytes]] = [{} for _ in keys]
-        for position, field, value in await self._query(query, {"keys": _json(keys), "fields": _json(fields)}):
+        for position, field, value in await self._query(query, {"keys": as_json(keys), "fields": as_json(fields)}):
             records[position][field] = value
         return records
 
@@ -125,7 +128,7 @@ class SQLiteStore(Store):
             SELECT value FROM records
             WHERE key = json_extract(each.value, '$[0]') AND field = json_extract(each.value, '$[1]')
         ) FROM json_each(?) each"""
-        return [value for (value,) in await self._query(query, (_json(pairs),))]
+        return [value for (value,) in await self._query(query, (as_json(pairs),))]
 
     async def scan(
         self, index: str, *, after: str = "", before: str = "~", limit: int, reverse: bool = False
@@ -207,25 +210,49 @@ class SQLiteStore(Store):
             PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 40000000;
             PRAGMA cache_size = -32000; PRAGMA temp_store = MEMORY""").fetchall()  # a script stops at each row
 
-    def _transact(self, batch: Batch) -> Reply:
-        with self._database as database:
-            reply = Reply(self._clock(), {}, [], [], [], None)
-            filled = self._promote(reply.now)
-            draft = Draft(database, batch.changes, reply.now)
-            topics = []
-            for position, change in enumerate(batch.changes):
-                if (guard := draft.apply(change)) is None:
-                    topics += change.topics
-                else:
-                    reply.refused[position] = guard
-            filled |= draft.write()
-            self._claim(batch, reply)
-            reply.filled += filled.difference(reply.drained)
-            if topics := topics + reply.filled:
-                database.execute("INSERT INTO hints VALUES (NULL, ?, ?, ?)", (self._name, reply.now, " ".join(topics)))
-                self._pause = 0
-            reply.next_due = self._next_due()
+    def _answer_again(self, batch: Batch) -> Reply | None:
+        if not self._last or batch.owner != self._owner or batch.number > self._last[0]:
+            return None
+        number, reply = self._last
+        return reply if batch.number == number else Reply(self._clock(), {}, [], [], [], reply.next_due)
+
+    def _transact(self, batch: Batch, leave_open: bool) -> Reply:
+        self._database.execute("BEGIN IMMEDIATE")
+        try:
+            reply = self._write(batch)
+        except BaseException:
+            roll_back(self._database)
+            raise
+        if not leave_open:
+            commit(self._database)
+        without_records = [Claim(claim.queue, claim.key, {}) for claim in reply.claims]
+        self._owner, self._last = batch.owner, (batch.number, structs.replace(reply, claims=without_records))
         self._unsynced |= bool(batch.changes)
+        return reply
+
+    def _after_commit(self, committed: asyncio.Future[None]) -> None:
+        self._committing, self._unsynced = None, True
+        if committed.exception():
+            self._last = None  # so that the batch is applied when it is sent again
+
+    def _write(self, batch: Batch) -> Reply:
+        database, reply = self._database, Reply(self._clock(), {}, [], [], [], None)
+        filled = self._promote(reply.now)
+        draft = Draft(database, batch.changes, reply.now)
+        topics = []
+        for position, change in enumerate(batch.changes):
+            if (guard := draft.apply(change)) is None:
+                topics += change.topics
+            else:
+                reply.refused[position] = guard
+        draft.take_out_of_queues()
+        claiming.claim(database, draft, batch, reply)
+        filled |= draft.write()
+        reply.filled += filled.difference(reply.drained)
+        if topics := topics + reply.filled:
+            database.execute("INSERT INTO hints VALUES (NULL, ?, ?, ?)", (self._name, reply.now, " ".join(topics)))
+            self._pause = 0
+        reply.next_due = self._next_due()
         return reply
 
     def _next_due(self) -> float | None:
@@ -237,46 +264,6 @@ class SQLiteStore(Store):
             return set()
         promote = "UPDATE items SET place = queue WHERE place = '' AND at <= ? RETURNING queue"
         return {queue for (queue,) in self._database.execute(promote, (now,))}
-
-    def _claim(self, batch: Batch, reply: Reply) -> None:
-        database = self._database
-        first = """
-            SELECT json_group_array(json_array(key, (SELECT total(length(value)) FROM records WHERE key = head.key)))
-            FROM (SELECT key FROM items WHERE place = ? ORDER BY at, rowid LIMIT ?) head"""
-        named = """
-            SELECT place, (SELECT total(length(value)) FROM records WHERE key = ?1) FROM items WHERE key = ?1"""
-        held_as, size = (f" {batch.owner}", _token(batch)), 0
-        for want in batch.wants:
-            room = min(want.count, _CLAIM_KEYS)
-            if want.keys is not None:
-                for key in want.keys:
-                    if room <= 0 or size > _CLAIM_BYTES:
-                        break
-                    place, length = database.execute(named, (key,)).fetchone() or ("", 0)
-                    if place in want.queues:
-                        database.execute("UPDATE items SET place = ?, token = ? WHERE key = ?", (*held_as, key))
-                        reply.claims.append(Claim(place, key, {}))
-                        room -= 1
-                        size += length
-                continue
-            for queue in want.queues:
-                if room <= 0 or size > _CLAIM_BYTES:
-                    break
-                found, keys = json.loads(database.execute(first, (queue, room)).get), []
-                for key, length in found:
-                    if size <= _CLAIM_BYTES:
-                        keys.append(key)
-                        size += length
-                if keys:
-                    hold = f"UPDATE items SET place = ?, token = ? WHERE key IN ({','.join('?' * len(keys))})"
-                    database.execute(hold, (*held_as, *keys))
-                    reply.claims += [Claim(queue, key, {}) for key in keys]
-                room -= len(keys)
-                if room and len(keys) == len(found):
-                    reply.drained.append(queue)
-        if reply.claims:
-            extend = "INSERT INTO owners VALUES (?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until)"
-            database.execute(extend, (batch.owner, reply.now + batch.lease))
 
     def _forget(self, owner: str) -> None:
         forget = "DELETE FROM owners WHERE owner = ?1 AND NOT EXISTS (SELECT 1 FROM items WHERE place = ' ' || ?1)"
@@ -309,11 +296,15 @@ class SQLiteStore(Store):
 
     async def _when_unlocked(self, action: Callable[[], _T]) -> _T:
         """Only such an action may use `self._database`, since forks are held off while it runs."""
+        self._on_loop.refuse_if_inherited()
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
             try:
-                with self._on_loop as self._database:
-                    return action()
+                async with self._turn:
+                    if self._committing:
+                        await asyncio.wait([self._committing])
+                    with self._on_loop as self._database:
+                        return action()
             except apsw.Error as error:
                 if not isinstance(error, apsw.BusyError) or time.monotonic() > deadline:
                     raise StoreUnavailable(f"cannot use {self.path}: {error}") from error
@@ -325,11 +316,3 @@ class SQLiteStore(Store):
             yield
         except (apsw.Error, OSError) as error:
             raise StoreUnavailable(f"cannot use {self.path}: {error}") from error
-
-
-def _token(batch: Batch) -> bytes:
-    return f"{batch.owner}:{batch.number}".encode()
-
-
-def _json(values: Sequence[object]) -> str:
-    return json.dumps(list(values), ensure_ascii=False)
