@@ -47,4 +47,25 @@ async def same(number: int) -> int:
     return number
 
 
+@agent
+async def adder(ctx: Context, signals: int) -> int:
+    return sum([await ctx.receive("add", output=int) for _ in range(signals)])
+
+
+@agent
+async def emitter(ctx: Context, events: int) -> None:
+    for number in range(events):
+        ctx.emit(number)
+
+
+@agent
+async def spawner(ctx: Context, tasks: int) -> list[str]:
+    return [await ctx.spawn(same, number) for number in range(tasks)]
+
+
+@agent(approval=True)
+async def guarded(number: int) -> int:
+    return number
+
+
 AGENTS = [*steps, chain, controller, fan_out, in_turn, ask_model, listener, same]

@@ -6,6 +6,7 @@ SECTIONS = {
     "growth": "Growth",
     "cost": "Cost",
     "waiting": "Work that waits",
+    "long_work": "Long work through each interface",
     "startup": "Start-up",
     "paths": "Other paths",
     "models": "Model calls beside the bare SDK",
