@@ -18,7 +18,7 @@ from .client.overview import Backlog as Backlog
 from .client.overview import Overview as Overview
 from .client.reach import Reach as Reach
 from .client.review import Review as Review
-from .client.review import ReviewItem as ReviewItem
+from .client.review_items import ReviewItem as ReviewItem
 from .client.status import TaskStatus as TaskStatus
 from .client.task import Task as Task
 from .client.trace import CallDetail as CallDetail

@@ -19,7 +19,8 @@ from reach_core.cli.output import count, duration, print_json, say
 from reach_core.cli.serving import serves, unless
 from reach_core.cli.table import Column, print_table
 from reach_core.client.reach import Reach
-from reach_core.client.review import Review, ReviewItem
+from reach_core.client.review import Review
+from reach_core.client.review_items import ReviewItem
 from reach_core.errors import CallFailed, NeedsReview
 from reach_core.protocol.states import ENDED, State
 

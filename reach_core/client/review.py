@@ -11,17 +11,16 @@ import getpass
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from reach_core.calls.cancel import cancel, cancel_unless_ended, sweep_tree
 from reach_core.calls.commit import Commit
-from reach_core.calls.connection import Connection
 from reach_core.calls.reopen import reopen_callers, run_again
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import Stored, load, load_one, load_task
 from reach_core.client import caps
 from reach_core.client.failures import calls_to_retry
-from reach_core.config import Lane
+from reach_core.client.review_items import ReviewItem, failed_item, matches, read_items
 from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, SchemaCheck, digest
@@ -32,20 +31,6 @@ from reach_core.protocol.records import PERSON, Account, Action, Call
 from reach_core.protocol.states import State
 
 _PAGE = 200
-
-
-class ReviewItem(Struct, kw_only=True):
-    """A call that waits for a person. For a question, `agent` is the asker and `reason` is the question."""
-
-    message_id: str
-    task_id: str
-    agent: str
-    code: str
-    reason: str
-    lane: Lane
-    since: float
-    edition: int
-    """Pass this to an action to have it refused if someone else has retried the call meanwhile."""
 
 
 class Review:
@@ -64,7 +49,7 @@ class Review:
             ids := await self._runtime.store.scan(keys.REVIEW, after=after, limit=_PAGE)
         ):
             for item in await read_items(self._connection, await load(self._connection, ids)):
-                if agent in (None, item.agent) and _matches(item, reason):
+                if agent in (None, item.agent) and matches(item, reason):
                     found.append(item)
             after = ids[-1]
         return found[:limit]
@@ -78,8 +63,8 @@ class Review:
         while ids := await self._runtime.store.scan(keys.tasks_in(State.FAILED), after=after, limit=_PAGE):
             for first in await load(self._connection, ids):
                 if calls := await calls_to_retry(self._connection, first):
-                    item = _failed_item(*calls)
-                    if agent in (None, calls[0].agent, first.call.called) and _matches(item, reason):
+                    item = failed_item(*calls)
+                    if agent in (None, calls[0].agent, first.call.called) and matches(item, reason):
                         found.append(item)
             after = ids[-1]
         return found
@@ -217,7 +202,7 @@ class Review:
         """As `retry_all(failed=True)`, for the calls of one task."""
         stored = await load_task(self._connection, task_id)
         if calls := await calls_to_retry(self._connection, stored[0]):
-            return await self._retry_items([_failed_item(*calls)], by)
+            return await self._retry_items([failed_item(*calls)], by)
         return await self._retry_items(await read_items(self._connection, stored), by)
 
     async def discard_all(
@@ -308,42 +293,6 @@ class Review:
         return data
 
 
-async def read_items(connection: Connection, calls: Sequence[Stored]) -> list[ReviewItem]:
-    parked = [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]
-    asked = [call.message_id for call in parked if call.agent == PERSON]
-    requests = dict(
-        zip(asked, await connection.store.pick([(keys.call(id), keys.REQUEST) for id in asked]), strict=True)
-    )
-    return [
-        ReviewItem(
-            message_id=call.message_id,
-            task_id=call.task_id,
-            agent=(request and call.caller) or call.agent,
-            code=call.history[-1].code,
-            reason=ANY.decode(payload_of(request), "the question") if request else call.history[-1].reason,
-            lane=call.lane,
-            since=call.history[-1].at,
-            edition=call.edition,
-        )
-        for call in parked
-        for request in [requests.get(call.message_id)]
-    ]
-
-
-def _failed_item(cause: Call, to_retry: Call) -> ReviewItem:
-    failure = cause.history[-1]
-    return ReviewItem(
-        message_id=to_retry.message_id,
-        task_id=to_retry.task_id,
-        agent=to_retry.agent,
-        code=failure.code,
-        reason=failure.reason,
-        lane=to_retry.lane,
-        since=failure.at,
-        edition=to_retry.edition,
-    )
-
-
 def operator_name(by: str | None) -> str:
     try:
         return by or getpass.getuser()
@@ -365,13 +314,6 @@ def _refuse_approval(call: Call, verb: str) -> None:
 
 def _last_action(call: Call) -> str | None:
     return next((f"{move.by} has moved it to {move.state}" for move in reversed(call.history) if move.by), None)
-
-
-def _matches(item: ReviewItem, reason: str | None) -> bool:
-    """A code means that code alone, though other calls' reasons may have the word in them."""
-    if reason in CODES:
-        return item.code == reason
-    return (reason or "").casefold() in item.reason.casefold()
 
 
 async def _each(items: Sequence[Any], action: Callable[[Any], Awaitable[None]]) -> list[Any]:

@@ -16,7 +16,8 @@ from reach_core.calls.signals import Mailbox, expected_schemas
 from reach_core.calls.stored import load_one, load_task
 from reach_core.calls.watcher import Finished, InReview
 from reach_core.client import moves, stream
-from reach_core.client.review import operator_name, read_items
+from reach_core.client.review import operator_name
+from reach_core.client.review_items import read_items
 from reach_core.client.status import TaskStatus, read_status, summarise
 from reach_core.client.trace import Trace
 from reach_core.errors import NeedsReview
