@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from reach_core.agents.directory import Destination
-from reach_core.calls import counters, pools
+from reach_core.calls import counters, pools, task_lists
 from reach_core.calls.observers import snapshot
 from reach_core.calls.outgoing import REASON_LENGTH, Outgoing
 from reach_core.calls.stored import Stored
-from reach_core.calls.watcher import Finished
+from reach_core.calls.watcher import Finished, as_hint
 from reach_core.config import Lane
 from reach_core.protocol import keys
 from reach_core.protocol.codec import storable
@@ -40,13 +40,6 @@ from reach_core.storage import (
 )
 
 _HIGH_LANE_TTL = 60
-_LISTED_AS = {
-    State.CREATED: "created",
-    State.DISPATCHED: "dispatched",
-    State.SUSPENDED: "suspended",
-    State.MANUAL_REVIEW: "suspended",
-}
-"""An unfinished task is listed by the state in which its call was last released. A claim changes nothing there."""
 _NOTICES: dict[Code, NoticeKind] = {Code.QUESTION: "question", Code.APPROVAL: "approval"}
 
 
@@ -102,13 +95,13 @@ class Commit(Outgoing):
         call.session, call.not_before, call.labels = placement
         call.listed_as = ""
         self.create(call, payload, None)
-        self._operations += [Index(index, call.task_id) for index in listings(call)]
+        self._operations += [Index(index, call.task_id) for index in task_lists.by_submission(call)]
         self._operations += pools.count_task(call, 1)
         is_due = call.not_before <= self.now
         if is_due and not call.session:
             self.dispatch(call)
             return
-        self._list_task(call)
+        self._operations += task_lists.follow(call)
         self.save(call)
         if call.session:
             self._operations.append(Add(keys.session(call.session), {keys.TASKS: 1}))
@@ -157,9 +150,7 @@ class Commit(Outgoing):
         self.put_request(call, payload, sender)
         id, operations = call.message_id, self._operations
         operations.append(Index(keys.MESSAGES, id))
-        if id == call.task_id:
-            operations.append(Index(keys.tasks_of(call.called), id))
-        else:
+        if id != call.task_id:
             operations += Index(keys.calls_of(call.task_id), id), Add(keys.call(call.task_id), {keys.CALLS: 1})
         if call.spawned_by or (call.shared_account and id != call.task_id):
             operations.append(Add(keys.call(call.account), {keys.CALLS: 1, keys.SHARED_CALLS: 1}))
@@ -214,7 +205,7 @@ class Commit(Outgoing):
     def suspend(self, call: Call, code: Code, reason: str, *, until: float | None, children: int | None = None) -> None:
         """Leave a released call to be queued again at `until`, or once so many `children` have ended."""
         if call.state is State.SUSPENDED:
-            self._list_task(call)
+            self._operations += task_lists.follow(call)
             self.save(call)
         else:
             self.move(call, State.SUSPENDED, code, reason)
@@ -300,7 +291,7 @@ class Commit(Outgoing):
             successor.needs_approval, successor.approved = True, "" if by else approval_of(payload)
         call.successor = successor.message_id
         self._store_result(call, payload, by)
-        successor.listed_as = call.listed_as
+        successor.listed_as, successor.is_awaited = call.listed_as, call.is_awaited
         self.create(successor, payload, call.agent)
         self.dispatch(successor)
 
@@ -340,14 +331,14 @@ class Commit(Outgoing):
         self.put(keys.call(call.origin), keys.OUTCOME, encode(outcome))
         self._finished = call.origin, Finished(outcome, result)
         self.change.topics.append(call.origin)
+        if call.is_awaited and len(result or b"") <= self._runtime.store.hint_bytes:
+            self.change.topics.append(as_hint(*self._finished))
         if call.parent_message_id and call.caller_queue:
             parent = keys.call(call.parent_message_id)
             self._operations += Add(parent, {keys.ENDED: 1}), _wake(parent, call.caller_queue)
             return
         task, state = call.task_id, outcome.state.value
-        if call.listed_as:
-            self._operations.append(Unindex(keys.tasks_in(call.listed_as), task))
-        self._operations.append(Index(keys.tasks_in(state), task))
+        self._operations += task_lists.move(call, state)
         self._operations += Add(keys.TOTALS, {state: 1}), *pools.keep_outcome(call, outcome, result)
         has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)  # any counter that is set reaches itself
         self._operations.append(When([has_used_signals], [Enqueue(keys.JOBS, keys.job("unread", task))]))
@@ -381,7 +372,7 @@ class Commit(Outgoing):
         call.move(state, self.now, code, reason and storable(reason)[:REASON_LENGTH], by)
         if by:
             self._leave(call, last)
-        self._list_task(call)
+        self._operations += task_lists.follow(call)
         self.save(call)
         if self._events is not None:
             self._events.append(CallEvent(snapshot(call)))
@@ -404,16 +395,6 @@ class Commit(Outgoing):
         self._operations += counters.count(call, self.now, counters.of_model_attempt(attempt))
         if self._events is not None:
             self._events.append(ModelEvent(snapshot(call), attempt))
-
-    def _list_task(self, call: Call) -> None:
-        """If the call's state is its task's, list the task under it. `answer` lists one that has ended."""
-        name = _LISTED_AS.get(call.state)
-        if not name or name == call.listed_as or call.origin != call.task_id:
-            return
-        if call.listed_as:
-            self._operations.append(Unindex(keys.tasks_in(call.listed_as), call.task_id))
-        self._operations.append(Index(keys.tasks_in(name), call.task_id))
-        call.listed_as = name
 
     def _count_cut_off_requests(self, call: Call) -> None:
         """Nobody will record the replies to these requests, but the provider may charge for them."""
@@ -450,7 +431,7 @@ class Commit(Outgoing):
             return
         call.wait_time += self.now - left.at
         if left.state in ENDED:
-            call.reopened, call.listed_as = True, ""
+            call.reopened, call.listed_as, call.is_awaited = True, "", False
         call.counted_attempts = max(1, call.attempts)
         self._operations += counters.take_back(call, left.at, left.state.value)
         if left.state is State.MANUAL_REVIEW:
@@ -461,12 +442,6 @@ class Commit(Outgoing):
             self._operations.append(Delete(keys.results(call.task_id, call.agent), (call.message_id,)))
         else:
             self._operations.append(Delete(keys.call(call.message_id), (keys.ERROR,)))
-
-
-def listings(first: Call) -> list[str]:
-    """The indexes that list a task by its labels and its session."""
-    indexes = [keys.tasks_labelled(name, value) for name, value in first.labels.items()]
-    return [*indexes, keys.tasks_of_session(first.session)] if first.session else indexes
 
 
 def _wake(key: str, queue: str) -> When:

@@ -1,7 +1,6 @@
 """Deleting a finished task, with everything that was stored for it."""
 
-from reach_core.calls import pools
-from reach_core.calls.commit import listings
+from reach_core.calls import pools, task_lists
 from reach_core.calls.connection import Connection
 from reach_core.calls.stored import Stored
 from reach_core.protocol import keys
@@ -59,7 +58,7 @@ def _removal_of_task(first: Call) -> list[Operation]:
         *_leave_account(first),
         *pools.count_task(first, -1),
     ]
-    operations += [Unindex(index, id) for index in (keys.tasks_of(first.called), *listings(first))]
+    operations += [Unindex(index, id) for index in task_lists.by_submission(first)]
     if first.key is not None:
         operations.append(Delete(keys.submission(first.called, first.key)))
     if first.not_before or first.session:

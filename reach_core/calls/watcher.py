@@ -1,12 +1,17 @@
-"""Waiting for calls to end. A commit of this process wakes its waiters directly; any other is heard of as a hint."""
+"""Waiting for calls to end. A commit of this process wakes its waiters directly; any other is heard of as a hint.
+
+A hint names the call, which is then read. For a task that is watched from before its submission, a second hint may
+carry the outcome itself. No other watcher can trust that one, since the task may have been reopened meanwhile.
+"""
 
 from __future__ import annotations
 
 import asyncio
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from reach_core.calls.background import resolve
 from reach_core.calls.connection import Connection
@@ -18,6 +23,7 @@ from reach_core.protocol.states import State
 from reach_core.storage import EVERYTHING
 
 _PAGE = 500
+_CARRIER = "finished:"
 
 
 class Finished(Struct, gc=False):
@@ -25,6 +31,13 @@ class Finished(Struct, gc=False):
 
     outcome: Outcome
     result: bytes | None
+
+
+_read_finished = msgpack.Decoder(Finished).decode
+
+
+def as_hint(origin: str, finished: Finished) -> str:
+    return f"{_CARRIER}{origin}:{b64encode(msgpack.encode(finished)).decode()}"
 
 
 class InReview(Exception):
@@ -38,6 +51,7 @@ class Watcher:
         self._connection = connection
         self._waiting: dict[str, tuple[str, dict[asyncio.Future[Finished], bool]]] = {}
         self._stale: set[str] = set()
+        self._new: set[str] = set()
         self._due: asyncio.Event | None = None
 
     @property
@@ -52,13 +66,19 @@ class Watcher:
         """
         if not self._due:
             self._due = asyncio.Event()
-            self._connection.listen(self.check)
+            self._connection.listen(self._hear)
             self._connection.keep_running(partial(self._keep_checking, self._due))
         future: asyncio.Future[Finished] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(origin, (task_id, {}))[1][future] = review
         return future
 
+    def watch_new(self, task_id: str, *, review: bool) -> asyncio.Future[Finished]:
+        """As `watch`, for a task that is about to be submitted."""
+        self._new.add(task_id)
+        return self.watch(task_id, task_id, review=review)
+
     def forget(self, origin: str, future: asyncio.Future[Finished]) -> None:
+        self._new.discard(origin)
         if waiting := self._waiting.get(origin):
             waiting[1].pop(future, None)
             if not waiting[1]:
@@ -96,6 +116,14 @@ class Watcher:
         # A result that went missing between the two reads was rolled back, so its call has not ended after all.
         finished = {id: Finished(o, results.get(id)) for id, o in outcomes.items() if id in results or id not in places}
         return finished, {id: record for id, record in unfinished.items() if id not in finished}
+
+    def _hear(self, topics: Sequence[str]) -> None:
+        for topic in topics if self._new else ():
+            if topic.startswith(_CARRIER):
+                _, origin, finished = topic.split(":")
+                if origin in self._new:
+                    self.announce(origin, _read_finished(b64decode(finished)))
+        self.check(topics)
 
     async def _keep_checking(self, due: asyncio.Event) -> None:
         while True:

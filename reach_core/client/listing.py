@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from reach_core.calls.connection import Connection
 from reach_core.calls.stored import load
+from reach_core.calls.task_lists import UNFINISHED
 from reach_core.client.status import TaskStatus, summarise
 from reach_core.protocol import keys
 from reach_core.protocol.records import OPEN
 from reach_core.protocol.states import ENDED, State
 
 _LARGEST_PAGE = 2000
-
-_UNFINISHED = (State.CREATED, State.DISPATCHED, State.SUSPENDED, OPEN)
 
 
 class _Filter(NamedTuple):
@@ -38,7 +37,7 @@ async def list_tasks(
         filters.append(_Filter([keys.tasks_of(agent)]))
     if state:
         filters.append(await _perhaps_in(connection, state))
-    filters = filters or [_Filter([keys.tasks_in(name) for name in (*_UNFINISHED, *ENDED)])]
+    filters = filters or [_Filter([keys.tasks_in(name) for name in (*UNFINISHED, *ENDED)])]
 
     found: list[TaskStatus] = []
     size = min(limit, _LARGEST_PAGE)

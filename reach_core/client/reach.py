@@ -188,9 +188,10 @@ class Reach:
         **options: Unpack[TaskOptions],
     ) -> Any:
         """Submit a task and return its result. Past `timeout` the task is cancelled, and this raises `TimeoutError`."""
-        submission = await prepare(self._runtime, agent, payload, **options)
+        is_served_elsewhere = not (self._worker and self._worker.served)
+        submission = await prepare(self._runtime, agent, payload, None, is_served_elsewhere, **options)
         watcher, id = self._runtime.watcher, submission.call.task_id
-        watch = watcher.watch(id, id, review=not wait_for_review)
+        watch = watcher.watch_new(id, review=not wait_for_review)
         try:
             task = self.task(await submission.send(self._own_tasks), agent)
             del submission  # and with it the encoded payload

@@ -62,6 +62,7 @@ async def prepare(
     agent: AgentRef,
     payload: Any,
     pool: Account | None = None,
+    is_awaited: bool = False,
     /,
     *,
     priority: Lane | None = None,
@@ -81,7 +82,7 @@ async def prepare(
         data = destination.input.encode(payload, what, limits)
     commit = Commit(runtime, check_lane(priority) or destination.priority or "normal", patient=False)
     call, signature = commit.new_call(destination, priority, None), b""
-    call.pool = pool
+    call.pool, call.is_awaited = pool, is_awaited and runtime.store.hint_bytes > 0
     if (key := check_key(key)) is not None:
         # With the session, or one user's key could be answered with another's task.
         signature = (fingerprint(destination.input.decode(data, what), data) + (placement.session or "")).encode()

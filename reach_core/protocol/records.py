@@ -96,8 +96,11 @@ class Call(Struct, omit_defaults=True, gc=False):
     spawned_by: str | None = None
     """The call that made this task."""
 
+    # On a task's first call and its successors.
     listed_as: str = OPEN
-    """For a task's first call and its successors: the index of unfinished tasks that has the task, if any does."""
+    """The index of unfinished tasks that has the task, if any does."""
+    is_awaited: bool = False
+    """Whether its submitter waits for the result in another process, and would like that with the hint."""
 
     # How it went.
     version: str = ""

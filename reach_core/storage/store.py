@@ -36,6 +36,9 @@ class Store(ABC):
     batch_changes = 50
     """The most changes in a batch: few enough that the next one fills while a server works on this one."""
 
+    hint_bytes = 0
+    """A result up to this size travels with its hint. That saves two reads, and suits a store that keeps no hints."""
+
     @abstractmethod
     async def open(self) -> None:
         """Connect. Raise `ConfigError` if the data has a newer format, or the store is set up to lose it."""

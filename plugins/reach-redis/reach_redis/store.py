@@ -29,6 +29,8 @@ _SCAN_START = b"0"  # the cursor with which a Redis scan starts, and which it re
 class RedisStore(Store):
     """Records are hashes, indexes are sorted sets, and queues are streams with one consumer group."""
 
+    hint_bytes = 4096
+
     def __init__(self, url: str, config: Config) -> None:
         self._settings = config.section("redis", RedisSettings)
         endpoint = Endpoint(url, self._settings, config.root)
