@@ -104,7 +104,7 @@ def bucket(seconds: float) -> int:
 async def forget_old_periods(connection: Connection, retention: float) -> None:
     """Delete the statistics that are past the retention."""
     cutoff = connection.now() - retention
-    for name in await connection.members(keys.PERIODS, before=f"{max(0, int(cutoff)):011}"):
+    for name in await connection.members(keys.PERIODS, before=f"{int(max(0, cutoff)):011}"):
         start, length = span(name)
         if start + length < cutoff:
             await connection.send_now(Change([], [Delete(keys.counters(name)), Unindex(keys.PERIODS, name)], []))
