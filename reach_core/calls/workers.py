@@ -1,7 +1,7 @@
 """What workers publish about themselves: that they are alive, and which agents they serve."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic
 
 from msgspec import Struct, json
@@ -9,6 +9,7 @@ from msgspec import Struct, json
 from reach_core.calls.connection import Connection
 from reach_core.config import Lane
 from reach_core.protocol import keys
+from reach_core.protocol.records import Call
 from reach_core.storage import Change, Delete, Equals, Operation, Put, When
 
 REPORT_EVERY = 2
@@ -38,6 +39,8 @@ class WorkerStatus(Struct, kw_only=True):
     escalators: list[str]
     resting: dict[str, int] = {}
     """By `AGENT:LANE`, the calls in its memory that wait for a child, a person or a time, and so are no backlog."""
+    groups: list[str] = []
+    """Those of its agents whose inner agents it serves as soon as one of them is called."""
     for_own_tasks: list[tuple[str, Lane]] = []
     """The agents and lanes of a worker that serves only its own tasks. Its `agents` and `lanes` are then empty."""
 
@@ -71,6 +74,13 @@ def served_by(workers: Iterable[WorkerStatus], own_worker: str = "") -> set[tupl
         if worker.id == own_worker:
             served.update(worker.for_own_tasks)
     return served
+
+
+def is_served(call: Call, workers: Sequence[WorkerStatus], own_worker: str) -> bool:
+    """Whether one of the workers serves the call's agent, or will once it has discovered that in its group."""
+    group = call.agent.partition(".")[0]
+    names = {call.agent, group} if any(group in worker.groups for worker in workers) else {call.agent}
+    return any(agent in names and lane == call.lane for agent, lane in served_by(workers, own_worker))
 
 
 def registration(owner: str, status: bytes, profiles: dict[str, bytes], versions: dict[str, bytes]) -> Change:

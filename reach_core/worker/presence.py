@@ -122,6 +122,7 @@ class Presence:
             cpu=(cpu - cpu_before) / max(wall - wall_before, 0.1),
             escalators=list(self._runtime.config.escalation),
             resting=resting,
+            groups=[name for name, served in self._served.items() if served.agent.discover],
         )
         if not self._takes_any_task:
             status.for_own_tasks = [(agent, lane) for agent in status.agents for lane in status.lanes]
