@@ -23,13 +23,14 @@ UNTYPED: Any = Parameter.empty
 
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _ESCAPES = re.compile(rb"\\.")
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # How some features of a type show in the `repr` of its core schema.
 _EXCLUDED = "'serialization_exclude': True"
 _UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
 _ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset")}
 _FEATURES = re.compile("|".join(map(re.escape, ("'function-", _EXCLUDED, _UNION, _ANYTHING, *_ODD_KEYS))))
-_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_STEP = {ord("["): 1, ord("]"): -1}
 
 
 class Codec:
@@ -96,7 +97,8 @@ class Codec:
         kinds = survey(value, what, limits)
         at_risk = kinds and self._at_risk(kinds)
         if self.annotation is UNTYPED:
-            self.validate(value, what)  # only as a check, since it would make text of binary keys
+            if kinds:  # else it is plain JSON
+                self.validate(value, what)  # only as a check, since it would make text of binary keys
         elif self.annotation is not Any:
             value = self.validate(value, what)
         try:
@@ -263,10 +265,20 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
     if len(data) <= limits.payload_depth:
         return
     nests = data[0] in b"[{" and (data.find(b"[", 1) > 0 or data.find(b"{", 1) > 0)
-    if nests and data.count(b"[") + data.count(b"{") > limits.payload_depth:
-        outside_strings = b"".join(_ESCAPES.sub(b"", data).translate(None, _NOT_STRUCTURE).split(b'"')[::2])
-        if max(accumulate(map(_STEP.__getitem__, outside_strings))) > limits.payload_depth:
-            raise _too_deep(what, limits.payload_depth)
+    may_be_too_deep = nests and data.count(b"[") + data.count(b"{") > limits.payload_depth
+    if may_be_too_deep and _is_deeper(data, limits.payload_depth):
+        raise _too_deep(what, limits.payload_depth)
+
+
+def _is_deeper(data: bytes, depth: int) -> bool:
+    """Whether this JSON is nested deeper than that. A loop in Python over all its brackets would be slow."""
+    unescaped = _ESCAPES.sub(b"", data) if b"\\" in data else data
+    structure = unescaped.translate(_AS_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])  # those outside strings
+    # Taking out the innermost pairs takes off one level, and in wide data most of the brackets.
+    while len(brackets) > 2 * depth > 0 and len(outer := brackets.replace(b"[]", b"")) < 0.9 * len(brackets):
+        brackets, depth = outer, depth - 1
+    return len(brackets) > 2 * depth and max(accumulate(map(_STEP.__getitem__, brackets))) > depth
 
 
 def _is_equal(first: object, second: object) -> bool:

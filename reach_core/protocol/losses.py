@@ -29,13 +29,13 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
 
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
     Returns the kinds of thing in it that JSON does not have: `bytes`, `float` for NaN or infinity, `dict` for keys
-    that are binary or of several types, `Secret`, and the class of each model and dataclass.
+    that are binary or of several types, `Secret`, the class of each model and dataclass, and `object` for the rest.
     """
     most = 2 * limits.payload_bytes
     if type(value) is int or (type(value) is str and len(value) <= most):
         return _NOTHING
     level: list[Collection[Any]] = [(value,)]
-    kinds, weight = _NOTHING, 0
+    kinds, weight, is_plain = _NOTHING, 0, True
     for _ in range(limits.payload_depth + 1):
         below: list[Collection[Any]] = []
         for container in level:
@@ -55,6 +55,7 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
                         if type(key) is not str:
                             if isinstance(key, bytes) or len(set(map(type, item))) > 1:
                                 kinds |= {dict}
+                            is_plain = False
                             break
                 elif isinstance(item, float):
                     if not isfinite(item):
@@ -66,15 +67,17 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
                     if kind not in kinds:
                         kinds |= {kind}
                     below.append(fields_of(item).values())
-                elif isinstance(item, COLLECTIONS):
-                    below.append(item)
                 elif isinstance(item, _SECRETS):
                     kinds |= {Secret}
+                else:
+                    is_plain = False
+                    if isinstance(item, COLLECTIONS):
+                        below.append(item)
         if weight > most:
             raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
         if not (level := below):
             break
-    return kinds
+    return kinds if is_plain and not level else kinds | {object}
 
 
 def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[str]:
