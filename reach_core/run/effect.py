@@ -241,7 +241,7 @@ class Effect(Generic[_Value]):
 
     def count_model_time(self, seconds: float, *, excused: bool = False) -> None:
         """A request of this length has just ended. If `excused`, it does not count against the call's `timeout`."""
-        self._run.count_model_time(seconds, excused=excused)
+        self._run.times.count_model_time(seconds, excused=excused)
 
     def count_attempt(self) -> None:
         """The effect tries again by itself, which the call's `attempts` should show."""

@@ -104,7 +104,7 @@ class OutsideRequest:
         if self.has_stopped:
             return
         requests.count(in_flight=-1)
-        run.count_model_time(attempt.duration, excused=False)
+        run.times.count_model_time(attempt.duration, excused=False)
         self.call.count_in_flight(attempt.model, -1, if_cut_off)
         commit = run.writer.commit()
         commit.spend(self.call, attempt, charge)

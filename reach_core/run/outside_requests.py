@@ -21,7 +21,7 @@ class Measured(Struct, eq=False):
     """The input tokens as the provider's reply names them. Anthropic's leave out the cache."""
 
 
-class OutsideRequests(Struct):
+class OutsideRequests(Struct, gc=False):
     is_refused: bool = False
     unstored: list[Usage] = []
     """Their charges that the store has not confirmed yet."""

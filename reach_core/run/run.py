@@ -32,6 +32,7 @@ from reach_core.run.slots import SlotHolder, Slots, Wait
 from reach_core.run.standstill import Standstill
 from reach_core.run.threads import Threads
 from reach_core.run.ticket import Ticket
+from reach_core.run.times import Times
 from reach_core.run.writer import Writer
 from reach_core.storage import LEASE, Claim
 
@@ -80,13 +81,11 @@ class Run:
         self.writer.on_lease_lost = self.drop
         self.outside_requests = OutsideRequests()
         self.occupancy = Occupancy(self.runtime, call.session, call.lane) if call.session else None
+        outages = self.runtime.connection.outage_time
+        self.times = Times(call.own_time, call.model_time, call.wait_time, outages, monotonic())
         self._workplace = workplace
-        self._started = monotonic()
         self._ended_children = int(claim.record.get(keys.ENDED, 0))
         self._has_wait_fields = not claim.record.keys().isdisjoint(keys.WAIT_FIELDS)
-        self._earlier_times = call.own_time, call.model_time, call.wait_time
-        self._earlier_outages = self.runtime.connection.outage_time
-        self._model_time = self._model_busy_until = self._excused_time = 0.0
         self._waiting_threads = 0
         self._replay: Replay | None = None
         self._standstill: Standstill | None = None
@@ -138,14 +137,6 @@ class Run:
             self.slot.end_work()
             self._conclude_if_done()
 
-    def count_model_time(self, seconds: float, *, excused: bool) -> None:
-        """A request has just ended. Time that it shared with other requests counts once."""
-        now = monotonic()
-        seconds, self._model_busy_until = min(seconds, now - self._model_busy_until), now
-        self._model_time += seconds
-        if excused:
-            self._excused_time += seconds
-
     def count_waiting_thread(self, change: int) -> None:
         self._waiting_threads += change
         self.threads.waiting += change
@@ -175,7 +166,7 @@ class Run:
     def stop(self) -> Commit:
         """Stop the run, and return the commit in which to say what becomes of the call. Pass that to `send_last`."""
         self.drop()
-        self._note_times()
+        self.times.note_in(self.call, self.slot)
         commit = self.writer.commit()
         commit.release(self.call, waited=self._has_wait_fields)
         if self._replay:
@@ -215,9 +206,9 @@ class Run:
 
     def supervise(self) -> None:
         """Do what time has made due."""
-        connection, timeout = self.runtime.connection, self.options.timeout
+        connection, timeout, times = self.runtime.connection, self.options.timeout, self.times
         # The store's outages, and model requests that got no answer or had to wait, are not the agent's doing.
-        excused = self._excused_time + connection.outage_time - self._earlier_outages + self.outside_requests.held_time
+        excused = times.excused + connection.outage_time - times.earlier_outages + self.outside_requests.held_time
         if self.slot.running_time > timeout + excused and not connection.is_stalled:
             if self._conclusion and self._conclusion.succeeded:
                 self._conclusion.action()
@@ -226,7 +217,7 @@ class Run:
             return
         if self._standstill:
             self._standstill.check(timeout)
-        if not self.is_stopped and monotonic() - (self.slot.idle_since or self._started) > _SHOW_AFTER:
+        if not self.is_stopped and monotonic() - (self.slot.idle_since or times.started) > _SHOW_AFTER:
             self._show()
 
     def unload(self, *, reload: bool) -> None:
@@ -301,7 +292,7 @@ class Run:
         code, shown = _describe(waits) if waits else (None, "")
         if shown == self.shown or self.runtime.connection.is_stalled:
             return
-        self._note_times()
+        self.times.note_in(self.call, self.slot)
         commit = self.writer.commit()
         commit.save(self.call)
         if code:
@@ -310,11 +301,6 @@ class Run:
             commit.delete(self.key, [keys.WAITING])
         self.shown, self._has_wait_fields = shown, True
         self.writer.send(commit)
-
-    def _note_times(self) -> None:
-        call, (own, model, waited) = self.call, self._earlier_times
-        call.own_time = own + max(0, self.slot.running_time - self._model_time)
-        call.model_time, call.wait_time = model + self._model_time, waited + self.slot.chosen_wait_time
 
 
 class _Conclusion(NamedTuple):
