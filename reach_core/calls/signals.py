@@ -1,9 +1,9 @@
 """Signals in the store: sending one, taking one, and waking the calls that wait for one.
 
 A task's signals have a record and an index. The record has each signal's value, and its taker once it has one. The
-index lists, by name, the signals that are unread, the unloaded calls that listen for one, and the names that any call
-has waited for. A signal's id is from the sender's clock, which follows the store's, so the index is in the order of
-sending.
+index lists, by name, the signals that are unread or set aside, the unloaded calls that listen for one, and the names
+that any call has waited for. A signal's id is from the sender's clock, which follows the store's, so the index is in
+the order of sending.
 """
 
 import re
@@ -36,7 +36,8 @@ from reach_core.storage import (
 )
 
 _NAME = re.compile(r"\w[\w.:@-]{0,199}")
-_UNREAD, _LISTENER, _EXPECTED = "unread:", "listener:", "expected:"  # the kinds of member in the index
+# The kinds of member in the index.
+_UNREAD, _UNFIT, _LISTENER, _EXPECTED = "unread:", "unfit:", "listener:", "expected:"
 _PAGE = 500
 
 
@@ -104,9 +105,12 @@ class Mailbox:
         outgoing.put(self.key, f"taker:{id}", taker.encode())
         outgoing.change.operations += Unindex(self.key, self._unread + id), *self._count(-1)
 
-    def note_set_aside(self, outgoing: Outgoing, call: Call) -> None:
+    def note_set_aside(self, outgoing: Outgoing, id: str, call: Call) -> None:
         """Count a signal that this call has taken and could not use."""
-        outgoing.change.operations.append(Add(self.key, {f"set aside:{call.message_id}": 1}))
+        outgoing.change.operations += [
+            Add(self.key, {f"set aside:{call.message_id}": 1}),
+            Index(self.key, f"{_UNFIT}{self.name.encode().hex()}:{id}"),
+        ]
 
     def give_back(self, outgoing: Outgoing, id: str, taker: str) -> None:
         """Undo `take`, if it was applied. The signal gets its old place."""
@@ -170,20 +174,27 @@ async def count_set_aside(connection: Connection, call: Call) -> int:
 
 async def unread_names(connection: Connection, task_id: str) -> list[str]:
     """The name of each of the task's unread signals."""
-    members = await connection.members(keys.signals(task_id), after=_UNREAD, before=f"{_UNREAD}~")
+    return await _names(connection, task_id, _UNREAD)
+
+
+async def _names(connection: Connection, task_id: str, kind: str) -> list[str]:
+    members = await connection.members(keys.signals(task_id), after=kind, before=f"{kind}~")
     return [bytes.fromhex(member.split(":")[1]).decode() for member in members]
 
 
 async def report_unread(runtime: Runtime, task_id: str) -> None:
-    """Tell people if a task has ended with signals unread, once for each time that it has ended."""
-    found, names = await load(runtime.connection, [task_id]), await unread_names(runtime.connection, task_id)
-    if not names or not found or not (outcome := found[0].outcome):
+    """Tell people if a task has ended with signals unread or set aside, once for each time that it has ended."""
+    found = await load(runtime.connection, [task_id])
+    unused = []
+    for kind, fate in (_UNREAD, "unread"), (_UNFIT, "set aside as unfit"):
+        if names := await _names(runtime.connection, task_id, kind):
+            unused.append(f"{len(names):,} of its signals {fate}: {', '.join(sorted(set(names)))}")
+    if not unused or not found or not (outcome := found[0].outcome):
         return
     outgoing, key = Outgoing(runtime), keys.signals(task_id)
     outgoing.expect(found[0])
     outgoing.change.guards.append(Equals(key, f"reported:{outcome.at}", None))
     outgoing.put(key, f"reported:{outcome.at}", b"1")
-    listed = ", ".join(sorted(set(names)))
-    reason = f"the task has {outcome.state} with {len(names):,} of its signals unread: {listed}"
+    reason = f"the task has {outcome.state} with {'; and '.join(unused)}"
     outgoing.notify("unread", found[0].call.called, reason, task_id, task_id)
     await outgoing.apply()

@@ -66,7 +66,7 @@ async def _take(run: Run, effect: Effect[Any], mailbox: Mailbox, signal: Signal,
     except InvalidPayload as error:
         text = f"set aside: {error}\n{signal.value.decode()[:_SHOWN_OF_UNFIT]}"
         commit.note(run.call, Remark(at=commit.now, target=entry.target, text=storable(text)))
-        mailbox.note_set_aside(commit, run.call)
+        mailbox.note_set_aside(commit, signal.id, run.call)
         await effect.try_to_store(commit)
     else:
         entry.state["signal"] = signal.id

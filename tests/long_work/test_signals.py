@@ -207,6 +207,16 @@ async def test_a_task_that_ends_with_a_signal_unread_sends_one_notice():
         assert notice.reason.endswith("1 of its signals unread: paymnet")
 
 
+async def test_a_task_that_ends_with_a_signal_set_aside_sends_a_notice():
+    async with Sandbox(order) as reach:
+        task = await reach.submit(order, 60)
+        await task.send("payment", {"amount": 5})
+        assert await task.result() == "released"
+        [notice] = await until(lambda: reach.notices)
+        assert (notice.kind, notice.task_id) == ("unread", task.id)
+        assert notice.reason.endswith("1 of its signals set aside as unfit: payment")
+
+
 async def test_bad_signals_are_refused(project):
     async with project.open(limits={"unread_signals": 2}) as reach:
         task = await reach.submit(collect, 1)
