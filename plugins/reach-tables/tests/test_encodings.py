@@ -35,6 +35,22 @@ def test_one_word_is_not_drowned_out_by_english(read, word, encoding, times):
 
 
 @pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["使用者無法登入系統", "匯出發票時連線逾時～", "陳怡君"], "cp950"),
+        (["ユーザーがログインできません", "請求書の出力が遅い①", "山田太郎"], "cp932"),
+        (["Пользователь не может войти", "Ошибка при выгрузке счёта", "Иван"], "cp1251"),
+        (["用户登录失败以后无法重新设置密码", "导出发票时连接超时", "张伟"], "gbk"),
+        (["Größe ändern für Übung", "l’élève a déjà reçu « ça »", "¿Qué año? São João – 5 €"], "cp1252"),
+        (["Núñez"], "cp1252"),
+        (["—"], "gbk"),
+    ],
+)
+def test_a_few_sentences_tell_more_encodings_apart_and_one_word_is_not_taken_for_them(read, names, encoding):
+    assert read(export(names).encode(encoding)) == names
+
+
+@pytest.mark.parametrize(
     "content",
     [export(["Ann"]).encode("utf-16-le"), export(["数据库连接超时 Müller", "it’s"]).encode() + b"a,caf\xe9,b"],
     ids=["UTF-16 without its mark", "UTF-8 with a stray byte"],
