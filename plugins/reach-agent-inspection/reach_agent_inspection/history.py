@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reach_agent_inspection.history_file import HistoryFile
+from reach_agent_inspection.settings import InspectionSettings
 from reach_agent_inspection.tickets import Ticket
 from reach_core import Failure, Reach
 from reach_core.extend import Host, keys
@@ -81,12 +82,18 @@ class History:
         [progress] = await self._pick(self._head, [edition])
         last = int(progress or 0)
         while part := await asyncio.to_thread(self._file.read, after=last):
-            tickets, last = list(part.values()), max(part)
+            tickets, last = await asyncio.to_thread(self._redact, list(part.values())), max(part)
             entries = await asyncio.to_thread(_entries_of, tickets, task_id="")
             for entry, place in zip(entries, part, strict=True):
                 entry.rank = _BEFORE_ALL + place
             await self._merge(entries, tickets)
             await self._host.apply(Change([], [Put(self._head, {edition: b"%d" % last})], []), patient=True)
+
+    def _redact(self, tickets: list[Ticket]) -> list[Ticket]:
+        """The rules that a history file was written under may have missed secrets that today's find."""
+        from reach_agent_inspection.sensitive import Scanner
+
+        return Scanner(self._host.config.section("inspection", InspectionSettings).sensitive).redact(tickets)
 
     async def _merge(self, entries: list["Entry"], tickets: list[Ticket]) -> "Pages":
         while True:

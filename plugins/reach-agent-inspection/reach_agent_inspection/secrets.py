@@ -88,8 +88,17 @@ _PHONE_CUE = rf"(?:[{HAN}](?![{HAN}])|\b(?i:phone|mobile|tel|call|contact|reach|
 _MOBILE = r"(?:(?<![\w./-])|(?<=\+86)|(?<=\+86-))(1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4}))(?![\w-]|\.\d|[ ]?字节)"
 _MOBILE_HINT = r"1[3-9][0-9 -]{9}"
 
-# A curl command up to an option. It ends at the next command, or with a line that is not continued.
-_CURL = r"curl(?:\.exe)?[ ](?:[\\^`][ ]{0,8}\n|(?!curl[ .]|[|&][ ])[^\n]){0,2000}?(?<!\S)"
+
+def _command(program: str) -> str:
+    """A command up to an option. It ends at the next command, or with a line that is not continued."""
+    return rf"{program}(?:\.exe)?[ ](?:[\\^`][ ]{{0,8}}\n|(?!{program}[ .]|[|&][ ])[^\n]){{0,2000}}?(?<!\S)"
+
+
+_CURL = _command("curl")
+_MYSQL = _command(r"m(?:ysql|ariadb)(?:-?(?:dump|pump|admin|import|show|check|binlog|slap|sh))?")
+# Where "mysql" only names a container or a folder, `-p` begins docker's ports or an option of find.
+_ATTACHED_PASSWORD = r"""-p(?! [\d.]{1,15}:\d | (?:rint0?|rune|erm|ath)(?!\S) )
+    (?: "([^"\n]{1,200})" | '([^'\n]{1,200})' | ([!#-&(-:<-_a-~]{1,200}) )"""
 _LOGIN = r"""[ ]{0,8}(?:
       " [^\s":]{0,100} : ([^"\n]{1,200}) "
     | ' [^\s':]{0,100} : ([^'\n]{1,200}) '
@@ -119,6 +128,7 @@ SHAPES = (
         _CURL + r"""(?:-u|--user[ =])[ ]?["']?([\w-]{20,200}):(?:x-oauth-basic|[Xx])?(?![^\s"'])""",
         _is_random,
     ),
+    _shape("password", _MYSQL + _ATTACHED_PASSWORD, _is_literal),
     _shape("password", _PASSWORD + _ASSIGN + _VALUE, _is_value),
     _shape("password", _PASSWORD + f"(?:{_SAY}|[ ])" + _VALUE, _is_no_word),
     _shape("resident ID number", r"\b[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]\b", _is_resident_id),

@@ -90,6 +90,9 @@ def test_required_sections_need_a_heading_and_text(body, lacking):
         ('{{"db_password": "{}"}}', "two words", "password"),
         ("<name>ldap.password</name>\n<value>{}</value>", "s3cr3t", "password"),
         ("mysql --password {} -h db", "s3cr3t", "password"),
+        ("mysql -uroot -p{} -h db", "letmein", "password"),
+        ("/usr/bin/mysqldump -P3306 \\\n  -p'{}' shop", "two words", "password"),
+        ('用mariadb-dump.exe -u ann -p"{}"导出', "123456", "password"),
         ("postgres://app:{}@db/main", "p@ss", "password"),
         ("curl -u admin:{} https://example.com", "letmein", "password"),
         ("curl -sSu admin:{}", "p@ss:w0rd", "password"),
@@ -128,6 +131,8 @@ def test_a_secret_is_located_and_not_quoted(text, secret, kind):
         "Confidentiality matters; see http://host:8080/a@b",
         'curl -u ann x; curl --negotiate -u : x; curl -u "$USER:$PW_1" x; curl -u user:password x; curl -u a:$(pw) x',
         "curl x | docker run -u 1000:1000 y\ncurl x\nchown -u ann:staff y",
+        'mysql -u root -p shop; mysql -P3306 --protocol=tcp; mysql -p"$PW"; mysql -p$PW; mysql -ppassword',
+        "docker run --name mysql -p3306:3306 x\nmysql shop | tar -pxf -\nfind /var/lib/mysql -print",
         "忘记虚拟机密码，手机密码也无法重置",
     ],
 )

@@ -255,6 +255,16 @@ async def test_a_history_file_is_taken_over_whole_and_counts_as_earlier(project,
     assert await remembered(project, "lease", "edited") == [Ticket(**long), Ticket(id="edited", **THEME)]
 
 
+async def test_secrets_in_a_history_file_do_not_enter_the_store(sqlite_project):
+    rules = {"patterns": {"staff number": r"staff (\d+)"}}
+    sqlite_project.configure(inspection={"history": "history.db", "sensitive": rules})
+    old = {"id": "A", "title": "Login fails", "body": "curl -u ann:letmein x, staff 4711, password=[hidden]"}
+    write_history_file(sqlite_project.folder / "history.db", [old])
+    await inspect(sqlite_project, [{"id": "B", **THEME}])
+    [kept] = await remembered(sqlite_project, "A")
+    assert kept.body == "curl -u ann:[hidden] x, staff [hidden], password=[hidden]"
+
+
 async def test_remembered_tickets_are_not_split_into_terms_again(sqlite_project, monkeypatch):
     sqlite_project.configure(inspection={"history": "history.db"})
     write_history_file(sqlite_project.folder / "history.db", [{"id": "A", **EXPORT}])
