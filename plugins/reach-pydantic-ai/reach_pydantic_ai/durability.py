@@ -20,8 +20,8 @@ from pydantic_ai.tools import AgentDepsT, DeferredToolRequests, DeferredToolResu
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolset
 from pydantic_core import from_json
 
-from reach_core import Context, InvalidPayload, current_context
-from reach_core.extend import Effect
+from reach_core import Context, InvalidPayload, UsageError, current_context
+from reach_core.extend import Effect, OutsideRequest
 from reach_pydantic_ai.approval import ToolRequest, approved_arguments
 from reach_pydantic_ai.backend import Backend, recording_context
 from reach_pydantic_ai.identity import EDITED_ARGUMENTS
@@ -72,6 +72,11 @@ class ReachDurability(BaseDurabilityCapability[AgentDepsT]):
         return MeteredModel(model, ctx) if ctx else None
 
     async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        if (call := recording_context()) and asyncio.get_running_loop() is not OutsideRequest(call).loop:
+            raise UsageError(
+                "ReachDurability cannot record a run on an event loop of its own, as run_sync and asyncio.run make: "
+                "use `await agent.run(...)` in an `async def`, or `ctx.block_on(agent.run(...))` in a plain `def`"
+            )
         try:
             return await super().wrap_run(ctx, handler=handler)
         finally:

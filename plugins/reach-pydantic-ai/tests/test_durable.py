@@ -5,7 +5,7 @@ import itertools
 import json
 import signal
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 from uuid import UUID, uuid4
 
@@ -183,6 +183,26 @@ async def test_stored_bytes_grow_linearly_with_the_turns(model, server):
 
         few, many = await stored(4), await stored(16)
     assert 3 * few < many < 4.2 * few
+
+
+async def test_run_sync_is_told_what_to_do_instead_and_that_works(model, server):
+    clerk = Agent(model, name="clerk", capabilities=[ReachDurability()])
+
+    @agent
+    def blocking(text: str) -> str:
+        with closing(loop := asyncio.new_event_loop()):
+            asyncio.set_event_loop(loop)  # or `run_sync` makes one, and leaves it open
+            return clerk.run_sync(text).output
+
+    @agent
+    def advised(ctx: Context, text: str) -> str:
+        return ctx.block_on(clerk.run(text)).output
+
+    async with Sandbox(blocking, advised) as sandbox:
+        with pytest.raises((CallFailed, NeedsReview), match=r"run_sync.*ctx\.block_on\(agent\.run\("):
+            await sandbox.run(blocking, "Go.")
+        assert not server.requests
+        assert await sandbox.run(advised, "Go.") == "ok"
 
 
 async def test_outside_a_call_the_agent_runs_as_before(model):
