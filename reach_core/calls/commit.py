@@ -320,7 +320,8 @@ class Commit(Outgoing):
         self.answer(call, Outcome(state, call.message_id, call.agent, self.now, code, reason, cause), None)
         if state is State.FAILED and not call.parent_message_id:
             message_id, agent = cause or (call.message_id, call.agent)
-            self.notify("failed", agent, reason, call.task_id, message_id)
+            alarm = call.pool.id if call.pool else None  # a pool's failures share a notice; its plugin clears the alarm
+            self.notify("failed", agent, reason, call.task_id, message_id, alarm)
 
     def cancel_children(self, call: Call) -> None:
         """Leave a job that cancels them. It is stored with the call's end, so no crash can lose it."""

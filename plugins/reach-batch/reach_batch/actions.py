@@ -15,6 +15,8 @@ from reach_core.storage import Add, Change, Delete, Equals, Put, Unindex
 
 async def retry_rows(reach: Reach, batch: Batch) -> int:
     """Retry the rows that have failed or are in review, as far as a bulk retry may. Return how many."""
+    # Cleared once, and not with each row, so the rows that fail again share one new notice.
+    await batch.host.apply(Change([], [Delete(keys.ALARMS, [batch.failure_alarm])], []))
     retried = 0
     for numbers in pages(0, batch.submitted):
         rows = [row for row in await read_tasks(batch, numbers) if not row.outcome or row.outcome.state is State.FAILED]

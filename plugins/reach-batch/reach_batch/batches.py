@@ -70,6 +70,8 @@ class Batch:
         self.plan = json.decode(record[PLAN], type=Plan)
         self.id = self.plan.pool.id
         self.key = keys.call(self.id)
+        self.failure_alarm = self.id
+        """The core sets this field of `ALARMS` at the first failure. While it is set, no other sends a notice."""
         self.stored = int(record.get(STORED, 0))
         self.submitted = int(record.get(SUBMITTED, 0))
         self.ended = {state: int(record.get(state, 0)) for state in (State.COMPLETED, State.FAILED, State.CANCELLED)}

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from math import isfinite
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from reach_tables import ENDINGS
 
 from reach_batch import actions, export
 from reach_batch.batches import Batch, find_batch, named_batches
 from reach_batch.following import follow
 from reach_batch.showing import show_batch, show_list
-from reach_batch.starting import Order, start
+from reach_batch.starting import Order, check_name, start
 from reach_batch.status import INTERRUPTED, read_status
 from reach_core import LANES, Conflict, Reach, UsageError
 from reach_core.cli import (
@@ -30,13 +28,6 @@ from reach_core.cli import (
 from reach_core.extend import Host
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_NAME = re.compile(r"\w[\w.:+-]{0,99}")
-
-
-def _check_name(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise click.BadParameter("use up to 100 letters, digits, '_', '.', ':', '+' or '-', as in nightly-2027-01-31")
-    return name
 
 
 def _check_cost(_context: click.Context, _parameter: click.Parameter, cost: float | None) -> float | None:
@@ -67,10 +58,12 @@ def batch() -> None:
 @batch.command()
 @click.argument("agent")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--name", required=True, callback=_check_name, help="The batch's name, and its tasks' label `batch`.")
+@click.option(
+    "--name", required=True, type=check_name, metavar="NAME", help="The batch's name, and its tasks' label `batch`."
+)
 @click.option("--column", metavar="NAME", help="The column that is the whole input, as for an agent that takes text.")
 @click.option("--sheet", metavar="NAME", help="The sheet, if a workbook has several with the columns.")
-@click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8, GBK or Windows-1252.")
+@click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not detected rightly.")
 @click.option("--priority", type=click.Choice(LANES, case_sensitive=False), help="The lane; else the agent's own.")
 @_going_on
 @serves
@@ -151,8 +144,10 @@ async def cancel(name: str, as_json: bool) -> None:
 @asynchronous
 async def export_(name: str, output: Path) -> None:
     """Write every row of the input with its state, its result and a reason, also while the batch runs."""
-    if output.suffix.lower() not in ENDINGS:
-        raise click.BadParameter(f"the name must end in one of {', '.join(ENDINGS)}", param_hint="--output")
+    try:
+        export.check_ending(output)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--output") from None
     async with open_reach() as reach:
         found = await _find_whole(reach, name)
         await export.export(reach, found, output)

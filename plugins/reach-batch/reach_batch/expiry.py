@@ -39,5 +39,6 @@ async def _delete(batch: Batch) -> None:
         operations: list[Operation] = [Delete(batch.row_key(row.number)) for row in rows]
         operations += [Delete(keys.kept_outcome(row.task_id)) for row in rows if row.task_id]
         await batch.host.apply(Change([], operations, []), urgent=False)
-    operations = [Delete(batch.key), Delete(keys.ALARMS, [keys.budget_alarm(batch.id)]), Unindex(EVERY_BATCH, batch.id)]
+    alarms = [keys.budget_alarm(batch.id), batch.failure_alarm]
+    operations = [Delete(batch.key), Delete(keys.ALARMS, alarms), Unindex(EVERY_BATCH, batch.id)]
     await batch.host.apply(Change([], operations, []), urgent=False)

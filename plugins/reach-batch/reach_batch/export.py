@@ -1,5 +1,6 @@
 """A batch as a table: every row of its input, in order, with what has become of it."""
 
+import asyncio
 import re
 import tempfile
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import json
-from reach_tables import Cell, write_table
+from reach_tables import ENDINGS, Cell, write_table
 
 from reach_batch.batches import Batch
 from reach_batch.rows import Standing, pages, read_inputs, read_standings
@@ -16,6 +17,12 @@ from reach_core import Reach, UsageError
 _MOST_FIELDS = 100
 """Results with more keys than this, such as counts by word, stay whole in one column."""
 _NEGATIVE_NUMBER = re.compile(r"-(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,6})?")
+
+
+def check_ending(path: Path) -> Path:
+    if path.suffix.lower() not in ENDINGS:
+        raise ValueError(f"the name must end in one of {', '.join(ENDINGS)}")
+    return path
 
 
 async def export(reach: Reach, batch: Batch, path: Path) -> None:
@@ -29,7 +36,7 @@ async def export(reach: Reach, batch: Batch, path: Path) -> None:
                 fields.note(standing.result)
                 spool.write(json.encode((row.cells, standing)) + b"\n")
         spool.seek(0)
-        is_csv = path.suffix.lower() == ".csv"
+        is_csv, is_jsonl = path.suffix.lower() == ".csv", path.suffix.lower() == ".jsonl"
         rows = (
             [
                 *(map(_sign_kept, cells) if is_csv else cells),
@@ -41,7 +48,7 @@ async def export(reach: Reach, batch: Batch, path: Path) -> None:
         )
         header = _header(batch.plan.header, fields.names)
         try:
-            write_table(path, _numbered(header) if path.suffix.lower() == ".jsonl" else header, rows)
+            await asyncio.to_thread(write_table, path, _numbered(header) if is_jsonl else header, rows)
         except (ValueError, OSError) as error:
             raise UsageError(f"cannot export to {path}: {error}") from None
 

@@ -18,13 +18,14 @@ _TIDY_EVERY = 30
 
 
 @asynccontextmanager
-async def keep_batches(reach: Reach) -> AsyncIterator[None]:
+async def keep_batches(reach: Reach) -> AsyncIterator[Reach]:
+    """Yields the worker's `Reach`, through which the agent `run_batch` starts batches."""
     host = Host(reach)
     tidy_every = min(host.config.retention / 2, _TIDY_EVERY)
     feeding = partial(every, _FEED_EVERY, _Feeder(host).feed_all)
     tidying = partial(every, tidy_every, partial(forget_old_batches, host), lambda: host.is_leader)
     async with host.running(feeding, tidying):
-        yield
+        yield reach
 
 
 class _Feeder:

@@ -1,10 +1,15 @@
 """From a file to a stored batch: a new one, or the one that the same order has started before."""
 
+import asyncio
+import re
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from uuid import uuid4
 
+from pydantic import AfterValidator, Field, PositiveInt
 from reach_tables import layout_for
 
 from reach_batch.batches import Batch, Plan, create_unless_named, store_rows
@@ -13,6 +18,14 @@ from reach_core import Lane, Reach, UsageError
 from reach_core.cli import Intake, count, say
 from reach_core.extend import Account, Host
 
+_NAME = re.compile(r"\w[\w.:+-]{0,99}")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError("use up to 100 letters, digits, '_', '.', ':', '+' or '-', as in nightly-2027-01-31")
+    return name
+
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
@@ -20,21 +33,21 @@ class Order:
 
     agent: str
     file: Path
-    name: str
+    name: Annotated[str, AfterValidator(check_name)]
     column: str | None = None
     sheet: str | None = None
     encoding: str | None = None
     priority: Lane | None = None
-    max_tokens: int | None = None
-    max_cost: float | None = None
+    max_tokens: PositiveInt | None = None
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
 
-async def start(reach: Reach, order: Order) -> Batch:
+async def start(reach: Reach, order: Order, *, say: Callable[[str], object] = say) -> Batch:
     """Raises `UsageError`, and changes nothing, if a row is bad or the name belongs to a batch of other rows."""
     intake = await Intake.of(reach, order.agent)
     with tempfile.TemporaryFile() as spool:
         source = Source(intake, layout_for(intake.schema, intake.parameter, order.column), spool)
-        source.read(order.file, sheet=order.sheet, encoding=order.encoding)
+        await asyncio.to_thread(source.read, order.file, sheet=order.sheet, encoding=order.encoding)
         say(f"Read {count(source.rows, 'row')} of {source.description}.")
         plan = Plan(
             name=order.name,

@@ -12,9 +12,11 @@ from pydantic import BaseModel
 from reach_batch import batches as storing
 from reach_batch import feeding
 from reach_batch.actions import cancel_rows, retry_rows
+from reach_batch.agent import run_batch
 from reach_batch.export import export
 
-from reach_core import Context, Failure, UsageError, agent, hookimpl, pipeline
+from reach_core import CallFailed, Context, Failure, InvalidPayload, UsageError, agent, hookimpl, pipeline
+from reach_core.extend import Host, keys
 from tests.long_work.test_leftovers import stored
 from tests.support.model_server import ModelServer, Reply
 from tests.support.project import until, until_state
@@ -187,6 +189,40 @@ async def test_retry_takes_failures_and_review_but_never_an_approval(opened, bat
         assert await retry_rows(reach, await batch.reread()) == 0
 
 
+async def test_failed_rows_share_one_notice_and_so_do_those_of_a_retry(opened, batches):
+    async def all_are_delivered():
+        return not await batch.host.members(keys.NOTICES)
+
+    broken.update("13579")
+    async with opened.worker() as reach:
+        batch = await batches.start(reach, "measure", numbers(10))
+        assert (await batches.until(reach, batch)).failed == 5
+        await until(all_are_delivered)
+        assert [notice.kind for notice in notices] == ["failed"]
+
+        assert await retry_rows(reach, await batch.reread()) == 5
+        assert (await batches.until(reach, batch)).failed == 5
+        await until(all_are_delivered)
+        assert len(notices) == 2
+
+
+async def test_an_agent_runs_a_batch_and_exports_it_or_fails_on_a_bad_file(project, batches):
+    broken.add("7")
+    (project.folder / "in.csv").write_text(numbers(12))
+    job = {"agent": "measure", "file": "in.csv", "name": "nightly", "output": "{name}.jsonl"}
+    async with project.open(run_batch, measure, plugins=[Plugin()]) as reach:
+        said = await reach.run("run_batch", job)
+        [batch] = await storing.named_batches(Host(reach))
+        assert said == f"batch {batch.plan.name} is finished: 11 completed, 1 failed"
+        assert (project.folder / f"{batch.plan.name}.jsonl").read_text(encoding="utf-8").count("completed") == 11
+
+        with pytest.raises(CallFailed, match="Nothing was started"):
+            await reach.run("run_batch", job | {"file": "missing.csv"})
+        for mistake in {"max_cots": 5}, {"max_cost": 0}, {"name": "a/b"}, {"output": "out.txt"}:
+            with pytest.raises(InvalidPayload, match=next(iter(mistake))):
+                await reach.submit(run_batch, job | mistake)
+
+
 async def test_the_cap_holds_on_three_workers_with_one_notice_and_is_raised_at_once(opened, batches, model):
     async with AsyncExitStack() as workers:
         reach, *_ = [await workers.enter_async_context(opened.worker(defaults={"concurrency": 2})) for _ in range(3)]
@@ -280,10 +316,14 @@ async def test_a_spreadsheet_has_the_inputs_columns_first_and_no_formula(opened,
 
 
 async def test_retention_keeps_a_paused_batch_and_leaves_nothing_of_one_that_has_ended(project, opened, batches, model):
-    async with opened.worker(retention=0.2) as reach:
+    broken.add("1")
+    async with opened.worker() as reach:  # so short a retention could delete a batch while its rows are being stored
         paused = await batches.start(reach, "ask", numbers(30), max_tokens=20)
         await batches.until(reach, paused, "paused")
-        await batches.start(reach, "measure", numbers(3), name="later")
+        await batches.until(reach, await batches.start(reach, "measure", numbers(3), name="later"))
+
+    async with opened.worker(retention=0.2) as reach:
+        paused = await storing.find_batch(Host(reach), "b")
 
         async def only_the_paused_one_is_left():
             return [batch.id for batch in await storing.named_batches(paused.host)] == [paused.id]
