@@ -435,6 +435,8 @@ class Commit(Outgoing):
             call.reopened, call.listed_as, call.is_awaited = True, "", False
         call.counted_attempts = max(1, call.attempts)
         self._operations += counters.take_back(call, left.at, left.state.value)
+        if left.code == Code.APPROVAL:
+            self._operations += counters.take_back(call, left.at, counters.AWAITING_APPROVAL)
         if left.state is State.MANUAL_REVIEW:
             task = keys.call(call.task_id)
             none_left = When([AtMost(task, keys.IN_REVIEW, 0)], [Unindex(keys.tasks_in(left.state), call.task_id)])

@@ -19,6 +19,8 @@ MINUTE = 60
 BUCKETS_PER_DOUBLING = 8
 TAKEN_BACK = "taken_back"
 """Counts the corrections to a past minute, so that whoever merges that minute into a longer period notices them."""
+AWAITING_APPROVAL = "awaiting_approval"
+"""Counts those of the calls in review that have not gone wrong, but wait to be allowed to start."""
 
 
 def count(call: Call, at: float, amounts: dict[str, int]) -> tuple[Add, Index]:
@@ -55,7 +57,10 @@ def _minute(number: int) -> tuple[str, Index]:
 
 
 def of_review(call: Call) -> dict[str, int]:
-    return {State.MANUAL_REVIEW: 1, "reviews": 1, "retries": call.new_retries}
+    amounts = {State.MANUAL_REVIEW: 1, "reviews": 1, "retries": call.new_retries}
+    if call.history[-1].code == Code.APPROVAL:
+        amounts[AWAITING_APPROVAL] = 1
+    return amounts
 
 
 def of_ending(call: Call) -> dict[str, int]:
@@ -70,11 +75,17 @@ def of_ending(call: Call) -> dict[str, int]:
     amounts[f"hop:{bucket(call.hop_time)}"] = 1
     amounts["queue_time"] = int(call.queue_time * 1e6)
     amounts["own_time"] = int(call.own_time * 1e6)
-    if call.attempts == 1 and call.state is State.COMPLETED and not call.edition and not call.history[-1].by:
+    if call.attempts == 1 and call.state is State.COMPLETED and not _was_helped(call):
         amounts["first_attempt"] = 1
     if tokens := call.usage.tokens:
         amounts |= {"call_tokens": tokens, "call_kilotokens_squared": round(tokens * tokens / 1000)}
     return amounts
+
+
+def _was_helped(call: Call) -> bool:
+    """Whether an operator has done more than approve it as it was."""
+    approvals = call.edition and sum(move.code == Code.APPROVED for move in call.history)
+    return bool(call.edition > approvals or call.edits or call.history[-1].by)
 
 
 def of_model_attempt(attempt: ModelAttempt) -> dict[str, int]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from reach_core.extend import counters
 from reach_insights.histogram import Histogram, Percentiles
 
 ANSWERS = ("clean", "repaired", "asked_again")
@@ -14,7 +15,7 @@ ANSWERS = ("clean", "repaired", "asked_again")
 @dataclass(frozen=True, kw_only=True)
 class Calls:
     count: int
-    """Completed, failed, in review or discarded there. Other cancelled calls neither succeeded nor failed."""
+    """Completed, failed, in review or discarded there. Not the others that were cancelled, or await approval."""
     completed: int
     failed: int
     in_review: int
@@ -22,7 +23,7 @@ class Calls:
     cancelled: int
     retries: int
     first_attempt: int
-    """Completed with no retry and no operator."""
+    """Completed with no retry, and no operator but for an approval."""
     success_first: float | None
     success_final: float | None
     hop: Percentiles | None
@@ -39,7 +40,8 @@ class Calls:
         completed, failed, in_review, discarded, cancelled = (
             max(0, amounts[name]) for name in ("completed", "failed", "manual_review", "discarded", "cancelled")
         )
-        count = completed + failed + in_review + discarded
+        stuck = max(0, in_review - max(0, amounts[counters.AWAITING_APPROVAL]))
+        count = completed + failed + stuck + discarded
         first_attempt = min(amounts["first_attempt"], completed)
         hops = Histogram(amounts, "hop")
         return cls(

@@ -82,6 +82,27 @@ async def test_a_question_and_a_cancelled_call_are_no_failures_but_a_discarded_c
     assert (calls.count, calls.discarded, calls.cancelled, calls.in_review) == (1, 1, 1, 0)
 
 
+async def test_waiting_for_approval_is_no_failure_and_approval_is_no_second_attempt(sqlite_project):
+    @agent(approval=True)
+    async def pay(euros: int) -> None:
+        pass
+
+    async with sqlite_project.open(pay) as reach:
+        approved, edited, waiting = tasks = [await reach.submit(pay, 1) for _ in range(3)]
+        for task in tasks:
+            await until_state(task, "manual_review")
+        await reach.review.approve(approved.id)
+        await approved.result()
+        calls = (await read_stats(reach)).calls
+        assert (calls.count, calls.in_review, calls.success_first, calls.success_final) == (1, 2, 1, 1)
+
+        await reach.review.approve(edited.id, payload=2)
+        await edited.result()
+        await waiting.cancel()
+        calls = (await read_stats(reach)).calls
+    assert (calls.count, calls.in_review, calls.success_first, calls.success_final) == (2, 0, 0.5, 1)
+
+
 async def test_backlog_pending_and_load_are_per_lane_and_leave_out_timers(project):
     @agent(concurrency=2)
     async def busy() -> None:
