@@ -248,6 +248,8 @@ class Commit(Outgoing):
         self._operations += counters.count(call, self.now, counters.of_review(call))
         self.change.topics.append(task)
         asker = call.caller if call.agent == PERSON else None
+        if code is Code.EXHAUSTED:
+            alarm = pools.failure_alarm(call)
         self.notify(_NOTICES.get(code, "review"), asker or call.agent, reason, task, call.message_id, alarm)
         event = {"agent": asker or call.agent, "code": code, "reason": call.history[-1].reason}
         self.publish(call, "review", encode(event))
@@ -320,8 +322,7 @@ class Commit(Outgoing):
         self.answer(call, Outcome(state, call.message_id, call.agent, self.now, code, reason, cause), None)
         if state is State.FAILED and not call.parent_message_id:
             message_id, agent = cause or (call.message_id, call.agent)
-            alarm = call.pool.id if call.pool else None  # a pool's failures share a notice; its plugin clears the alarm
-            self.notify("failed", agent, reason, call.task_id, message_id, alarm)
+            self.notify("failed", agent, reason, call.task_id, message_id, pools.failure_alarm(call))
 
     def cancel_children(self, call: Call) -> None:
         """Leave a job that cancels them. It is stored with the call's end, so no crash can lose it."""

@@ -18,6 +18,11 @@ def count_task(first: Call, change: int) -> list[Operation]:
     return [Add(keys.call(first.pool.id), {keys.SHARERS: change})] if first.pool else []
 
 
+def failure_alarm(call: Call) -> str | None:
+    """Makes a pool's failures share one notice. It is named by the pool's id, and the plugin clears it."""
+    return call.pool.id if call.pool else None
+
+
 def keep_outcome(call: Call, outcome: Outcome, result: bytes | None) -> list[Operation]:
     """The call has ended its task. Nothing is kept of a spawned task, which the plugin does not know of."""
     if not call.pool or call.shared_account:

@@ -189,19 +189,22 @@ async def test_retry_takes_failures_and_review_but_never_an_approval(opened, bat
         assert await retry_rows(reach, await batch.reread()) == 0
 
 
-async def test_failed_rows_share_one_notice_and_so_do_those_of_a_retry(opened, batches):
+@pytest.mark.parametrize(
+    ("rows", "state", "kind"), [("13579", "finished", "failed"), ("02468", "waiting", "review")], ids=["fail", "raise"]
+)
+async def test_failed_rows_share_one_notice_and_so_do_those_of_a_retry(opened, batches, rows, state, kind):
     async def all_are_delivered():
         return not await batch.host.members(keys.NOTICES)
 
-    broken.update("13579")
+    broken.update(rows)
     async with opened.worker() as reach:
         batch = await batches.start(reach, "measure", numbers(10))
-        assert (await batches.until(reach, batch)).failed == 5
+        assert (await batches.until(reach, batch, state)).completed == 5
         await until(all_are_delivered)
-        assert [notice.kind for notice in notices] == ["failed"]
+        assert [notice.kind for notice in notices] == [kind]
 
         assert await retry_rows(reach, await batch.reread()) == 5
-        assert (await batches.until(reach, batch)).failed == 5
+        assert (await batches.until(reach, batch, state)).completed == 5
         await until(all_are_delivered)
         assert len(notices) == 2
 
