@@ -8,6 +8,15 @@ import pytest
 from tests.support.project import Project
 from tests.support.redis_server import RedisServer
 
+ABOUT_THE_STORE = ("tests/engine", "tests/faults", "tests/formats", "tests/long_work", "plugins/reach-redis")
+
+
+def pytest_itemcollected(item):
+    """Elsewhere, the same test again on Redis is left to the long run."""
+    is_on_redis = hasattr(item, "callspec") and item.callspec.params.get("project") == "redis"
+    if is_on_redis and not item.nodeid.startswith(ABOUT_THE_STORE):
+        item.add_marker("long")
+
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):

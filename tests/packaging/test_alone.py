@@ -44,6 +44,7 @@ def test_the_library_of_tables_needs_not_even_the_core(clean):
     assert subprocess.check_output(command, cwd=clean.folder, text=True) == "2027-02-03 00:00:00\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("plugin", PLUGINS, ids=str)
 def test_a_plugin_does_its_job(plugin, clean, request):
     clean.install(str(plugin))
@@ -139,7 +140,7 @@ def use_anthropic(clean, request):
 
 def use_webhook(clean, request):
     with receiving() as (url, received):
-        clean.configure(escalation={"webhook": {"url": url, "quote_errors": True}})
+        clean.configure(escalation={"webhook": {"url": url}})
         clean.run("run", "count", " ", check=1)
     assert b"no words" in received
 
