@@ -87,7 +87,7 @@ def use_storage(project, request):
 
 
 def use_escalators(project, request):
-    project.configure(escalation={"desktop": {"program": "echo", "quote_errors": True}})
+    project.configure(escalation={"desktop": {"program": "echo"}})
     assert re.search("^picky: '.*cannot take it", project.run("run", "picky", "bad", check=1).stderr, re.MULTILINE)
 
 

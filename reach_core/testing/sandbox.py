@@ -52,7 +52,7 @@ class Sandbox(Reach):
         self.model = model or ScriptedModel()
         self.notices: list[Notice] = []
         self.skipped = 0.0
-        escalation = {"sandbox": {"quote_errors": True}}
+        escalation = {"sandbox": {"mask": False}}
         config = check(Config, {"retention": _FOR_EVER, "escalation": escalation, **settings}, "")
         own = [agent.options for agent in agents if not isinstance(agent, str)]
         layers = [config.defaults, *config.lanes.values(), *config.tags.values(), *config.agents.values(), *own]

@@ -32,8 +32,7 @@ async def test_a_review_is_told_with_its_agent_reason_and_command_but_no_payload
         task = await reach.submit(parent, "fragile")
         call = await until_state(task, "manual_review", "fragile")
     [notice] = inboxes["main"].accepted
-    reason = f"its retries are used up (RuntimeError); `reach show {call.message_id}` says why"
-    assert (notice.kind, notice.agent, notice.reason) == ("review", "fragile", reason)
+    assert (notice.kind, notice.agent, notice.reason) == ("review", "fragile", call.history[-1].reason)
     assert (notice.task_id, notice.message_id, notice.url) == (task.id, call.message_id, None)
     assert notice.command == f"reach review retry {call.message_id}"
     assert "PRIVATE" not in repr(notice)
@@ -41,24 +40,30 @@ async def test_a_review_is_told_with_its_agent_reason_and_command_but_no_payload
 
 
 @pytest.mark.parametrize(
-    ("error", "options", "told"),
+    ("message", "told"),
     [
-        (ValueError, {}, "its retries are used up (ValueError); "),
-        (ValueError, {"on_exhausted": "fail"}, "its retries are used up (ValueError); "),
-        (TypeError, {}, "it raised an exception that no retry would mend (TypeError); "),
-        (Failure, {}, "it raised Failure; "),
+        ("cannot read 'Ann Smith, born on 4 May 1990', twice: Ann Smith, born on 4", "cannot read '…', twice: …"),
+        ("404 for url 'https://ann:pw@example.com/v1?k=abc' today", "404 for url 'https://…@example.com/…' today"),
+        ("sent {'Authorization': 'Bearer abc'} and api_key=abc", "sent {'Authorization': 'Bearer …'} and api_key=…"),
+        ("sk-proj-0123456789abcdefghijklmnop is wrong", "… is wrong"),
+        ("the server refuses hunter2!", "the server refuses …"),
+        (
+            "order 7 is late: see 66440bded9cf0fdddde1815a",
+            "order 7 is late: see 66440bded9cf0fdddde1815a",
+        ),
     ],
 )
-async def test_an_exception_s_words_go_to_no_outside_service(serve, inboxes, error, options, told):
-    @agent(retries=0, **options)
-    async def quoting(text: str) -> str:
-        raise error(f"{text}: cannot get https://example.com/?key={text}")
+async def test_keys_and_the_input_are_masked_in_an_exception_s_words(serve, inboxes, monkeypatch, message, told):
+    monkeypatch.setenv("CRM_PASSWORD", "hunter2!")
 
-    async with serve(parent, quoting) as reach:
-        await reach.submit(parent, "quoting")
+    @agent(retries=0)
+    async def quoting(order: dict) -> None:
+        raise ValueError(message)
+
+    async with serve(quoting) as reach:
+        await reach.submit(quoting, {"id": 7, "people": ["Ann Smith, born on 4 May 1990"]})
         [notice] = await until(lambda: inboxes["main"].accepted)
-    assert notice.reason.startswith(told)
-    assert "PRIVATE" not in repr(notice)
+    assert notice.reason == f"ValueError: {told}"
 
 
 async def test_a_reason_that_quotes_nothing_is_told_whole(serve, inboxes):
@@ -101,7 +106,7 @@ async def test_a_failed_task_is_told_once_naming_the_call_to_retry(serve, inboxe
     async def forgiving(ctx: Context) -> list[str]:
         return [str(each) for each in await ctx.gather(ctx.call(hopeless, ""), return_exceptions=True)]
 
-    async with serve(parent, hopeless, forgiving, table={"quote_errors": True}) as reach:
+    async with serve(parent, hopeless, forgiving) as reach:
         await reach.run(forgiving)
         with pytest.raises(CallFailed) as failed:
             await reach.run(parent, "hopeless")
@@ -179,7 +184,7 @@ async def test_by_default_a_notice_goes_to_the_log_without_its_link(project, cap
     [
         ({"lgo": {}}, r"escalation.lgo: there is no escalator 'lgo' \(did you mean 'log'"),
         ({"ops": {}}, 'set use = "NAME" to one of log'),
-        ({"log": {"quote_errors": "some"}}, "escalation.log.quote_errors: Input should be a valid boolean"),
+        ({"log": {"mask": "some"}}, "escalation.log.mask: Input should be a valid boolean"),
         ({"ops": {"use": "log", "colour": "red"}}, "unknown key escalation.ops.colour"),
     ],
 )

@@ -54,7 +54,7 @@ async def test_a_review_arrives_signed_with_a_working_link_and_no_payload(projec
         data = event["data"]
         assert await Links(reach).verify(task.id, data["url"].partition("grant=")[2])
     assert (event["type"], data["agent"], data["task_id"]) == ("reach.notice", "fragile", task.id)
-    assert data["reason"] == f"its retries are used up (RuntimeError); `reach show {task.id}` says why"
+    assert data["reason"] == "RuntimeError: the service is down"
     assert receiver.requests[0].headers["webhook-id"] == data["id"]
     assert b"PRIVATE" not in receiver.requests[0].body
 

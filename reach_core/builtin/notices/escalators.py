@@ -16,15 +16,15 @@ class EscalationSettings(Settings):
     """The keys that every `[escalation.X]` has, beside those of its escalator."""
 
     use: str | None = None
-    quote_errors: bool | None = None
-    """Whether reasons keep the words of exceptions and providers. By default only the log gets those."""
+    mask: bool | None = None
+    """Whether keys and the call's input are taken out of reasons. By default they are for all but the log."""
 
 
 class GuardedEscalator:
     """An escalator whose constructor may fail for now, and whose `close` may be missing or broken."""
 
-    def __init__(self, make: Callable[[], Escalator], *, quotes_errors: bool) -> None:
-        self.quotes_errors = quotes_errors
+    def __init__(self, make: Callable[[], Escalator], *, masks: bool) -> None:
+        self.masks = masks
         self._make = make
         self._made: Escalator | None = None
         try:
@@ -58,6 +58,6 @@ def create_escalators(host: Host) -> dict[str, GuardedEscalator]:
             raise ConfigError(f"configuration: {where}: there is no escalator {name!r}{hint}")
         kind, own = kinds[name][1], {key: value for key, value in table.items() if key not in common}
         make = partial(kind, check_table(kind.Settings, own, where))
-        quotes_errors = name == "log" if settings.quote_errors is None else settings.quote_errors
-        escalators[label] = GuardedEscalator(make, quotes_errors=quotes_errors)
+        masks = name != "log" if settings.mask is None else settings.mask
+        escalators[label] = GuardedEscalator(make, masks=masks)
     return escalators

@@ -1,49 +1,63 @@
-"""Reasons that may go to an outside service.
+"""Makes a reason fit to go to an outside service.
 
-A call's reason often quotes an exception or a provider, whose words can hold a payload, or a URL with a key in it.
-Nothing can tell which do. So a reason is passed on only if its code shows that the engine wrote all of it.
+A reason often quotes an exception, whose words can hold a key or a part of the call's input.
 """
+
+import os
+import re
+from collections.abc import Iterator
 
 from msgspec import DecodeError, json
 
-from reach_core import Call, Code, Notice
+from reach_core import Notice
 from reach_core.extend import Host, keys
 
-_QUOTING_NOTHING = {Code.BUDGET, Code.EXPIRED, Code.LATE, Code.MAX_TURNS, Code.PROTOCOL, Code.TIMEOUT, Code.WORKER_LOST}
-_NAMING_AN_EXCEPTION = {Code.BUG, Code.EXHAUSTED, Code.UNDONE}
-_CAUSES: dict[str, str] = {
-    Code.BUG: "it raised an exception that no retry would mend",
-    Code.CHILD_FAILED: "a child failed or was discarded",
-    Code.EXHAUSTED: "its retries are used up",
-    Code.FAILURE: "it raised Failure",
-    Code.INTERRUPTED: "it was cut off, and is not repeatable",
-    Code.INVALID: "a value does not fit its type, or is past a limit",
-    Code.MODEL_ACCESS: "its model is missing, or the provider refuses the key or the account",
-    Code.PLUGIN: "a plugin needs a person",
-    Code.REPLAY: "its replay does not match its journal",
-    Code.UNDONE: "it failed, and then cleaned up",
-}
+_MASK = "…"
+_SHORTEST = 6  # anything shorter is as likely to be an ordinary word
+_OPENING = 20
+_SECRET_NAME = r"[\w-]*(?:key|token|secret|passw(?:or)?d|credentials?|authorization)"
+_SECRETS = [
+    re.compile(r"(?<=://)[^/\s]+(?=@)"),  # a URL's user and password
+    re.compile(r"(?P<kept>://[^/?\s'\"]+[/?])[^\s'\"]+"),  # its path and query
+    re.compile(rf"(?P<kept>\b{_SECRET_NAME}['\"]?(?:=|: )['\"]?(?:Bearer |Basic )?)[^\s'\",]+", re.IGNORECASE),
+    re.compile(r"\b(?=[\w-]*[0-9])(?=[\w-]*[A-Za-z])[\w-]{28,}", re.ASCII),  # longer than a call's id
+]
 
 
-async def reason_without_quotes(host: Host, notice: Notice) -> str:
-    """The notice's reason, or else its cause in general words and where to read the rest."""
-    if notice.kind not in ("review", "failed") or not notice.message_id:
-        return notice.reason
-    code = await _code_of(host, notice.message_id, notice.reason)
-    if code in _QUOTING_NOTHING:
-        return notice.reason
-    cause = _CAUSES.get(code, "it cannot go on")
-    exception, colon, _ = notice.reason.partition(": ")
-    if code in _NAMING_AN_EXCEPTION and colon and exception.isidentifier():
-        cause += f" ({exception})"
-    return f"{cause}; `reach show {notice.message_id}` says why"
+async def masked_reason(host: Host, notice: Notice) -> str:
+    reason = notice.reason
+    if notice.kind not in ("review", "failed"):  # the engine has written all of it
+        return reason
+    of_environment = [value for name, value in os.environ.items() if re.fullmatch(_SECRET_NAME, name, re.IGNORECASE)]
+    for text in (*of_environment, *await _texts_of_input(host, notice)):
+        if len(text) >= _SHORTEST:
+            reason = _mask_quotes_of(text, reason)
+    for pattern in _SECRETS:
+        reason = pattern.sub(lambda match: match.groupdict().get("kept", "") + _MASK, reason)
+    return reason
 
 
-async def _code_of(host: Host, message_id: str, reason: str) -> str:
-    """That of the call's move with this reason. It is empty if the call has been deleted, or cannot be read."""
-    [stored] = await host.store.pick([(keys.call(message_id), keys.CALL)])
+def _mask_quotes_of(text: str, reason: str) -> str:
+    """A message often quotes only the start of a long text."""
+    before, opening, after = reason.partition(text[:_OPENING])
+    if not opening:
+        return reason
+    quoted = os.path.commonprefix([opening + after, text])  # noqa: RUF071 (these are no paths)
+    return before + _MASK + _mask_quotes_of(text, after[len(quoted) - len(opening) :])
+
+
+async def _texts_of_input(host: Host, notice: Notice) -> list[str]:
+    """Longest first. There are none if the call has been deleted, or cannot be read."""
+    [request] = await host.store.pick([(keys.call(notice.message_id or ""), keys.REQUEST)])
     try:
-        moves = json.decode(stored, type=Call).history if stored else []
+        return sorted(set(_texts_in(json.decode(request)["payload"])), key=len, reverse=True) if request else []
     except DecodeError:
-        return ""
-    return next((move.code for move in reversed(moves) if move.reason == reason), "")
+        return []
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)

@@ -9,7 +9,7 @@ from msgspec import json, structs
 
 from reach_core import Notice, StoreUnavailable
 from reach_core.builtin.notices.escalators import GuardedEscalator, create_escalators
-from reach_core.builtin.notices.reasons import reason_without_quotes
+from reach_core.builtin.notices.masking import masked_reason
 from reach_core.builtin.notices.receivers import Receivers
 from reach_core.extend import Host, first_id_at, get_logger, keys
 from reach_core.storage import EVERYTHING, Change, Delete, Equals, Put, Unindex, When
@@ -140,7 +140,7 @@ class _Channel:
             url = None
             for link in self._links:
                 url = url or await link(notice)
-            reason = notice.reason if self.escalator.quotes_errors else await reason_without_quotes(self._host, notice)
+            reason = await masked_reason(self._host, notice) if self.escalator.masks else notice.reason
             await self.escalator.send(structs.replace(notice, reason=reason, url=url, command=_command(notice)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
