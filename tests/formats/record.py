@@ -1,4 +1,4 @@
-"""Records the samples of the current format: `python -m tests.formats.record tasks journals`.
+"""Records the samples of the current format: `python -m tests.formats.record tasks journals long_work`.
 
 Run it once, when a release raises the format. Never record over a released sample: every later release must open it.
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 
 from reach_core import Config, Reach, hookimpl
 from reach_core.storage import FORMAT
-from reach_core.testing import ScriptedModel
-from tests.formats import agents, journals
+from reach_core.testing import ScriptedModel, call_tool
+from tests.formats import agents, journals, long_work
 from tests.support.project import until, until_state
 from tests.support.redis_server import RedisServer, from_conda_forge
 
@@ -56,11 +56,24 @@ async def fill_journals(storage):
             await until_state(await reach.submit(each, key="sample"), "manual_review")
 
 
+async def fill_long_work(storage):
+    model = Model(call_tool("look_up", number=7), "It is paid.", call_tool("refund", number=7))
+    async with Reach(long_work.AGENTS, config=Config(storage=storage, **agents.SETTINGS), plugins=[model]) as reach:
+        order = await reach.submit(long_work.order, 7, key="order", labels={"tenant": "acme"})
+        await order.send("address", "Main Street")
+        await order.send("payment", 10, key="deposit")
+        await reach.run(long_work.desk, "Where is 7?", session="ann", key="ended")
+        await until_state(await reach.submit(long_work.desk, "Refund it.", session="ann", key="asks"), "manual_review")
+        await reach.submit(long_work.desk, "Thanks.", session="ann", key="in line")
+        await until_state(order, "suspended")
+
+
 def fill_and_die(fill, storage):
     os.environ[agents.RECORDING] = "1"
     # Keep this machine's name and paths out of the sample.
     socket.gethostname = lambda: "localhost"
-    agents.fussy.function.__code__ = agents.fussy.function.__code__.replace(co_filename="agents.py")
+    for raising in agents.fussy.function, journals.confirm.function:
+        raising.__code__ = raising.__code__.replace(co_filename=Path(raising.__code__.co_filename).name)
     asyncio.run(fill(storage))
 
 
@@ -71,7 +84,7 @@ def record(fill, storage):
     assert process.exitcode == 0
 
 
-SAMPLES = {"tasks": (fill, ""), "journals": (fill_journals, "journals.")}
+SAMPLES = {"tasks": (fill, ""), "journals": (fill_journals, "journals."), "long_work": (fill_long_work, "long_work.")}
 
 
 def record_on_both_stores(fill, prefix):

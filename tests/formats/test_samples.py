@@ -9,13 +9,17 @@ from reach_insights.counters import read_periods
 from reach_core import Agent, Config, Reach
 from reach_core.extend import Host
 from reach_core.storage import FORMAT, Change, Enqueue
-from tests.formats import agents, journals
+from tests.formats import agents, journals, long_work
 from tests.formats.record import Model
 from tests.support.project import until
 from tests.support.redis_server import RedisServer
 
 
-@pytest.fixture(params=[(version, store) for version in range(1, FORMAT + 1) for store in ("sqlite", "redis")], ids=str)
+def since(first_version):
+    return [(version, store) for version in range(first_version, FORMAT + 1) for store in ("sqlite", "redis")]
+
+
+@pytest.fixture(params=since(1), ids=str)
 def storage(request, tmp_path, prefix):
     version, store = request.param
     samples = Path(__file__).with_name(str(version))
@@ -42,6 +46,8 @@ async def test_a_sample_opens_and_its_tasks_finish(storage):
             "queued": "dispatched",
             "abandoned": "processing",
         }
+        for key, status in statuses.items():
+            assert key in [each.key for each in await reach.tasks(state=status.state)]
         tasks = {key: reach.task(status.task_id) for key, status in statuses.items()}
         [attempt] = (await reach.call(tasks["waiting"].id)).model_attempts
         assert (attempt.user_prompt, attempt.usage.output_tokens) == ("answer", 1)
@@ -65,6 +71,7 @@ async def test_a_sample_opens_and_its_tasks_finish(storage):
             "queued": "QUEUED",
             "abandoned": "before",
         }
+        assert [status.state for status in await reach.tasks()] == ["completed"] * len(tasks)
 
 
 @pytest.mark.parametrize("prefix", ["journals."])
@@ -92,6 +99,29 @@ async def test_waiting_tasks_finish_without_repeating_an_effect(storage, replays
             "with_a_key": [request.node.callspec.params["storage"][0] == 1],
         }
         assert len(await reach.messages()) == calls
+
+
+@pytest.mark.parametrize("prefix", ["long_work."])
+@pytest.mark.parametrize("storage", since(2), indirect=True, ids=str)
+async def test_signals_streams_sessions_and_histories_go_on(storage):
+    config, model = Config(storage=storage, **agents.SETTINGS), Model("It is refunded.", "Goodbye.")
+    async with Reach(long_work.AGENTS, config=config, plugins=[model]) as reach:
+        order = await reach.find("order", "order")
+        assert not await order.send("payment", 10, key="deposit")
+        await order.send("payment", 90)
+        assert await order.result() == ["acme", 10, 90, "Main Street"]
+        assert [event.data async for event in order.stream() if event.kind == "emit"] == ["reserved", "paid"]
+        labelled = await reach.tasks(labels={"tenant": "acme"})
+        assert [(each.agent, each.state) for each in labelled] == [("survey", "created"), ("order", "completed")]
+
+        [approval] = await reach.review.list()
+        await reach.review.approve(approval.message_id)
+        assert await (await reach.find("desk", "in line")).result() == "Goodbye."
+        assert [message.text for message in await reach.history("ann", "desk") if message.text] == [
+            *("Where is 7?", "order 7 is paid", "It is paid."),
+            *("Refund it.", "order 7 is refunded", "It is refunded."),
+            *("Thanks.", "Goodbye."),
+        ]
 
 
 async def replay_all(reach, tasks):
