@@ -88,4 +88,23 @@ async def idle(system: str, scale: float) -> Figures:
             yield Figure("Idle worker, memory", peak_megabytes(pid), "MB")
 
 
-PROBES = [Probe(model_waits), Probe(backlog), Probe(copies), Probe(idle)]
+async def redis_time(system: str, scale: float) -> Figures:
+    """Redis has one thread, so its processor time for a step bounds what any number of workers get from it."""
+
+    def used() -> float:
+        cpu = server.info("cpu")
+        return cpu["used_cpu_sys_main_thread"] + cpu["used_cpu_user_main_thread"]
+
+    with project(system) as url, Redis.from_url(url, protocol=2) as server:
+        async with worker() as (reach, _):
+            for each in agents.chain, agents.controller:
+                job = partial(run_chain, partial(reach.run, each))
+                for in_flight, rounds in (100, 20), (1, 500):
+                    before = used()
+                    for _ in range(rounds):
+                        await asyncio.gather(*(job() for _ in range(in_flight)))
+                    seconds = (used() - before) / (rounds * in_flight * STEPS)
+                    yield Figure(f"Redis's time for a {each.name}'s step, {in_flight} in flight", seconds, "s")
+
+
+PROBES = [Probe(model_waits), Probe(backlog), Probe(copies), Probe(idle), Probe(redis_time, ["redis"])]
