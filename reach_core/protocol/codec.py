@@ -22,7 +22,6 @@ UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
 
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
-_ESCAPES = re.compile(rb"\\.")
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # How some features of a type show in the `repr` of its core schema.
@@ -272,7 +271,7 @@ def check_limits(data: bytes, what: str, limits: Limits) -> None:
 
 def _is_deeper(data: bytes, depth: int) -> bool:
     """Whether this JSON is nested deeper than that. A loop in Python over all its brackets would be slow."""
-    unescaped = _ESCAPES.sub(b"", data) if b"\\" in data else data
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")  # so that each quote left opens or ends a string
     structure = unescaped.translate(_AS_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(structure.split(b'"')[::2])  # those outside strings
     # Taking out the innermost pairs takes off one level, and in wide data most of the brackets.
