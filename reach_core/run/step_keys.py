@@ -33,7 +33,7 @@ class StepKeys:
 
     def note(self, entry: Entry) -> None:
         """Learn of a step that has ended or been abandoned, in this run or an earlier one."""
-        if entry.changed and (entry.value is not None or entry.error):
+        if entry.changed and entry.has_ended:
             self._changed[entry.target].update(entry.changed)
         if key := entry.state.get(_KEY):
             with _lock:
