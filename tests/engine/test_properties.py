@@ -116,9 +116,9 @@ ALLOWED_FROM = {
     "mend": ("manual_review", "failed"),
     "complete": ("manual_review", "failed"),
     "discard": ("manual_review",),
-    "rollback": ("completed", "failed"),
-    "spoil": ("completed", "failed"),
-    "park": ("completed", "failed"),
+    "rollback": ("completed", "failed", "manual_review"),
+    "spoil": ("completed", "failed", "manual_review"),
+    "park": ("completed", "failed", "manual_review"),
 }
 EDITS = {"mend": {"ends": "completed", "number": 1000}, "spoil": {"ends": "failed"}, "park": {"ends": "manual_review"}}
 BY_HAND = 500
