@@ -149,4 +149,5 @@ async def test_a_tool_runs_and_the_server_takes_its_result(sqlite_project, model
     first, second, *_ = exchange.turns
     assert (first.tools[0].name, first.tools[0].result) == ("get_weather", "It is sunny in Paris.")
     assert second.usage.input_tokens > first.usage.input_tokens
-    assert {(each.sent.get("api"), "stream" in each.sent) for each in attempts} == {(settings.get("api"), stream)}
+    sent = attempts[0].sent  # only an exchange's first request stores that
+    assert (sent.get("api"), "stream" in sent) == (settings.get("api"), stream)
