@@ -115,9 +115,17 @@ SHAPES = (
                 | (?<!-)eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]* )""",
         lambda text: not _STAND_IN.match(text) and bool(re.search(r"[\dA-Z]", text)),
     ),
-    _shape("access token", r"(?:[Bb]earer|Authorization:[ ]Basic)[ ]([\w.~+/-]{12,}=*)", _is_random),
     _shape(
-        "access token", r"(?:hooks\.slack\.com/services/|/bot/v2/hook/|[?&](?:sig|key)=)([\w/%+-]{20,})", _is_random
+        "access token",
+        r"(?:[Bb]earer|Authorization:[ ]Basic)[ ]([\w.~+/-]{12,}=*)",
+        _is_random,
+        hint="[Bb](?:earer|asic) ",
+    ),
+    _shape(
+        "access token",
+        r"(?:hooks\.slack\.com/services/|/bot/v2/hook/|[?&](?:sig|key)=)([\w/%+-]{20,})",
+        _is_random,
+        hint="[/?&](?:services/|bot/v2/hook/|sig=|key=)",
     ),
     _shape("access token", _KEY + f"(?:{_ASSIGN}|{_SAY})" + _VALUE, _is_random),
     _shape("password", r"://[^\s/:@]{0,100}:([^\s/]{1,200})@[\w\[]", lambda text: not _STAND_IN.match(text)),
@@ -131,8 +139,18 @@ SHAPES = (
     _shape("password", _MYSQL + _ATTACHED_PASSWORD, _is_literal),
     _shape("password", _PASSWORD + _ASSIGN + _VALUE, _is_value),
     _shape("password", _PASSWORD + f"(?:{_SAY}|[ ])" + _VALUE, _is_no_word),
-    _shape("resident ID number", r"\b[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]\b", _is_resident_id),
+    _shape(
+        "resident ID number",
+        r"\b[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]\b",
+        _is_resident_id,
+        hint="[1-8][0-9]{16}",
+    ),
     _shape("mobile number", rf"{_PHONE_CUE}\D{{0,20}}{_MOBILE}", hint=_MOBILE_HINT),
     _shape("mobile number", rf"{_MOBILE}[ ,]?[{HAN}]", hint=_MOBILE_HINT),
-    _shape("card number", r"(?<![\w.-])(?:4\d|5[1-5]|62)\d\d(?:[ -]?\d{4}){3}(?:[ -]?\d{3})?(?![\w-])", _is_card),
+    _shape(
+        "card number",
+        r"(?<![\w.-])(?:4\d|5[1-5]|62)\d\d(?:[ -]?\d{4}){3}(?:[ -]?\d{3})?(?![\w-])",
+        _is_card,
+        hint="[4-6][0-9]{3}[ -]?[0-9]{4}",
+    ),
 )
