@@ -1,6 +1,7 @@
 """What people are told, and when."""
 
 import asyncio
+import json
 import logging
 import math
 
@@ -64,6 +65,23 @@ async def test_keys_and_the_input_are_masked_in_an_exception_s_words(serve, inbo
         await reach.submit(quoting, {"id": 7, "people": ["Ann Smith, born on 4 May 1990"]})
         [notice] = await until(lambda: inboxes["main"].accepted)
     assert notice.reason == f"ValueError: {told}"
+
+
+@pytest.mark.parametrize("quote", [repr, json.dumps])
+@pytest.mark.parametrize(
+    "text",
+    ["Dear Bob,\nI am ill", "A first line that is long enough\nI am ill", r"C:\Users\ann", 'José said "I\'m ill"'],
+)
+async def test_the_input_is_masked_where_its_quote_has_escapes(serve, inboxes, quote, text):
+    @agent(retries=0)
+    async def quoting(text: str) -> None:
+        raise ValueError(f"cannot read {quote(text)} today")
+
+    async with serve(quoting) as reach:
+        await reach.submit(quoting, text)
+        [notice] = await until(lambda: inboxes["main"].accepted)
+    mark = quote(text)[0]
+    assert notice.reason == f"ValueError: cannot read {mark}…{mark} today"
 
 
 async def test_a_reason_that_quotes_nothing_is_told_whole(serve, inboxes):

@@ -6,6 +6,7 @@ A reason often quotes an exception, whose words can hold a key or a part of the 
 import os
 import re
 from collections.abc import Iterator
+from json import dumps
 
 from msgspec import DecodeError, json
 
@@ -38,12 +39,15 @@ async def masked_reason(host: Host, notice: Notice) -> str:
 
 
 def _mask_quotes_of(text: str, reason: str) -> str:
-    """A message often quotes only the start of a long text."""
-    before, opening, after = reason.partition(text[:_OPENING])
-    if not opening:
-        return reason
-    quoted = os.path.commonprefix([opening + after, text])  # noqa: RUF071 (these are no paths)
-    return before + _MASK + _mask_quotes_of(text, after[len(quoted) - len(opening) :])
+    """A message often quotes only the start of a long text, and with the escapes of Python or of JSON."""
+    spellings = {text, repr(text)[1:-1], dumps(text)[1:-1], dumps(text, ensure_ascii=False)[1:-1]}
+    kept = []
+    while starts := [reason.find(each[:_OPENING]) for each in spellings if each[:_OPENING] in reason]:
+        before, rest = reason[: min(starts)], reason[min(starts) :]
+        quoted = max(len(os.path.commonprefix([rest, each])) for each in spellings)  # noqa: RUF071 (these are no paths)
+        kept.append(before)
+        reason = rest[quoted:]
+    return _MASK.join([*kept, reason])
 
 
 async def _texts_of_input(host: Host, notice: Notice) -> list[str]:
