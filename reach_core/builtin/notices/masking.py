@@ -3,6 +3,7 @@
 A reason often quotes an exception, whose words can hold a key or a part of the call's input.
 """
 
+import asyncio
 import os
 import re
 from collections.abc import Iterator
@@ -26,11 +27,15 @@ _SECRETS = [
 
 
 async def masked_reason(host: Host, notice: Notice) -> str:
-    reason = notice.reason
     if notice.kind not in ("review", "failed"):  # the engine has written all of it
-        return reason
+        return notice.reason
+    [request] = await host.store.pick([(keys.call(notice.message_id or ""), keys.REQUEST)])
+    return await asyncio.to_thread(_mask, notice.reason, request)  # a large input takes seconds
+
+
+def _mask(reason: str, request: bytes | None) -> str:
     of_environment = [value for name, value in os.environ.items() if re.fullmatch(_SECRET_NAME, name, re.IGNORECASE)]
-    for text in (*of_environment, *await _texts_of_input(host, notice)):
+    for text in (*of_environment, *_texts_of_input(request)):
         if len(text) >= _SHORTEST:
             reason = _mask_quotes_of(text, reason)
     for pattern in _SECRETS:
@@ -50,9 +55,8 @@ def _mask_quotes_of(text: str, reason: str) -> str:
     return _MASK.join([*kept, reason])
 
 
-async def _texts_of_input(host: Host, notice: Notice) -> list[str]:
+def _texts_of_input(request: bytes | None) -> list[str]:
     """Longest first. There are none if the call has been deleted, or cannot be read."""
-    [request] = await host.store.pick([(keys.call(notice.message_id or ""), keys.REQUEST)])
     try:
         return sorted(set(_texts_in(json.decode(request)["payload"])), key=len, reverse=True) if request else []
     except DecodeError:
