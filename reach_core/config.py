@@ -247,17 +247,18 @@ def _merge(base: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unread_variables(values: dict[str, Any]) -> list[str]:
     """The `REACH_*` variables that set no key, and that no value names, as that of `api_key_env` does."""
-    read = {"REACH_CONFIG", *(f"REACH_{key.upper()}" for key in Config.model_fields), *_texts_in(values)}
+    read = {"REACH_CONFIG", *(f"REACH_{key.upper()}" for key in Config.model_fields), *texts_in(values)}
     names = [name for name, value in os.environ.items() if value and name.startswith("REACH_") and "__" not in name]
     return [name for name in names if name not in read and name.upper() not in read]
 
 
-def _texts_in(value: object) -> Iterator[str]:
+def texts_in(value: object) -> Iterator[str]:
+    """The strings in plain JSON or TOML, at any depth, without the keys."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
+            yield from texts_in(item)
 
 
 def _environment() -> dict[str, Any]:

@@ -16,7 +16,7 @@ from reach_core.calls.spending import Spending
 from reach_core.client import history_log
 from reach_core.client.host import Host
 from reach_core.config import check as check_table
-from reach_core.config import suggest
+from reach_core.config import suggest, texts_in
 from reach_core.errors import InvalidPayload
 from reach_core.forked_child import end_forked_child
 from reach_core.hookspecs import Service
@@ -74,6 +74,7 @@ __all__ = [
     "resolve",
     "service",
     "suggest",
+    "texts_in",
     "time_of",
     "versions_of",
     "watch_effects",

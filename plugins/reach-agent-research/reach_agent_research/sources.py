@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from reach_agent_research.report import Source
 from reach_core import History, ToolCall
+from reach_core.extend import texts_in
 
 LABEL_KEYS = ("title", "url", "source", "path")
 LABEL_CHARACTERS = 200
@@ -94,7 +94,7 @@ def require_given(text: str, *, sources: list[Source], material: Any) -> None:
 
 
 def require_given_links(text: str, material: Any) -> None:
-    if invented := _links(text) - {link for each in _strings(material) for link in _links(each)}:
+    if invented := _links(text) - {link for each in texts_in(material) for link in _links(each)}:
         raise ValueError(f"{min(invented)} is not in what you were given: remove that link")
 
 
@@ -104,11 +104,3 @@ def _numbers(text: str) -> set[int]:
 
 def _links(text: str) -> set[str]:
     return {link.rstrip("./:?,;!") for link in _LINK.findall(text)}
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)

@@ -6,13 +6,12 @@ A reason often quotes an exception, whose words can hold a key or a part of the 
 import asyncio
 import os
 import re
-from collections.abc import Iterator
 from json import dumps
 
 from msgspec import DecodeError, json
 
 from reach_core import Notice
-from reach_core.extend import Host, keys
+from reach_core.extend import Host, keys, texts_in
 
 _MASK = "…"
 _SHORTEST = 6  # anything shorter is as likely to be an ordinary word
@@ -58,14 +57,6 @@ def _mask_quotes_of(text: str, reason: str) -> str:
 def _texts_of_input(request: bytes | None) -> list[str]:
     """Longest first. There are none if the call has been deleted, or cannot be read."""
     try:
-        return sorted(set(_texts_in(json.decode(request)["payload"])), key=len, reverse=True) if request else []
+        return sorted(set(texts_in(json.decode(request)["payload"])), key=len, reverse=True) if request else []
     except DecodeError:
         return []
-
-
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
