@@ -14,15 +14,25 @@ from numbers import Real
 from reach_core.errors import UsageError
 
 LONGEST_WAIT = 50 * 365 * 86_400
+_TRUSTED_FOR = 10
 
 
 class Clock:
     def __init__(self) -> None:
-        self.is_set = False
-        """Whether the store has been heard from. Until then this is the machine's clock."""
         self._offset = time.time() - time.monotonic()
+        self._set_at = 0.0
         self._timers: dict[asyncio.Future[None], tuple[float, asyncio.TimerHandle]] = {}
         self._of_services: set[asyncio.Future[None]] = set()
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the store has been heard from. Until then this is the machine's clock."""
+        return bool(self._set_at)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it may have drifted since the store's last reply, or stood still while the machine slept."""
+        return time.time() - self._set_at > _TRUSTED_FOR
 
     def now(self) -> float:
         """Seconds since the epoch."""
@@ -45,18 +55,18 @@ class Clock:
     def follow(self, store_time: float, asked_at: float) -> None:
         """Take in the time from a reply to a request that was sent at the monotonic time `asked_at`.
 
-        A reply is always a little old when it is read, so the latest estimate of the time is the best. The clock
-        goes back only if the reply is from well before its request, which means that the store's clock went back.
+        The store read its clock at some moment between the request and now, which gives a range for the true time.
+        This clock moves only as far as it must to be in that range. So one that was right stays right, however long
+        the reply waited, and what a process does after another gets a later id.
         """
-        offset = store_time - time.monotonic()
-        went_back = store_time < asked_at + self._offset - 1
-        if offset > self._offset or went_back or not self.is_set:
-            jumped = abs(offset - self._offset) > 0.005
-            self._offset, self.is_set = offset, True
-            if jumped:
-                for future, (when, handle) in list(self._timers.items()):
-                    handle.cancel()
-                    self._set(future, when)
+        least, most = store_time - time.monotonic(), store_time - asked_at
+        offset = min(max(self._offset, least), most)
+        jumped = abs(offset - self._offset) > 0.005
+        self._offset, self._set_at = offset, time.time()
+        if jumped:
+            for future, (when, handle) in list(self._timers.items()):
+                handle.cancel()
+                self._set(future, when)
 
     def timer(self, when: float, *, of_service: bool = False) -> asyncio.Future[None]:
         """A future that is done at that time. Cancel it if it is no longer needed."""

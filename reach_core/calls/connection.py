@@ -92,8 +92,8 @@ class Connection:
         await self.store.close()
 
     async def set_clock(self) -> None:
-        """Make sure `now` is the store's, at the price of one round trip the first time."""
-        if not self.clock.is_set:
+        """Make sure `now` is the store's, at the price of one round trip the first time and after a silence."""
+        if self.clock.is_stale:
             await self.send_now(Change([], [], []))
 
     def new_id(self) -> str:

@@ -32,6 +32,11 @@ APP = """
 """
 
 
+@agent
+async def collect(ctx: Context, count: int) -> list[int]:
+    return [await ctx.receive("number") for _ in range(count)]
+
+
 def start_worker(project, skew, *agents):
     """Only on Redis: the processes that share a SQLite file share one machine's clock."""
     shift = project.write(
@@ -80,6 +85,45 @@ async def test_a_reply_that_waited_behind_a_blocked_loop_does_not_set_the_clock_
         await client.submit(agent(name="idle")(lambda: None))
         before = time.time()
         assert await client.overview.now() > before - 1
+
+
+async def test_a_sender_whose_replies_are_read_late_keeps_its_place_in_the_order_of_sending(project, monkeypatch):
+    async with project.open() as prompt, project.open() as busy:
+        store = busy._runtime.store
+
+        async def answered_and_then_blocked(batch, exchange=store.exchange):
+            reply = await exchange(batch)
+            time.sleep(0.2)
+            return reply
+
+        monkeypatch.setattr(store, "exchange", answered_and_then_blocked)
+        tasks = [await sender.submit(collect, 4) for sender in (busy, prompt, busy, prompt)]
+        assert [task.id for task in tasks] == sorted(task.id for task in tasks)
+        for number, sender in enumerate((prompt, busy, prompt, busy)):
+            await sender.task(tasks[0].id).send("number", number)
+        await prompt.serve([collect])
+        assert await tasks[0].result() == [0, 1, 2, 3]
+
+
+async def test_a_clock_that_has_drifted_ahead_is_set_back(project, monkeypatch):
+    async with project.open() as client:
+        await client.submit(collect, 0)
+        clock = client._runtime.connection.clock
+        monkeypatch.setattr(clock, "_offset", clock._offset + 0.9)
+        before = time.time()
+        await client.submit(collect, 0)
+        took = time.time() - before
+        assert await client.overview.now() <= time.time() + took
+
+
+async def test_a_client_that_slept_with_its_machine_submits_at_the_right_time(sqlite_project, monkeypatch):
+    async with sqlite_project.open() as client:
+        await client.submit(collect, 0)
+        monkeypatch.setattr(time, "time", lambda awake=time.time: awake() + 3600)  # the monotonic clock stood still
+        monkeypatch.setattr(client._runtime.store, "_clock", time.time)
+        before = time.time()
+        [call] = (await (await client.submit(collect, 0)).trace()).calls
+        assert call.created_at >= before
 
 
 async def test_a_store_whose_clock_jumps_past_every_lease_costs_live_workers_no_call(sqlite_project, monkeypatch):
