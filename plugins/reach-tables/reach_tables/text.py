@@ -9,12 +9,9 @@ from typing import BinaryIO, TextIO
 
 import chardet
 
+# With more to choose from, a file with few accents is misread: "José" is then taken for Cyrillic.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252")
-RARER_ENCODINGS = ("big5", "cp932", "cp1251")
 
-# With fewer different bytes beyond ASCII, the detector's scores are noise: it takes "Núñez" for Cyrillic.
-_BYTES_FOR_RARER = 16
-_AS_WINDOWS_WRITES = {"Big5": "cp950"}  # the two differ in some punctuation
 _SAMPLE_WORDS = 20_000
 # In GBK, the byte after one that is not ASCII may be a digit or a sign, and is still part of the character.
 _WORD_BEYOND_ASCII = re.compile(rb"[A-Za-z]{0,8}(?:[\x80-\xff][0-9@-~]?[A-Za-z]{0,8})+")
@@ -59,12 +56,10 @@ class Text:
 
 def _detect(file: BinaryIO) -> str:
     sample = _sample(file)
-    is_varied = sum(byte > 0x7F for byte in set(sample)) >= _BYTES_FOR_RARER
-    candidates = ENCODINGS + RARER_ENCODINGS if is_varied else ENCODINGS
-    encoding = chardet.detect(sample, include_encodings=candidates, max_bytes=len(sample) + 1)["encoding"]
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)["encoding"]
     if not encoding:
         raise _unreadable("text")
-    return _AS_WINDOWS_WRITES.get(encoding, encoding)
+    return encoding
 
 
 def _sample(file: BinaryIO) -> bytes:

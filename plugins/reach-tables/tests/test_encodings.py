@@ -6,9 +6,9 @@ ENGLISH = "The name node does not start"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **options):
         (path := tmp_path / "in.csv").write_bytes(content)
-        [table] = read_tables(path, lambda cells: "who" in "".join(cells).replace("\0", ""))
+        [table] = read_tables(path, lambda cells: "who" in "".join(cells).replace("\0", ""), **options)
         return [row.cell(1) for row in table.rows]
 
     return read
@@ -37,17 +37,20 @@ def test_one_word_is_not_drowned_out_by_english(read, word, encoding, times):
 @pytest.mark.parametrize(
     ("names", "encoding"),
     [
-        (["使用者無法登入系統", "匯出發票時連線逾時～", "陳怡君"], "cp950"),
-        (["ユーザーがログインできません", "請求書の出力が遅い①", "山田太郎"], "cp932"),
-        (["Пользователь не может войти", "Ошибка при выгрузке счёта", "Иван"], "cp1251"),
         (["用户登录失败以后无法重新设置密码", "导出发票时连接超时", "张伟"], "gbk"),
         (["Größe ändern für Übung", "l’élève a déjà reçu « ça »", "¿Qué año? São João – 5 €"], "cp1252"),
         (["Núñez"], "cp1252"),
+        (["José"], "cp1252"),
         (["—"], "gbk"),
     ],
 )
-def test_a_few_sentences_tell_more_encodings_apart_and_one_word_is_not_taken_for_them(read, names, encoding):
+def test_a_short_file_is_read_in_its_own_encoding(read, names, encoding):
     assert read(export(names).encode(encoding)) == names
+
+
+def test_another_encoding_can_be_named(read):
+    names = ["使用者無法登入系統", "陳怡君"]
+    assert read(export(names).encode("cp950"), encoding="cp950") == names
 
 
 @pytest.mark.parametrize(
