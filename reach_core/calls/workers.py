@@ -1,7 +1,7 @@
 """What workers publish about themselves: that they are alive, and which agents they serve."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from time import monotonic
 
 from msgspec import Struct, json
@@ -9,7 +9,6 @@ from msgspec import Struct, json
 from reach_core.calls.connection import Connection
 from reach_core.config import Lane
 from reach_core.protocol import keys
-from reach_core.protocol.records import Call
 from reach_core.storage import Change, Delete, Equals, Operation, Put, When
 
 REPORT_EVERY = 2
@@ -66,21 +65,28 @@ async def roll_call(connection: Connection) -> list[WorkerStatus]:
         await asyncio.sleep(_LOOK_EVERY)
 
 
-def served_by(workers: Iterable[WorkerStatus], own_worker: str = "") -> set[tuple[str, Lane]]:
-    """The agents and lanes that these workers serve for a task. `own_worker` has made the task one of its own."""
-    served: set[tuple[str, Lane]] = set()
-    for worker in workers:
-        served.update((agent, lane) for agent in worker.agents for lane in worker.lanes)
-        if worker.id == own_worker:
-            served.update(worker.for_own_tasks)
-    return served
+class Served:
+    """What some workers serve between them. Ask it `(agent, lane) in served`; it is false if they serve nothing.
 
+    `own_worker` is one that has made a task its own, when the question is about that task.
+    """
 
-def is_served(call: Call, workers: Sequence[WorkerStatus], own_worker: str) -> bool:
-    """Whether one of the workers serves the call's agent, or will once it has discovered that in its group."""
-    group = call.agent.partition(".")[0]
-    names = {call.agent, group} if any(group in worker.groups for worker in workers) else {call.agent}
-    return any(agent in names and lane == call.lane for agent, lane in served_by(workers, own_worker))
+    def __init__(self, workers: Iterable[WorkerStatus], own_worker: str = "") -> None:
+        self._queues: set[tuple[str, str]] = set()
+        self._groups: set[str] = set()
+        for worker in workers:
+            self._queues.update((agent, lane) for agent in worker.agents for lane in worker.lanes)
+            self._groups.update(worker.groups)
+            if worker.id == own_worker:
+                self._queues.update(worker.for_own_tasks)
+
+    def __contains__(self, queue: tuple[str, str]) -> bool:
+        agent, lane = queue
+        group = agent.partition(".")[0]  # whoever serves a group discovers its inner agents when one is called
+        return queue in self._queues or (group in self._groups and (group, lane) in self._queues)
+
+    def __bool__(self) -> bool:
+        return bool(self._queues)
 
 
 def registration(owner: str, status: bytes, profiles: dict[str, bytes], versions: dict[str, bytes]) -> Change:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from msgspec import UNSET
 
-from reach_core.calls.workers import served_by
+from reach_core.calls.workers import Served
 from reach_core.cli import exits
 from reach_core.cli.attend import attend, print_result, serving, wind_down
 from reach_core.cli.commands import asynchronous, json_option, load_config, parse_json, read_config
@@ -195,7 +195,7 @@ async def _act_on_many(
 
 async def _unserved(reach: Reach, task_ids: list[str]) -> list[str]:
     """The tasks with calls that no live worker serves and this process can."""
-    served, installed = served_by(await reach.overview.workers(confirm=True)), reach.installed
+    served, installed = Served(await reach.overview.workers(confirm=True)), reach.installed
     found = []
     async for traces in in_order(reach.task(id).trace() for id in task_ids):
         for trace in traces:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from reach_core.agents.directory import Profile, read_profile
 from reach_core.calls.runtime import Runtime
-from reach_core.calls.workers import WorkerStatus, live_workers, roll_call, served_by
+from reach_core.calls.workers import Served, WorkerStatus, live_workers, roll_call
 from reach_core.config import Lane
 from reach_core.plugins import PluginStatus
 from reach_core.protocol import keys
@@ -54,12 +54,12 @@ class Overview:
             return await roll_call(self._connection)
         return await live_workers(self._connection)
 
-    async def served(self, task_id: str | None = None) -> set[tuple[str, Lane]]:
+    async def served(self, task_id: str | None = None) -> Served:
         """Each agent and lane that a live worker serves: for every task, or at least for this one."""
         own_worker = None
         if task_id:
             [own_worker] = await self._runtime.store.pick([(keys.call(task_id), keys.SERVED_BY)])
-        return served_by(await self.workers(), (own_worker or b"").decode())
+        return Served(await self.workers(), (own_worker or b"").decode())
 
     async def backlogs(self) -> list[Backlog]:
         now = await self.now()

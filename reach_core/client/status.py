@@ -11,7 +11,7 @@ from reach_core.calls.connection import Connection
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.signals import count_set_aside
 from reach_core.calls.stored import Stored, follow_handoffs, load, load_one, load_task
-from reach_core.calls.workers import is_served, live_workers
+from reach_core.calls.workers import Served, live_workers
 from reach_core.config import Lane
 from reach_core.errors import NotFound, StoreUnavailable
 from reach_core.logs import get_logger
@@ -85,11 +85,11 @@ async def read_status(connection: Connection, task_id: str) -> TaskStatus:
         status.reason = f"{_BEHIND} {ahead.task_id} ({ahead.state}), which has the turn in session {ahead.session}"
         return status
     calls = [stored for stored in await load_task(connection, task_id) if stored.call.state not in ENDED]
-    workers, own_worker = await live_workers(connection), first.record.get(keys.SERVED_BY, b"").decode()
-    one_of_each = {f"{stored.call.agent} ({stored.call.lane})": stored.call for stored in calls}
+    served = Served(await live_workers(connection), first.record.get(keys.SERVED_BY, b"").decode())
+    queues = {(stored.call.agent, stored.call.lane) for stored in calls}
     if parked := [stored.call for stored in calls if stored.call.state is State.MANUAL_REVIEW]:
         status.reason = f"{parked[0].agent} ({parked[0].message_id}): {parked[0].history[-1].reason}"
-    elif unserved := [name for name, call in one_of_each.items() if not is_served(call, workers, own_worker)]:
+    elif unserved := [f"{agent} ({lane})" for agent, lane in queues if (agent, lane) not in served]:
         status.reason = f"{_UNSERVED} {', '.join(sorted(unserved))}: start one with `reach worker`"
     elif receivers := [stored.call for stored in calls if stored.call.history[-1].code == Code.SIGNAL]:
         status.reason = await _wait_of(connection, receivers[0])  # which says more than "waiting for its child"

@@ -78,11 +78,11 @@ class Presence:
         await self.elect()
 
     async def elect(self) -> None:
-        """The oldest worker leads, but one with escalators of its own goes before one that would only log."""
+        """The oldest worker leads."""
         connection = self._connection
         [reports] = await connection.read([keys.WORKERS])
         live = [status for status in map(workers.read_status, reports.values()) if status.expires_at > connection.now()]
-        leader = min(live, key=lambda status: (not status.escalators, status.started_at, status.id), default=None)
+        leader = min(live, key=lambda status: (status.started_at, status.id), default=None)
         self.leads = bool(leader and leader.id == connection.owner)
         if self.leads and (dead := reports.keys() - {status.id for status in live}):
             await connection.send_now(workers.removal({id: reports[id] for id in dead}), patient=True)

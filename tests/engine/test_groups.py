@@ -54,6 +54,7 @@ async def test_a_worker_discovers_for_another_process_and_outlasts_a_failure(pro
             await until(lambda: sums.discoveries)
             assert await worker.run(doubles, 0) == []
             assert (await task.status()).reason == ""  # and not that nobody serves it
+            assert ("sums.double", "normal") in await client.overview.served()
             sums.is_down = False
             assert await task.result() == 8
             async with project.open() as stranger:

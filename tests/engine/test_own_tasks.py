@@ -98,7 +98,7 @@ async def test_a_queued_call_expires_and_its_status_knows_who_serves_it(project)
 
         await until(is_served)
         assert ("slow", "normal") in await client.overview.served(first.id)
-        assert await client.overview.served() == set()
+        assert not await client.overview.served()
         go.set()
 
 

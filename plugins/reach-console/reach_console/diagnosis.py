@@ -1,6 +1,6 @@
 """Where a task is stuck, and why."""
 
-from collections.abc import Collection
+from collections.abc import Container
 from dataclasses import dataclass
 
 from reach_console.timeline import BACKOFFS, ENDED, Timeline
@@ -19,7 +19,7 @@ class Finding:
 
 
 def diagnose(
-    timeline: Timeline, state: State, served: Collection[tuple[str, str]], *, is_in_line: bool
+    timeline: Timeline, state: State, served: Container[tuple[str, str]], *, is_in_line: bool
 ) -> list[Finding]:
     """The most urgent first. A call that only waits for its children is no finding: they are.
 
@@ -43,7 +43,7 @@ def diagnose(
     return ordered or [Finding("running", first)]  # it ended between two reads of the store
 
 
-def _situation(call: Call, served: Collection[tuple[str, str]]) -> str:
+def _situation(call: Call, served: Container[tuple[str, str]]) -> str:
     code = call.history[-1].code
     if call.state is State.MANUAL_REVIEW:
         return code if code in ("approval", "question") else "review"

@@ -33,11 +33,6 @@ class Site:
     async def intake(self, agent: str) -> Intake:
         return await self._recent(f"intake {agent}", lambda: Intake.of(self.reach, agent))
 
-    async def served(self) -> set[tuple[str, str]]:
-        """Each agent and lane that a live worker serves."""
-        workers = await self.reach.overview.workers()
-        return {(agent, lane) for worker in workers for agent in worker.agents for lane in worker.lanes}
-
     async def unread_signals(self, task_id: str) -> int:
         [count] = await Host(self.reach).store.pick([(keys.call(task_id), keys.UNREAD)])
         return int(count or 0)

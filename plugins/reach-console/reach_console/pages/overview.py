@@ -58,7 +58,7 @@ async def show(request: Request, site: CurrentSite, window: Window = "1h") -> Re
             tokens,
         ),
     ]
-    served = await site.served()
+    served = await site.reach.overview.served()
     published = [profile.name for profile in await site.reach.overview.agents(installed=False) if not profile.stages]
     busy = [each for each in stats.backlogs if each.ready or each.pending]
     loads = {name: Load() for name in sorted({*published, *(each.agent for each in busy)})}

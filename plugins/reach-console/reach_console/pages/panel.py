@@ -78,7 +78,7 @@ async def open_panel(request: Request, detail: CallDetail, timeline: Timeline, u
         [(exchange, turn) for exchange in exchanges for turn in _answered(exchange) or [None]],
         stamp_of(call, timeline),
         editors,
-        is_served=call.answer_schema is not None or (call.agent, call.lane) in await site.served(),
+        is_served=call.answer_schema is not None or (call.agent, call.lane) in await site.reach.overview.served(),
         is_asked_again=bool(last_answer),
         times=timeline.times(call),
         awaited=Counter(child.agent for child in children if child.state not in ENDED),

@@ -68,7 +68,7 @@ async def show(
         agents=sorted({*await site.profiles(), agent} - {""}),
         windows=WINDOWS,
         is_filtered=any((text, is_narrowed, before)),
-        has_workers=bool(await site.served()),
+        has_workers=bool(await site.reach.overview.served()),
     )
 
 
