@@ -1,8 +1,9 @@
 """What workers publish about themselves: that they are alive, and which agents they serve."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from time import monotonic
+from typing import Any
 
 from msgspec import Struct, json
 
@@ -65,7 +66,7 @@ async def roll_call(connection: Connection) -> list[WorkerStatus]:
         await asyncio.sleep(_LOOK_EVERY)
 
 
-class Served:
+class Served(Container[tuple[str, str]]):
     """What some workers serve between them. Ask it `(agent, lane) in served`; it is false if they serve nothing.
 
     `own_worker` is one that has made a task its own, when the question is about that task.
@@ -80,7 +81,7 @@ class Served:
             if worker.id == own_worker:
                 self._queues.update(worker.for_own_tasks)
 
-    def __contains__(self, queue: tuple[str, str]) -> bool:
+    def __contains__(self, queue: Any) -> bool:
         agent, lane = queue
         group = agent.partition(".")[0]  # whoever serves a group discovers its inner agents when one is called
         return queue in self._queues or (group in self._groups and (group, lane) in self._queues)
