@@ -1,14 +1,36 @@
 """Fixtures for the tests of the core and of every plugin."""
 
+import gc
 import os
 import uuid
 
+import hypothesis
 import pytest
 
 from tests.support.project import Project
 from tests.support.redis_server import RedisServer
 
 ABOUT_THE_STORE = ("tests/engine", "tests/faults", "tests/formats", "tests/long_work", "plugins/reach-redis")
+
+# The same examples in every run, and no verdict on how long one takes.
+hypothesis.settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep what the tests import out of the garbage collector's sight.
+
+    Looking through it all stops the process for over half a second, which is longer than some tests' leases.
+    """
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_itemcollected(item):
@@ -24,6 +46,12 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("REACH_") and "LIVE" not in name]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def only_hints(monkeypatch):
+    """Turn off the periodic check that makes up for lost hints, so that a test hangs if a hint is not sent."""
+    monkeypatch.setattr("reach_core.calls.hints._RECHECK_EVERY", 3600)
 
 
 @pytest.fixture(scope="session")

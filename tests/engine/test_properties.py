@@ -27,7 +27,7 @@ from tests.faults.audit import follows_the_table, queued
 from tests.faults.sizes import size
 from tests.support.project import until
 
-seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+seeded = settings(suppress_health_check=list(HealthCheck))
 texts = st.text() | st.text('[]{}"\\,:*\n\x00é工🙂')
 plain_json = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
