@@ -181,13 +181,14 @@ def chromium():
     """`$CHROMIUM`, else the one on the PATH, else a new one. `None` is the one that Playwright installs."""
 
     def find():
-        return os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+        names = ["chromium-headless-shell", "chromium", "chromium-browser"]  # the first takes half the CPU time
+        return os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
 
     with Path(tempfile.gettempdir(), f"reach-chromium-{os.getuid()}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not find() and os.geteuid() == 0 and shutil.which("apt-get"):
             apt = ["apt-get", "-o", "DPkg::Lock::Timeout=300", "--quiet", "--yes"]
-            for arguments in (["update"], ["install", "--no-install-recommends", "chromium"]):
+            for arguments in (["update"], ["install", "--no-install-recommends", "chromium-headless-shell"]):
                 subprocess.run(apt + arguments, check=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
         elif not find():
             subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
