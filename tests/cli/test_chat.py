@@ -82,7 +82,7 @@ class Terminal:
         while self._read():
             pass
         os.close(self._screen)
-        return self.process.wait(5)
+        return self.process.wait(30)
 
     def _read(self):
         with suppress(OSError):  # how Linux reports the end

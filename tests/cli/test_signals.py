@@ -10,7 +10,7 @@ from reach_core import agent
 
 def exit_code_after(number):
     if not (child := os.fork()):
-        time.sleep(5)
+        time.sleep(30)
         os._exit(0)
     os.kill(child, number)  # at once, so it may arrive before the child has run any Python
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

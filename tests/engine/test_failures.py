@@ -275,6 +275,7 @@ async def test_run_s_timeout_cancels_and_result_s_only_stops_waiting(project):
         with pytest.raises(TimeoutError, match="is cancelled"):
             await reach.run(forever, timeout=0.05)
         task = await reach.submit(forever)
+        await until_state(task, "processing")
         with pytest.raises(TimeoutError):
             await task.result(timeout=0.05)
         assert [status.state for status in await reach.tasks()] == ["processing", "cancelled"]

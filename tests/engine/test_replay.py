@@ -10,7 +10,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 from reach_core import CallFailed, Context, NeedsReview, agent
-from tests.support.project import until, until_state
+from tests.support.project import until
 
 
 class Note(BaseModel):
@@ -235,7 +235,11 @@ async def test_a_sleep_survives_its_worker_and_does_not_start_over(project):
 
     async with project.open(nap, worker={"unload_after": 0}) as reach:
         task = await reach.submit(nap)
-        await until_state(task, "suspended")
+
+        async def has_fallen_asleep():  # by its history, since it may be awake again before anyone looks
+            return "sleep" in [move.code for move in (await task.trace()).calls[0].history]
+
+        await until(has_fallen_asleep)
     async with project.open(nap, worker={"unload_after": 0}) as reach:
         await reach.task(task.id).result()
         [call] = (await reach.task(task.id).trace()).calls

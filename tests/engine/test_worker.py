@@ -110,9 +110,10 @@ async def test_finished_tasks_are_forgotten_and_unfinished_ones_never(project):
     async def parent(ctx: Context) -> int:
         return await ctx.call(child)
 
-    async with project.open(child, parent, retention=0.5) as reach:
+    async with project.open(child, parent) as reach:
         waiting = await reach.submit(unserved)
         await reach.run(parent, key="once")
+    async with project.open(child, parent, retention=0.1) as reach:
 
         async def only_the_unfinished_is_left():
             return [status.task_id for status in await reach.tasks()] == [waiting.id]

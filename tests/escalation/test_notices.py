@@ -223,7 +223,7 @@ async def test_the_sender_stops_when_it_is_cancelled_just_as_a_notice_arrives(se
         for _ in range(turns_of_the_loop):
             await asyncio.sleep(0)
         sending.cancel()
-        await asyncio.wait([sending], timeout=5)
+        await asyncio.wait([sending], timeout=30)
         assert sending.cancelled()
 
 

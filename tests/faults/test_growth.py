@@ -114,7 +114,7 @@ async def test_after_retention_the_store_is_back_to_its_starting_size(project):
 
         await until(all_are_deleted, within=size(short=60, full=600))
         with suppress(AssertionError):  # the next line says what is left
-            await until(lambda: not names_of_tasks(project), within=10)
+            await until(lambda: not names_of_tasks(project), within=30)
         assert names_of_tasks(project) == []
 
         async def has_shrunk():

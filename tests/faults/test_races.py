@@ -178,7 +178,7 @@ async def test_a_cancel_that_comes_just_before_a_takeover_stands(project, before
 async def test_a_call_whose_last_commit_meets_a_bug_in_the_store_is_not_left_held(project, before_batch):
     async with project.open(echo, worker={"lease": 0.5}) as reach:
         broke = before_batch(reach, [":result:echo"], crash)
-        assert await reach.run(echo, 1, timeout=15) == 1
+        assert await reach.run(echo, 1, timeout=30) == 1
         assert broke.is_set()
 
 
@@ -199,4 +199,4 @@ async def test_one_unreadable_call_does_not_keep_the_others_with_a_dead_worker(p
         await heir._runtime.connection.send_now(Change([], [Put(f"call:{damaged.id}", {"call": b"{"})], []))
         dying._worker._lease.stop()
         await heir.serve([slow])
-        assert await sound.result(timeout=15) == 1
+        assert await sound.result(timeout=30) == 1

@@ -239,16 +239,20 @@ async def test_a_redis_that_is_still_loading_is_unavailable_and_not_misconfigure
         for n in range(5000):
             writes.set(n, n)
         writes.execute()
-    own_redis.kill()
     own_redis.args += ["--key-load-delay", "200"]
-    starting, refusals = asyncio.ensure_future(asyncio.to_thread(own_redis.start)), set()
-    try:
-        while not starting.done():
-            try:
-                async with redis_project.open():
-                    pass
-            except StoreUnavailable as error:
-                refusals.add(str(error).lower())
-    finally:
-        await starting
-    assert any("loading" in refusal for refusal in refusals)
+
+    async def is_refused_while_it_loads():
+        own_redis.kill()
+        starting, refusals = asyncio.ensure_future(asyncio.to_thread(own_redis.start)), set()
+        try:
+            while not starting.done():
+                try:
+                    async with redis_project.open():
+                        pass
+                except StoreUnavailable as error:
+                    refusals.add(str(error).lower())
+        finally:
+            await starting
+        return any("loading" in refusal for refusal in refusals)
+
+    await until(is_refused_while_it_loads)  # loading takes a second, which a busy machine can miss

@@ -144,25 +144,28 @@ async def test_an_agent_that_kills_its_process_reaches_review_and_its_neighbours
 
 
 async def test_hung_functions_go_to_review_use_up_no_slot_and_their_late_results_are_ignored(project):
-    release, returned = threading.Event(), []
+    release, begun, returned = threading.Event(), [], []
+    prompt = agent(name="prompt")(lambda: None)
 
     @agent(concurrency=10)
     def hangs(n: int) -> int:
-        if n:
-            release.wait(60)
-            returned.append(n)
+        begun.append(n)
+        release.wait(120)
+        returned.append(n)
         return n
 
-    async with project.open(hangs, agents={"hangs": {"timeout": 0.2}}) as reach:
+    async with project.open(hangs, prompt, agents={"hangs": {"timeout": 0.2}}) as reach:
         try:
-            tasks = [await reach.submit(hangs, n) for n in range(1, 51)]  # more than asyncio's own pool has threads
+            tasks = [await reach.submit(hangs, n) for n in range(50)]  # more than asyncio's own pool has threads
             for task in tasks:
                 with pytest.raises(NeedsReview, match=r"timeout = 0\.2"):
                     await task.result(timeout=30)
-            assert await reach.run(hangs, 0, timeout=30) == 0
+            await until(lambda: len(begun) == 50)
+            assert returned == []
+            await reach.run(prompt, timeout=30)
         finally:
             release.set()
         await until(lambda: len(returned) == 50)
-        await reach.run(hangs, 0, timeout=30)
+        await reach.run(prompt, timeout=30)
         assert len(await reach.review.list()) == 50
         assert [await task.results(hangs) for task in tasks] == [[]] * 50

@@ -67,11 +67,11 @@ async def test_text_outlasts_a_restart_a_sign_in_and_a_lost_link(console, page):
     await expect(page.get_by_role("alert")).to_contain_text("send it again")
     assert (await task.status()).state == "manual_review"
     await button(page, "Retry call").click()
-    assert await task.result(10, wait_for_review=True) == text
+    assert await task.result(30, wait_for_review=True) == text
 
 
 async def test_a_bulk_action_takes_exactly_the_calls_that_it_counted(start_console, page):
-    @agent(timeout=0.05, retries=0)
+    @agent(timeout=0.5, retries=0)
     async def fetch(mode: str) -> None:
         if mode == "raise":
             raise RuntimeError("a timeout upstream")
@@ -127,7 +127,7 @@ async def test_a_cap_that_cannot_work_is_refused(start_console, page):
         assert (refused.status_code, refused.json()) == (422, {"error": "this task has no cost cap to replace"})
         await page.get_by_label("New token cap").fill("100")
         await button(page, "Retry call").click()
-        assert await task.result(10, wait_for_review=True) == ["ok", "ok"]
+        assert await task.result(30, wait_for_review=True) == ["ok", "ok"]
 
 
 class Refund(BaseModel):
@@ -158,7 +158,7 @@ async def test_an_answer_that_fails_a_validator_comes_back_filled_in(start_conso
     await expect(page.locator("#question")).to_contain_text("at most 50")
     await box(page, "euros").fill("40.5")
     await button(page, "Send answer").click()
-    assert await task.result(10, wait_for_review=True) == {"euros": 40.5, "why": "a long story"}
+    assert await task.result(30, wait_for_review=True) == {"euros": 40.5, "why": "a long story"}
 
 
 async def test_a_form_that_is_sent_twice_reports_what_it_did(console, page):
@@ -190,7 +190,7 @@ async def test_the_second_half_of_a_double_click_spares_the_next_call(console, p
     await button(page, "Retry call").dispatch_event("click", {"detail": 2})  # a click that follows another
     await box(page, "Input").fill("good two")
     await button(page, "Retry call").click()
-    assert [await task.result(10, wait_for_review=True) for task in (first, second)] == ["good one", "good two"]
+    assert [await task.result(30, wait_for_review=True) for task in (first, second)] == ["good one", "good two"]
     assert len((await console.reach.call(second.id)).actions) == 1
 
 

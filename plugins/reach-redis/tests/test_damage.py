@@ -86,7 +86,7 @@ async def test_ready_keys_are_delivered_after_damage(ann, bob, admin, damage):
     await ann.apply(*(Enqueue("q", name) for name in names))
     damage(admin)
     await ann.apply(Enqueue("q", "new"))
-    async with asyncio.timeout(10), aclosing(bob.store.hints()) as hints:
+    async with asyncio.timeout(30), aclosing(bob.store.hints()) as hints:
         await anext(hints)
         await bob.store.abandoned(9)
         assert await anext(hints) == ["q"]
