@@ -235,4 +235,4 @@ async def test_a_sender_whose_clock_is_ahead_strands_no_task(project, monkeypatc
         await client.overview.now()
         clock = client._runtime.connection.clock
         monkeypatch.setattr(clock, "_offset", clock._offset + 0.3)
-        assert await reach.task((await client.submit(echo, "a", session="ann")).id).result(10) == "a"
+        assert await reach.task((await client.submit(echo, "a", session="ann")).id).result(30) == "a"

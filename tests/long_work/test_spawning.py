@@ -70,8 +70,9 @@ async def test_spawned_tasks_share_a_cap_that_outlasts_the_first_task(project):
         await spawned.send("go")
         with pytest.raises(NeedsReview, match="120 tokens"):
             await spawned.result()
+    async with project.open(first, later) as reach:  # with a retention that leaves time to read the result
         await reach.review.retry(spawned.id, max_tokens=500)
-        assert await spawned.result() == "spent"
+        assert await reach.task(spawned.id).result() == "spent"
 
 
 async def test_a_worker_for_its_own_tasks_leaves_spawned_ones_to_others(project):

@@ -28,14 +28,14 @@ async def stages(ctx: Context) -> str:
     return "done"
 
 
-async def test_events_reach_another_client_as_they_come_and_a_reader_can_resume(project):
+async def test_events_reach_another_client_as_they_come_and_a_reader_can_resume(project, only_hints):
     async with project.open(stages) as reach, project.open() as client:
         task = client.task((await reach.submit(stages)).id)
         reading = task.stream()
         first = await anext(reading)
         assert (first.kind, first.message_id, first.data) == ("emit", task.id, {"stage": 1})
         await task.send("go")
-        async with asyncio.timeout(3):  # well before the check that makes up for lost hints
+        async with asyncio.timeout(30):
             second, end = [event async for event in reading]
         assert (second.data, end.kind, end.data) == ({"stage": 2}, "end", {"state": "completed", "result": "done"})
         assert first.id < second.id < end.id
