@@ -56,6 +56,7 @@ class Mailbox:
     def __init__(self, task_id: str, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise UsageError(f"{name!r} cannot name a signal: use up to 200 letters, digits, '_', '.', ':', '@' or '-'")
+        name = str.__str__(name)  # an f-string would give an enum's member as `Class.MEMBER`
         self.task_id = task_id
         self.name = name
         self.key = keys.signals(task_id)

@@ -27,7 +27,7 @@ _SHOWN_OF_UNFIT = 2000
 async def receive(run: Run, name: str, output: Any, timeout: float | None) -> Any:
     mailbox, connection = Mailbox(run.call.task_id, name), run.runtime.connection
     until = 0 if timeout is None else connection.clock.after(timeout)
-    effect: Effect[Any] = Effect(run, SIGNAL, f"the signal {name}", {}, codec=codec_for(output))
+    effect: Effect[Any] = Effect(run, SIGNAL, f"the signal {mailbox.name}", {}, codec=codec_for(output))
     effect.ticket.give_back = partial(_give_back, mailbox)
     async with effect:
         if effect.has_value:
@@ -47,7 +47,7 @@ async def receive(run: Run, name: str, output: Any, timeout: float | None) -> An
                         await _take(run, effect, mailbox, signal, output)
                         continue
                 if is_late:
-                    raise TimeoutError(f"no signal {name!r} came within its timeout")
+                    raise TimeoutError(f"no signal {mailbox.name!r} came within its timeout")
                 if not is_wait_stored:
                     commit = effect.commit()
                     mailbox.expect(commit, codec_for(output).schema_as_json)

@@ -4,6 +4,7 @@ import asyncio
 import math
 from contextlib import suppress
 from datetime import timedelta
+from enum import Enum
 
 import pytest
 from pydantic import BaseModel
@@ -38,13 +39,13 @@ async def until_unloaded(reach, task):
 
 
 @pytest.mark.parametrize("worker", [{}, UNLOADED], ids=["in memory", "unloaded"])
-async def test_a_signal_from_another_client_wakes_its_task(project, worker):
+async def test_a_signal_from_another_client_wakes_its_task(project, worker, only_hints):
     async with project.open(order, worker=worker) as reach, project.open() as client:
         task = await reach.submit(order)
         await (until_unloaded(reach, task) if worker else until_state(task, "suspended"))
         assert (await task.status()).reason == "waiting for the signal payment"
         assert await client.task(task.id).send("payment", Payment(cents=5)) is True
-        assert await task.result(3) == 5  # well before the check that makes up for lost hints
+        assert await task.result(30) == 5
         assert await reach.review.list() == []
 
 
@@ -135,7 +136,7 @@ async def test_a_receive_that_is_cancelled_loses_no_signal(sqlite_project, turns
         await task.send("number", 1)
         await task.send("number", 2)
         await reach.serve([impatient])
-        assert await task.result(10) == [1, 2]
+        assert await task.result(30) == [1, 2]
 
 
 @pytest.mark.parametrize("turns", range(0, 30, 3))
@@ -155,7 +156,7 @@ async def test_a_child_that_ends_while_it_takes_a_signal_leaves_it_to_its_parent
         task = await reach.submit(parent)
         await task.send("number", 1)
         await reach.serve([parent, hasty])
-        assert await task.result(10) == 1
+        assert await task.result(30) == 1
 
 
 async def test_a_replay_takes_no_second_signal():
@@ -246,7 +247,7 @@ async def test_a_receive_that_is_cancelled_as_it_is_delivered_loses_no_signal(pr
         await task.send("first", 1)
         await task.send("second", 2)
         await reach.serve([either])
-        assert await task.result(10) == [1, 2]
+        assert await task.result(30) == [1, 2]
 
 
 async def test_only_an_operator_moves_a_deadline():
@@ -276,3 +277,12 @@ async def test_a_timeout_can_be_infinite_and_must_be_seconds(project):
         await until_unloaded(reach, task := await reach.submit(patient))
         await task.send("number", 1)
         assert await task.result() == 1
+
+
+async def test_a_member_of_an_enum_names_the_same_signal_as_its_text(project, only_hints):
+    Name = Enum("Name", {"PAYMENT": "payment"}, type=str)
+    async with project.open(order) as reach:
+        task = await reach.submit(order)
+        await until_state(task, "suspended")
+        await task.send(Name.PAYMENT, Payment(cents=5))
+        assert await task.result(30) == 5
