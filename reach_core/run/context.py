@@ -36,9 +36,7 @@ from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, UNTYPED
 from reach_core.protocol.envelope import payload_of
 from reach_core.protocol.placement import TaskOptions
-from reach_core.protocol.records import ModelAttempt
-from reach_core.protocol.usage import Usage
-from reach_core.run import children, emitting, readings, signals, spawning, steps
+from reach_core.run import children, emitting, readings, signals, spawning, steps, usage
 from reach_core.run.branches import Tree, current_branch, running_context
 from reach_core.run.gather import Gathering
 from reach_core.run.run import Run
@@ -422,23 +420,7 @@ class Context:
         model: str = "",
     ) -> None:
         """Count a model call made outside `complete`. Do it inside the step that made it, so that a replay does not."""
-        run, unmeasured = self._run, input_tokens is None or output_tokens is None
-        usage = Usage(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cached_tokens=cached_tokens,
-            cost=cost,
-            unmeasured=int(unmeasured),
-        )
-        usage = run.runtime.service(Completer).price(model or run.options.model, usage)
-        if measured := run.outside_requests.claim(usage, steps.running_step.get()):
-            if measured.cost is not None or usage.cost is None:
-                return
-            usage = Usage(cost=usage.cost)  # only this is news
-        now = run.runtime.connection.now()
-        run.writer.usage_to_store.append(ModelAttempt(model=model, started_at=now, outcome="recorded", usage=usage))
-        if (of_step := steps.step_usage.get()) is not None:
-            of_step.append(usage)
+        usage.record(self._run, usage.check_usage(input_tokens, output_tokens, cached_tokens, cost), model)
 
     def block_on(self, work: Coroutine[Any, Any, _T]) -> _T:
         """From a plain function's thread, wait for one of this context's methods: `ctx.block_on(ctx.call(...))`."""

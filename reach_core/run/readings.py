@@ -28,7 +28,8 @@ async def now(run: Run) -> datetime:
 async def sleep(run: Run, seconds: float) -> None:
     """A sleep has no input. It is known by its place in its branch, so its length may be computed afresh each time."""
     clock = run.runtime.connection.clock
-    until, seconds = clock.after(seconds), min(seconds, LONGEST_WAIT)
+    until = clock.after(seconds)
+    seconds = float(min(seconds, LONGEST_WAIT))  # a subclass, such as tenacity passes, could not be stored
     async with Effect[None](run, SLEEP, "sleep", {}, format_1_identity=without_input) as effect:
         entry = effect.ticket.entry
         if not entry.until:

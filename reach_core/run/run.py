@@ -25,6 +25,7 @@ from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
 from reach_core.run.branches import CLOSED, Tree
 from reach_core.run.journal import Journal
+from reach_core.run.last_resort import fail_as_stored
 from reach_core.run.occupancy import Occupancy
 from reach_core.run.outside_requests import OutsideRequests
 from reach_core.run.replay import Replay
@@ -150,7 +151,7 @@ class Run:
         if self._replay:
             self._replay.close()
         if not self._replay or not self._replay.working:
-            action()
+            self._end_with(action)
             return
         self._conclusion = _Conclusion(action, awaits, succeeded)
         self._conclude_if_done()
@@ -210,10 +211,7 @@ class Run:
         # The store's outages, and model requests that got no answer or had to wait, are not the agent's doing.
         excused = times.excused + connection.outage_time - times.earlier_outages + self.outside_requests.held_time
         if self.slot.running_time > timeout + excused and not connection.is_stalled:
-            if self._conclusion and self._conclusion.succeeded:
-                self._conclusion.action()
-            else:
-                self._review(Code.TIMEOUT, f"ran for longer than timeout = {timeout:g}", None, None)
+            self._end_now(partial(self._review, Code.TIMEOUT, f"ran for longer than timeout = {timeout:g}"))
             return
         if self._standstill:
             self._standstill.check(timeout)
@@ -238,12 +236,7 @@ class Run:
 
     def hand_back(self) -> None:
         """The worker is stopping, and cannot wait any longer."""
-        if self._conclusion and self._conclusion.succeeded:
-            self._conclusion.action()
-            return
-        commit = self.stop()
-        commit.cut_off(self.call, Code.HANDED_BACK, "its worker stopped")
-        self.send_last(commit)
+        self._end_now(self._cut_off)
 
     def drop(self) -> None:
         """Stop without a word to the store, as when the call has been cancelled, reopened or taken over."""
@@ -277,9 +270,28 @@ class Run:
 
     def _conclude_if_done(self) -> None:
         if self._conclusion and not any(map(self._conclusion.awaits, self.replay.working)):
-            self._conclusion.action()
+            self._end_with(self._conclusion.action)
 
-    def _review(self, code: Code, reason: str, alarm: str | None, cause: BaseException | None) -> None:
+    def _end_now(self, action: Callable[[], None]) -> None:
+        """Stop waiting for running steps. If the agent has returned, its result is stored instead of the action."""
+        if self._conclusion and self._conclusion.succeeded:
+            action = self._conclusion.action
+        self._end_with(action)
+
+    def _end_with(self, action: Callable[[], None]) -> None:
+        """The action stops the run, and sends its last commit."""
+        try:
+            action()
+        except Exception as error:
+            self.drop()
+            self.runtime.connection.spawn(fail_as_stored(self.runtime, self.call.message_id, self.token, error))
+
+    def _cut_off(self) -> None:
+        commit = self.stop()
+        commit.cut_off(self.call, Code.HANDED_BACK, "its worker stopped")
+        self.send_last(commit)
+
+    def _review(self, code: Code, reason: str, alarm: str | None = None, cause: BaseException | None = None) -> None:
         commit = self.stop()
         if code is not Code.REPLAY:
             self.mark_for_retry(commit, cause)
