@@ -82,7 +82,7 @@ class Effect(Generic[_Value]):
             branch.note_use_of_context()
         else:  # the main branch, or a task that was made outside the call
             branch = run.tree.main
-        id, edition = run.runtime.connection.new_id(), run.call.edition
+        id, edition = run.replay.journal.new_id(), run.call.edition
         entry = Entry(id, target, branch.path, kind.name, inputs, check_key(key), edition, kind.if_unmatched)
         self.ticket = Ticket(
             kind,

@@ -59,11 +59,13 @@ class Gathering:
             for item in self._work[len(self._tasks) :]:
                 if isinstance(item, Coroutine):
                     item.close()
-        errors = [error for task in self._tasks if (error := task.exception()) is not None]
+        errors = [error for task in self._tasks if (error := _exception_of(task)) is not None]
         if errors and not return_exceptions:
             self._run.replay.retry_candidates.raised_together(errors[0], errors[1:])
             raise errors[0]
-        return [task.result() if task.exception() is None else task.exception() for task in self._tasks]
+        if not errors:
+            return [task.result() for task in self._tasks]
+        return [task.result() if (error := _exception_of(task)) is None else error for task in self._tasks]
 
     async def _start_branches(self) -> None:
         is_single = [getattr(item, "cr_code", None) in self._single_effects for item in self._work]
@@ -149,6 +151,14 @@ class Gathering:
             raise error
         self._run.give_up(Code.LATE, reason, cause=error)
         await until_stopped(self._run)
+
+
+def _exception_of(task: asyncio.Task[Any]) -> BaseException | None:
+    """As in `asyncio.gather`, a task that the agent has cancelled counts as one that raised."""
+    try:
+        return task.exception()
+    except asyncio.CancelledError as cancellation:
+        return cancellation
 
 
 async def _await(item: Awaitable[Any]) -> Any:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.watcher import Finished
 from reach_core.protocol import format_1, keys
+from reach_core.protocol.ids import Ids, time_of
 from reach_core.protocol.journal import EMITTED, Entry, read_entries
 from reach_core.protocol.records import Call, encode
 from reach_core.run.matching import Unmatched
 from reach_core.run.order import Order
 from reach_core.run.step_keys import StepKeys
+
+_MILLISECOND = 0.001
 
 
 class Journal:
@@ -29,6 +32,8 @@ class Journal:
         """By digest: the events of earlier runs that this one has not come to yet."""
         self.ended_children = ended_children
         """At most what the store has counted. Should it be less, an unloaded call is only woken too early."""
+        self.new_id: Callable[[], str] = runtime.connection.new_id
+        """Makes an entry's id. It sorts after all earlier ones, which is how a replay tells equal effects apart."""
         self._runtime = runtime
         self._call = call
         self._key = keys.journal(call.message_id)
@@ -36,7 +41,10 @@ class Journal:
     async def load(self) -> None:
         runtime, call = self._runtime, self._call
         [record] = await runtime.connection.read([self._key])
-        entries = read_entries(record)
+        if entries := read_entries(record):
+            # This worker's clock may be behind the one that made the latest entry.
+            ids, earliest = Ids(), time_of(entries[-1].id) + _MILLISECOND
+            self.new_id = lambda: ids.new(max(runtime.connection.now(), earliest))
         self.emitted.update({f.removeprefix(EMITTED): int(n) for f, n in record.items() if f.startswith(EMITTED)})
         if children := {entry.child: call.task_id for entry in entries if entry.child}:
             self.finished_children, unfinished = await runtime.watcher.load(children)

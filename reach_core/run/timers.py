@@ -7,7 +7,8 @@ for it to pass again, or the call is unloaded sooner than it might have been.
 
 import asyncio
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from math import inf
 from types import AsyncGeneratorType, MethodType
@@ -68,22 +69,24 @@ def _timers_in(coroutine: Any) -> Iterator[Timer]:
         if names["timeout"] is not None and (waiter := names.get("waiter")):
             yield Timer(waiter.done() and not waiter.cancelled(), partial(_resolve, waiter))
     # An open `with` block keeps its manager, or that one's exit method, on the coroutine's stack.
-    held: Iterator[Any] = (each.__self__ if type(each) is MethodType else each for each in gc.get_referents(coroutine))
-    for manager in {id(each): each for each in held}.values():
-        if type(manager) is asyncio.Timeout and manager.when() is not None:
+    for manager in _managers_among(gc.get_referents(coroutine), set()):
+        if issubclass(type(manager), asyncio.Timeout) and manager.when() is not None:
             yield Timer(manager.expired(), partial(_expire_timeout, manager))
-        elif type(manager).__name__ == "_AsyncGeneratorContextManager":  # it may have a timeout open itself
-            yield from _timers_in(manager.gen)
-        elif (scope := _anyio_scope(manager)) and scope.deadline < inf:
-            yield Timer(scope.cancel_called, partial(setattr, scope, "deadline", -inf))
+        elif type(manager).__name__ == "CancelScope" and manager.deadline < inf:  # anyio's
+            yield Timer(manager.cancel_called, partial(setattr, manager, "deadline", -inf))
 
 
-def _anyio_scope(manager: Any) -> Any:
-    """`move_on_after` gives a cancel scope, and `fail_after` a generator that holds one."""
-    candidates = [manager]
-    if type(manager).__name__ == "_GeneratorContextManager" and manager.gen.gi_frame:
-        candidates += manager.gen.gi_frame.f_locals.values()
-    return next((each for each in candidates if type(each).__name__ == "CancelScope"), None)
+def _managers_among(objects: Iterable[Any], seen: set[int]) -> Iterator[Any]:
+    """Each of the objects once, and after one of contextlib's managers the objects that it holds open."""
+    for each in objects:
+        manager: Any = each.__self__ if type(each) is MethodType else each
+        if id(manager) not in seen:
+            seen.add(id(manager))
+            yield manager
+            if type(manager).__name__ in ("_GeneratorContextManager", "_AsyncGeneratorContextManager"):
+                yield from _managers_among(gc.get_referents(manager.gen), seen)
+            elif type(manager) in (ExitStack, AsyncExitStack):
+                yield from _managers_among([exit for _, exit in manager._exit_callbacks], seen)
 
 
 def _is_asyncio(coroutine: Any, name: str) -> bool:

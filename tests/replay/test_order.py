@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager
+import time
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 
 import anyio
@@ -40,6 +41,33 @@ async def by_own_manager(slow, quick):
     return [each async for each in results()]
 
 
+async def by_exit_stack(slow, quick):
+    quick.close()
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(limited())
+        return await slow
+
+
+async def by_subclass(slow, quick):
+    class Timeout(asyncio.Timeout):  # as the library async-timeout has
+        pass
+
+    quick.close()
+    async with Timeout(asyncio.get_running_loop().time() + by_wait_for.seconds):
+        return await slow
+
+
+async def by_anyio_in_own_manager(slow, quick):
+    @contextmanager
+    def limit():
+        with anyio.fail_after(by_wait_for.seconds):
+            yield
+
+    quick.close()
+    with limit():
+        return await slow
+
+
 async def by_anyio(slow, quick):
     quick.close()
     with anyio.fail_after(by_wait_for.seconds):
@@ -61,7 +89,18 @@ async def by_as_completed(slow, quick):
 
 
 @pytest.mark.parametrize(
-    "race", [by_wait_for, by_timeout, by_own_manager, by_anyio, by_first_completed, by_as_completed]
+    "race",
+    [
+        by_wait_for,
+        by_timeout,
+        by_own_manager,
+        by_exit_stack,
+        by_subclass,
+        by_anyio,
+        by_anyio_in_own_manager,
+        by_first_completed,
+        by_as_completed,
+    ],
 )
 async def test_the_loser_of_a_race_loses_it_again_though_it_has_ended_since(project, race, done, answer):
     booked = asyncio.Event()
@@ -241,3 +280,43 @@ async def test_the_set_that_asyncio_wait_gives_has_the_same_order_on_a_replay(pr
     async with project.open(each_in_turn) as reach:
         await reach.run(each_in_turn)
     assert sorted(done[:-1]) == list("01234567")
+
+
+async def test_equal_effects_keep_their_order_when_the_clock_has_gone_back(sqlite_project, monkeypatch):
+    @agent
+    async def collect(ctx: Context) -> list[int]:
+        numbers = []
+        for _ in range(3):
+            numbers.append(await ctx.receive("number"))
+            ctx.emit(numbers[-1])
+        return numbers
+
+    async def send(number):
+        async with sqlite_project.open(collect) as reach:
+            task = await reach.submit(collect, key="one")
+            await task.send("number", number)
+            async for event in task.stream():
+                if event.kind == "review" or event.data == number:
+                    break
+        return task.id
+
+    with monkeypatch.context() as patch:
+        patch.setattr("reach_core.calls.connection.Connection.new_id", lambda self: self._ids.new(time.time() + 60))
+        await send(1)
+    await send(2)
+    id = await send(3)
+    async with sqlite_project.open(collect) as reach:
+        assert await reach.task(id).result() == [1, 2, 3]
+
+
+async def test_a_gather_can_return_the_cancel_of_one_of_its_tasks(sandbox):
+    @agent
+    async def both(ctx: Context) -> list[str]:
+        unwanted = asyncio.create_task(ctx.receive("stop"))
+        await ctx.sleep(0)
+        unwanted.cancel()
+        results = await ctx.gather(unwanted, ctx.step(len, "abc"), return_exceptions=True)
+        return [type(each).__name__ for each in results]
+
+    async with sandbox(both, replay=True) as reach:
+        assert await reach.run(both) == ["CancelledError", "int"]
