@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from inspect import Parameter, iscoroutine
@@ -15,7 +16,7 @@ from pydantic_core import CoreConfig, ErrorDetails, to_jsonable_python
 
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
-from reach_core.protocol.explicit_form import ExplicitForm, form_of, is_tagged
+from reach_core.protocol.explicit_form import COLLECTIONS, ExplicitForm, fields_of, form_of, is_record, is_tagged
 from reach_core.protocol.losses import ASTERISKS, NOT_FINITE, SECRET, fields_outside_init, losses, survey
 
 UNTYPED: Any = Parameter.empty
@@ -27,8 +28,9 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # How some features of a type show in the `repr` of its core schema.
 _EXCLUDED = "'serialization_exclude': True"
 _UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
-_ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset")}
-_FEATURES = re.compile("|".join(map(re.escape, ("'function-", _EXCLUDED, _UNION, _ANYTHING, *_ODD_KEYS))))
+_ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset", "literal", "enum")}
+_OWN_CODE = ("'function-", "'post_init': True", "'post_init': '")  # validators, `__post_init__`, `model_post_init`
+_FEATURES = re.compile("|".join(map(re.escape, (*_OWN_CODE, _EXCLUDED, _UNION, _ANYTHING, *_ODD_KEYS))))
 _STEP = {ord("["): 1, ord("]"): -1}
 
 
@@ -108,7 +110,7 @@ class Codec:
             problem: str | None = f"cannot be stored as JSON: {error}"
         else:
             check_limits(data, what, limits)
-            is_in_doubt = at_risk or self._is_doubtful or self._hazards
+            is_in_doubt = at_risk or self._is_doubtful or self._hazards or self._is_unreadable(data, kinds)
             if not is_in_doubt or not (problem := self._problem(value, data, at_risk, is_explicit=False)):
                 return data
             if not (at_risk or self._is_doubtful):
@@ -160,6 +162,16 @@ class Codec:
         by_alias = is_explicit and self._explicit.has_doubtful_names
         return form.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
 
+    def _is_unreadable(self, data: bytes, kinds: frozenset[type]) -> bool:
+        """Validation takes a model or a dataclass on trust, though a field of it may hold what its type forbids."""
+        if not kinds or kinds.isdisjoint(self._explicit.classes):
+            return False
+        try:
+            self.decode(data, "it")
+        except UsageError:
+            return True
+        return False
+
     def _find_at_risk(self, kinds: frozenset[type]) -> frozenset[type]:
         """Which of the kinds of thing that `survey` has noted this type can lose."""
         named = set(self._explicit.classes)
@@ -170,14 +182,21 @@ class Codec:
         if self._explicit.has_any:
             at_risk |= {bytes, dict, Secret}
         if self.annotation is not Any:  # a call by name may go to an agent that reads "NaN" as a float
-            at_risk.add(float)
+            at_risk |= {float, Enum}
+        if {_UNION, _ANYTHING} <= self._features:  # `_hazards` lets this pass, but one class can be read as another
+            at_risk |= named
         return kinds & at_risk
+
+    @cached_property
+    def _features(self) -> set[str]:
+        return set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
 
     @cached_property
     def _hazards(self) -> set[str]:
         """The features of the type through which a value can come back changed. Most types have none."""
-        found = set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
-        return found - {_UNION, _ANYTHING} if _ANYTHING in found else found  # `Any` is plain JSON by consent
+        if _ANYTHING in self._features:  # what stands under `Any` comes back as plain JSON, so it may well be unequal
+            return self._features - {_UNION, _ANYTHING}
+        return self._features
 
     def _problem(self, value: object, data: bytes, at_risk: frozenset[type], *, is_explicit: bool) -> str | None:
         """Why the value does not come back from `data`, in words that follow its name."""
@@ -210,7 +229,7 @@ class Codec:
         if _EXCLUDED in self._hazards:
             return "has a field with exclude=True, which would come back as its default"
         if (again := self._dump(read, is_explicit=is_explicit)) != data and self.decode(again, "it") != read:
-            return "would change each time it is read: a validator must leave its own result as is"
+            return "would change each time it is read: a validator or post-init must leave its own result as is"
         as_python = partial(self._adapter.serializer.to_python, warnings=False)
         if self._hazards & {_UNION, *_ODD_KEYS} and b'"NaN"' not in data and as_python(read) != as_python(value):
             if _UNION in self._hazards:
@@ -297,9 +316,26 @@ def _too_deep(what: str, limit: int) -> LimitExceeded:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Iterator):
-        raise ValueError(f"reading a {type(value).__name__} would use it up")
-    return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else to_jsonable_python(value)
+    return value.model_dump(round_trip=True) if isinstance(value, BaseModel) else _as_plain_json(value)
+
+
+def _as_plain_json(value: object) -> object:
+    """pydantic would read any iterator in the value to its end, so one is looked for first."""
+    unvisited, visited = [value], set()
+    while unvisited:
+        item = unvisited.pop()
+        if isinstance(item, Iterator):
+            raise ValueError(f"reading a {type(item).__name__} would use it up")
+        if id(item) in visited:
+            continue
+        visited.add(id(item))
+        if is_record(item):
+            unvisited += fields_of(item).values()
+        elif isinstance(item, dict):
+            unvisited += item.values()
+        elif isinstance(item, COLLECTIONS):
+            unvisited += item
+    return to_jsonable_python(value)
 
 
 _canonical = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
@@ -310,7 +346,7 @@ def digest(value: object) -> str:
     try:
         data = _canonical(value)
     except TypeError:  # keys or members that cannot be sorted as they are
-        data = _canonical(to_jsonable_python(value))
+        data = _canonical(_as_plain_json(value))
     except RecursionError:
         raise ValueError("it contains itself") from None
     return sha256(data).hexdigest()[:32]

@@ -6,6 +6,7 @@ thing that can be lost, and `losses` compares only a value that holds one with w
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
+from enum import Enum
 from math import isfinite
 from typing import Any
 
@@ -29,7 +30,8 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
 
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
     Returns the kinds of thing in it that JSON does not have: `bytes`, `float` for NaN or infinity, `dict` for keys
-    that are binary or of several types, `Secret`, the class of each model and dataclass, and `object` for the rest.
+    that are binary or of several types, `Secret`, `Enum` for a member that stands for neither text nor a whole number,
+    the class of each model and dataclass, and `object` for the rest.
     """
     most = 2 * limits.payload_bytes
     if type(value) is int or (type(value) is str and len(value) <= most):
@@ -69,6 +71,8 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
                     below.append(fields_of(item).values())
                 elif isinstance(item, _SECRETS):
                     kinds |= {Secret}
+                elif isinstance(item, Enum) and not isinstance(item.value, str | int):
+                    kinds |= {Enum}
                 else:
                     is_plain = False
                     if isinstance(item, COLLECTIONS):
@@ -96,6 +100,11 @@ def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[
             yield (
                 f"holds {name} where its type says {base.__name__}, and would lose {', '.join(sorted(lost))}: "
                 f"annotate it as {name}, or convert it to {base.__name__}"
+            )
+        if is_record(read) and not isinstance(sent, type(read)):
+            yield (
+                f"holds {type(sent).__name__}, which would come back as {type(read).__name__}: "
+                "give each member of its union a `Literal` field that tells it from the others"
             )
         for name in fields_outside_init(type(read)):
             if _differs(fields.get(name), kept.get(name)):

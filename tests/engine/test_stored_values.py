@@ -5,8 +5,9 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from enum import Enum
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import (
@@ -25,7 +26,7 @@ from typing_extensions import TypedDict
 
 from reach_core import InvalidPayload, agent
 from reach_core.config import Limits
-from reach_core.protocol.codec import ANY, UNTYPED, Codec, SchemaCheck
+from reach_core.protocol.codec import ANY, UNTYPED, Codec, SchemaCheck, digest
 from reach_core.testing import Sandbox
 
 BINARY = b"%PDF-\xe2\xe3\xcf\xd3"
@@ -318,6 +319,68 @@ def test_what_would_be_lost_is_refused(kind, value, reason):
         Codec(kind).encode(value, "it", Limits())
 
 
+class Approved(BaseModel):
+    reason: str
+
+
+class Denied(BaseModel):
+    reason: str
+
+
+class Decision(BaseModel):
+    outcome: Approved | Denied
+    notes: dict = {}
+
+
+@dataclass
+class Price:
+    cents: int
+
+
+@dataclass
+class Taxed:
+    cents: int
+
+    def __post_init__(self):
+        self.cents += 20
+
+
+class Stamped(BaseModel):
+    stamps: list[str] = []
+
+    def model_post_init(self, context):
+        self.stamps.append("seen")
+
+
+class Corner(Enum):
+    TOP_LEFT = (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "reason"),
+    [
+        (Approved | Denied, Denied(reason="No."), "Denied, which would come back as Approved"),
+        (list[Decision], [Decision(outcome=Denied(reason="No."))], "Denied, which would come back as Approved"),
+        (Price, Price(None), "could not be read back"),
+        (dict[str, list[Price]], {"a": [Price(1), Price(1.5)]}, "could not be read back"),
+        (Approved, Approved(reason="").model_copy(update={"reason": None}), "could not be read back"),
+        (Corner, Corner.TOP_LEFT, "could not be read back"),
+        (dict[Literal[1, 2], int], {1: 10}, "could not be read back"),
+        (Taxed, Taxed(100), "would change each time it is read"),
+        (Stamped, Stamped(), "would change each time it is read"),
+    ],
+)
+def test_what_would_come_back_as_something_else_or_not_at_all_is_refused(kind, value, reason):
+    with pytest.raises(InvalidPayload, match=reason):
+        Codec(kind).encode(value, "it", Limits())
+
+
+def test_a_field_of_another_type_is_stored_if_it_can_be_read():
+    assert stored(Iterable[Price], [Price("5")], reader=list[Price]) == [Price(5)]
+    assert stored(Decision, Decision(outcome=Approved(reason="Yes."), notes={"at": (1, 2)})).notes == {"at": [1, 2]}
+    assert stored(Any, Corner.TOP_LEFT) == [0, 0]
+
+
 def test_a_subclass_that_loses_no_field_is_stored():
     measured, signed = Measured(data=b"a"), Signed(data=b"a")
     assert measured.size == 1
@@ -333,3 +396,15 @@ async def test_an_agent_without_types_receives_and_returns_bytes():
 
     async with Sandbox(echo) as reach:
         assert await reach.run(echo, [BINARY, "text"]) == {"got": [BINARY, "text"]}
+
+
+@pytest.mark.parametrize(
+    "around",
+    [lambda items: deque([items]), lambda items: {1: "a", "b": [items]}, lambda items: deque([Loose(anything=items)])],
+    ids=["deque", "mixed keys", "model in a deque"],
+)
+def test_a_digest_uses_up_no_iterator(around):
+    items = iter([1, 2])
+    with pytest.raises(ValueError, match="use it up"):
+        digest(around(items))
+    assert list(items) == [1, 2]
