@@ -264,6 +264,34 @@ async def test_a_request_that_times_out_is_charged_its_prompt(project, server):
 @pytest.mark.parametrize(
     "reply",
     [
+        Reply("word " * 300, end_after=290),
+        Reply(events=[{"choices": [{"delta": {"reasoning_content": f"{n} "}}]} for n in range(300)]),
+    ],
+    ids=["text", "reasoning"],
+)
+async def test_a_stream_that_breaks_is_charged_what_had_come(project, server, reply):
+    @agent(max_tokens_per_task=200)
+    async def speak(ctx: Context) -> str:
+        return await ctx.complete("Speak.", "Go.", stream=True)
+
+    server.queue(reply)
+    async with project.open(speak) as reach:
+        with pytest.raises(NeedsReview, match="max_tokens_per_task"):
+            await reach.run(speak)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("cached", "cost"), [(4000, 0.00203), (-1000, 0.00003)])
+async def test_an_odd_count_of_cached_tokens_never_makes_a_request_cheaper(project, server, cached, cost):
+    server.queue(Reply(usage=(10, 1, cached)))
+    async with project.open(ask, models={"default": server.settings(prices=PRICES)}) as reach:
+        await (task := await reach.submit(ask, "why?")).result()
+        assert (await task.trace()).usage.cost == pytest.approx(cost)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
         Reply("", finish="length", usage=None),
         Reply("Could not finish the message because max_tokens or model output limit was reached.", 400),
     ],

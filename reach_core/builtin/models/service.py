@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from msgspec import structs
+from pydantic import StrictStr
 
 from reach_core import (
     AgentOptions,
@@ -61,7 +62,7 @@ class Models(Completer):
 
     async def complete(self, ctx: Context, asked: ModelCall) -> Any:
         for prompt in (asked.system_prompt, asked.user_prompt):
-            check_size(ctx, prompt, str, "a prompt")
+            check_size(ctx, prompt, StrictStr, "a prompt")
         if not asked.tools and not asked.files and asked.history is None:
             return await complete(self, ctx, asked)
         with self._appending_to(asked.history):
@@ -155,7 +156,8 @@ def address(url: str) -> str:
 def _cost(table: ModelSettings, usage: Usage) -> float | None:
     if not (prices := table.prices):
         return None
-    cached = usage.cached_tokens or 0
-    cost = ((usage.input_tokens or 0) - cached) * prices.input + (usage.output_tokens or 0) * prices.output
+    read, cached = usage.input_tokens or 0, max(0, usage.cached_tokens or 0)
+    fresh = read - cached if cached <= read else read  # some servers count the cached tokens apart from the input
+    cost = fresh * prices.input + (usage.output_tokens or 0) * prices.output
     cost += cached * (prices.input if prices.cached is None else prices.cached)
     return cost / 1e6

@@ -22,7 +22,7 @@ from reach_core import (
 )
 from reach_core.builtin.models.asking.deadline import Deadline
 from reach_core.builtin.models.asking.text_stream import TextStream
-from reach_core.builtin.models.limits.charges import Charges, is_free
+from reach_core.builtin.models.limits.charges import Charges, is_free, tokens_in
 from reach_core.extend import Effect
 
 
@@ -82,6 +82,7 @@ class Request:
             price=partial(price, self.attempt.model),
         )
         self._charge_if_cut_off = self._charges.if_cut_off
+        self._streamed_tokens = 0
 
     @property
     def most(self) -> Usage:
@@ -97,7 +98,7 @@ class Request:
             kind = "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
             attempt.duration, attempt.error, attempt.error_type = deadline.end(excused=False), kind, kind
             effect.end_request(self._charge_if_cut_off)
-            effect.save_later(attempt, charge=self._charge_if_cut_off)
+            effect.save_later(attempt, charge=self._charges.estimate(output_tokens=self._streamed_tokens))
             raise
         finally:
             if self._stream:
@@ -114,7 +115,7 @@ class Request:
     async def _ask(self, deadline: Deadline) -> None:
         attempt, chat = self.attempt, self._chat
         if stream := self._stream:
-            chat = replace(chat, on_delta=partial(_pass_on, deadline, stream))
+            chat = replace(chat, on_delta=partial(self._pass_on, deadline, stream))
         try:
             async with deadline.running():
                 response = await self._adapter.chat(chat)
@@ -129,12 +130,19 @@ class Request:
             attempt.provider_model = response.model or attempt.provider_model
             attempt.usage = self._price(attempt.model, response.usage)
 
+    def _pass_on(self, deadline: Deadline, stream: TextStream, piece: str) -> None:
+        self._streamed_tokens += max(1, tokens_in(piece))  # an event without text holds reasoning or arguments
+        deadline.put_off()
+        stream.add(piece)
+
     def _fail(self, error: ModelError, error_type: str) -> None:
         self.error, self.attempt.error, self.attempt.error_type = error, str(error), error_type
         if is_free(error):
             self.attempt.usage = Usage()
 
     def _charge(self) -> Usage:
+        if self.error and self._streamed_tokens:  # a provider charges for what it has written, however the stream ends
+            return self._charges.estimate(output_tokens=self._streamed_tokens)
         if not self.response or not self.response.tool_calls:
             return self._charges.of(self.attempt)
         written = "".join([self.attempt.text or "", *(call.arguments for call in self.response.tool_calls)])
@@ -144,8 +152,3 @@ class Request:
 def url_of(adapter: ModelAdapter) -> str:
     """Where its requests go, or "" if that is not known."""
     return adapter.base_url or adapter.settings.base_url or ""
-
-
-def _pass_on(deadline: Deadline, stream: TextStream, piece: str) -> None:
-    deadline.put_off()
-    stream.add(piece)

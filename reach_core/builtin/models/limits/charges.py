@@ -26,7 +26,7 @@ class Charges:
 
     @property
     def if_cut_off(self) -> Usage:
-        return self._estimate(output_tokens=0)
+        return self.estimate(output_tokens=0)
 
     def of(self, attempt: ModelAttempt) -> Usage:
         """What was measured, and an estimate of the rest."""
@@ -35,13 +35,17 @@ class Charges:
         if attempt.text is None:
             return self.if_cut_off if attempt.error_type in ("timeout", "cancelled") else attempt.usage
         if attempt.finish_reason == "length":  # the tokens may have gone on reasoning, which the text does not show
-            written = self.output_limit
-        else:
-            written = len(attempt.text.encode()) // _BYTES_PER_TOKEN
-        return attempt.usage + self._estimate(output_tokens=written)
+            return attempt.usage + self.estimate(output_tokens=self.output_limit)
+        return attempt.usage + self.estimate(output_tokens=tokens_in(attempt.text))
 
-    def _estimate(self, *, output_tokens: int) -> Usage:
+    def estimate(self, *, output_tokens: int) -> Usage:
+        """For a request whose usage is not reported, and whose reply had about that many tokens."""
         return self.price(Usage(input_tokens=self.prompt_bytes // _BYTES_PER_TOKEN, output_tokens=output_tokens))
+
+
+def tokens_in(text: str) -> int:
+    """An estimate."""
+    return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN
 
 
 def is_free(error: ModelError) -> bool:
