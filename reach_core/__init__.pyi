@@ -10,6 +10,7 @@ from .builtin.models.http.adapter import Complaint as Complaint
 from .builtin.models.http.adapter import HTTPAdapter as HTTPAdapter
 from .builtin.models.http.adapter import HTTPSettings as HTTPSettings
 from .builtin.models.http.provider_errors import error_from_reply as error_from_reply
+from .builtin.models.http.wire_json import arguments_text as arguments_text
 from .builtin.models.metering import Meter as Meter
 from .calls.workers import WorkerStatus as WorkerStatus
 from .client.exchanges import Exchange as Exchange

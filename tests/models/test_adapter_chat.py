@@ -97,11 +97,70 @@ async def test_an_error_before_the_stream_is_read_as_any_other(adapter, server):
         await ask(adapter, on_delta=lambda piece: None)
 
 
-async def test_a_server_that_does_not_stream_gives_one_delta(adapter, server):
-    server.respond = lambda request: Reply(body=request.wire.whole(Reply("All at once.")))
+@pytest.mark.parametrize("label", ["application/json", "text/event-stream"])
+async def test_a_server_that_does_not_stream_gives_one_delta(adapter, server, label):
+    whole = Reply("All at once.")
+    server.respond = lambda request: Reply(body=request.wire.whole(whole), headers={"Content-Type": label})
     deltas = []
     await ask(adapter, on_delta=deltas.append)
     assert deltas == ["All at once."]
+
+
+async def test_a_stream_that_is_labelled_as_json_is_still_one(adapter, server):
+    server.queue(Reply("One two", headers={"Content-Type": "application/json"}))
+    assert (await ask(adapter, on_delta=lambda piece: None)).text == "One two"
+
+
+async def test_a_page_in_place_of_a_stream_is_quoted(adapter, server):
+    server.queue(Reply(body=b"<html>Sign in to the network.</html>", headers={"Content-Type": "text/html"}))
+    with pytest.raises(ModelUnavailable, match="Sign in to the network"):
+        await ask(adapter, on_delta=lambda piece: None)
+
+
+async def test_a_ping_need_not_be_json(adapter, server):
+    def respond(request):
+        events = (event for _, event in request.wire.events(Reply("Here."), request.body))
+        return Reply(events=[b"event: ping\ndata: 2027-01-02 10:00\n\n", *events])
+
+    server.respond = respond
+    assert (await ask(adapter, on_delta=lambda piece: None)).text == "Here."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+async def test_a_reply_is_utf_8_whatever_its_label(adapter, server, on_delta, encoding):
+    def respond(request):
+        body = json.dumps(request.wire.whole(Reply("café")), ensure_ascii=False).encode(encoding)
+        return Reply(body=body, headers={"Content-Type": "application/json; charset=ISO-8859-1"})
+
+    server.respond = respond
+    assert (await ask(adapter, on_delta=on_delta)).text == "café"
+
+
+ARGUMENTS = b'{"sums": [12345678901234567.89, 19.90, 1e999, 0.5], "to": "Zo\xc3\xab"}'
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reply"),
+    [
+        ("anthropic", b'{"content": [{"type": "tool_use", "name": "rate", "input": %s}], "stop_reason": "tool_use"}'),
+        ("chat", b'{"choices": [{"message": {"tool_calls": [{"function": {"name": "rate", "arguments": %s}}]}}]}'),
+        (
+            "chat",
+            b'data: {"choices": [{"delta": {"tool_calls": [{"function": {"name": "rate", "arguments": %s}}]}, '
+            b'"finish_reason": "stop"}]}',
+        ),
+        (
+            "responses",
+            b'data: {"type": "response.completed", '
+            b'"response": {"output": [{"type": "function_call", "name": "rate", "arguments": %s}]}}',
+        ),
+    ],
+    ids=["anthropic", "chat", "chat streamed", "responses streamed"],
+)
+async def test_arguments_that_come_as_an_object_keep_their_digits(adapters, server, protocol, reply):
+    server.queue(Reply(body=reply % ARGUMENTS))
+    response = await ask(adapters[protocol], on_delta=(lambda piece: None) if reply.startswith(b"data") else None)
+    assert response.tool_calls[0].arguments == ARGUMENTS.decode()
 
 
 async def test_a_stream_may_be_split_anywhere_and_hold_comments(adapter, server):

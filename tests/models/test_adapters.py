@@ -241,6 +241,11 @@ async def test_odd_replies_are_made_safe(adapter, server):
     assert response.provider_finish_reason == "odd [key]"
 
 
+async def test_a_models_name_is_made_safe_too(adapter, server):
+    server.respond = lambda request: Reply(body=request.wire.whole(Reply()) | {"model": "half \ud83d"})
+    assert (await adapter.complete("", "Go.")).model == "half ?"
+
+
 def error(message="No.", **fields):
     return {"error": {"message": message, **fields}}
 

@@ -1,8 +1,9 @@
 """The answer is what the model wrote, or the model is asked again."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -158,6 +159,19 @@ def test_a_decimal_keeps_its_digits(number):
 def test_a_number_is_not_read_as_a_date_in_1970(kind, number):
     with pytest.raises(Unusable, match="YYYY-MM-DD"):
         read(list[kind], f"[{number}]")
+
+
+@pytest.mark.parametrize("number", ["1430", "14.30", '"1430"'])
+def test_a_number_is_not_read_as_seconds_after_midnight(number):
+    with pytest.raises(Unusable, match="HH:MM"):
+        read(list[time], f"[{number}]")
+    assert read(list[time | int], '["14:30", 1430]') == [time(14, 30), 1430]
+
+
+def test_the_items_of_an_iterable_are_checked_before_it_is_an_answer():
+    assert read(Iterable[int], "[1, 2]") == [1, 2]
+    with pytest.raises(Unusable, match="valid integer"):
+        read(Iterable[int], '[1, "two"]')
 
 
 def test_a_date_keeps_its_type_in_a_union():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Set
 from functools import cached_property
@@ -12,7 +11,7 @@ import msgspec
 
 from reach_anthropic.messages import native_blocks, write_messages
 from reach_anthropic.stream import MessageStream
-from reach_core import ChatRequest, Complaint, HTTPAdapter, ModelResponse, ToolCall, Usage
+from reach_core import ChatRequest, Complaint, HTTPAdapter, ModelResponse, ToolCall, Usage, arguments_text
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -138,9 +137,7 @@ def _has_thinking(body: dict[str, Any]) -> bool:
 
 
 def _read_call(block: dict[str, Any]) -> ToolCall:
-    given = block.get("input")
-    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-    return ToolCall(id=block.get("id") or "", name=block["name"], arguments=arguments)
+    return ToolCall(id=block.get("id") or "", name=block["name"], arguments=arguments_text(block.get("input")))
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any] | None:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from reach_core import arguments_text
 from reach_openai.chat import finish_of, text_of
-from reach_openai.parts import arguments_text
 
 
 @dataclass

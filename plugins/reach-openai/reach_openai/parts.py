@@ -2,11 +2,10 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
-from reach_core import ChatRequest, File, Message, ToolCall, Usage
+from reach_core import ChatRequest, File, Message, ToolCall, Usage, arguments_text
 from reach_openai.strict import make_strict
 
 
@@ -42,13 +41,6 @@ def output_format(request: ChatRequest, refused: Set[str]) -> dict[str, Any] | N
 def read_call(call_id: object, function: dict[str, Any]) -> ToolCall:
     arguments = arguments_text(function.get("arguments"))
     return ToolCall(id=str(call_id or ""), name=function["name"], arguments=arguments)
-
-
-def arguments_text(arguments: object) -> str:
-    """The protocol says text, but some servers send the object."""
-    if arguments is None:
-        return ""
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def read_usage(read: object, written: object, cached: object) -> Usage:

@@ -1,7 +1,6 @@
 """What adapters for HTTP providers have in common: the key, the connections, streams and stepping down."""
 
 import asyncio
-import json
 import os
 import re
 from abc import abstractmethod
@@ -38,6 +37,7 @@ from reach_core.builtin.models.http.refusals import Refusals
 from reach_core.builtin.models.http.reply_stream import GARBLED, Assembler, read_stream
 from reach_core.builtin.models.http.scrubbing import ScrubbedDeltas, scrub
 from reach_core.builtin.models.http.sendable import complete_calls, sendable
+from reach_core.builtin.models.http.wire_json import read_body
 
 __all__ = ["Complaint", "HTTPAdapter", "HTTPSettings"]
 
@@ -79,7 +79,7 @@ class _Reply(Protocol):
     @property
     def headers(self) -> Mapping[str, str]: ...
     @property
-    def text(self) -> str: ...
+    def content(self) -> bytes: ...
 
 
 class HTTPAdapter(ModelAdapter):
@@ -251,8 +251,8 @@ class HTTPAdapter(ModelAdapter):
             body[name] = body[name] | value if isinstance(value, dict) and isinstance(body.get(name), dict) else value
         return body
 
-    async def _send(self, body: dict[str, Any], deltas: ScrubbedDeltas) -> tuple[_Reply, str]:
-        """Return the HTTP response and its text. A stream's text is that of the whole reply."""
+    async def _send(self, body: dict[str, Any], deltas: ScrubbedDeltas) -> tuple[_Reply, Any]:
+        """Return the HTTP response, and the JSON of its body or of its whole stream."""
         assembler = self.assembler(body) if body.get("stream") else None
         client = next((client for client, count in self._requests.items() if count < _REQUESTS_PER_CLIENT), None)
         client = client or self.connect(self._key or "none")
@@ -261,7 +261,7 @@ class HTTPAdapter(ModelAdapter):
             reply = await self.post(client, body)
             if assembler and reply.status_code == 200:
                 return reply, await read_stream(reply, assembler, deltas.add)
-            return reply, reply.text
+            return reply, read_body(reply.content)
         except ConnectionError as error:
             problem = self._redact(str(error))[:300]
         finally:
@@ -273,13 +273,11 @@ class HTTPAdapter(ModelAdapter):
         # Raised out here, so that no cause holds the key.
         raise ModelUnavailable(f"no reply from {self.host}: {problem}", error_type="connection")
 
-    def _interpret(self, reply: _Reply, text: str, body: dict[str, Any]) -> ModelResponse | Complaint:
-        data = None
+    def _interpret(self, reply: _Reply, data: Any, body: dict[str, Any]) -> ModelResponse | Complaint:
         with suppress(*GARBLED):
-            data = json.loads(text)
             if reply.status_code == 200 and not is_error(data):
                 return self._made_safe(self.read(data, body), body)
-        complaint = read_error(reply.status_code, reply.headers, data, text, self._redact)
+        complaint = read_error(reply.status_code, reply.headers, data, self._redact)
         if is_cut_off_reply(complaint):
             return ModelResponse(text="", finish_reason="length", model=self.settings.model)
         return complaint
@@ -294,7 +292,7 @@ class HTTPAdapter(ModelAdapter):
         return replace(
             response,
             text=scrub(response.text, self._key),
-            model=model if model == body["model"] else self._redact(model),
+            model=model if model == body["model"] else scrub(self._redact(model), self._key),
             sent=response.sent | extras,
             provider_finish_reason=scrub(reason, self._key),
             tool_calls=[ToolCall(**scrub(dict(call), self._key)) for call in response.tool_calls],

@@ -1,6 +1,5 @@
 """Reading a provider's error, wherever it puts the status and the words, and deciding what it means."""
 
-import json
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from reach_core import ContextTooLong, ModelAccessDenied, ModelError, ModelRejected, ModelThrottled, ModelUnavailable
+from reach_core.builtin.models.http.wire_json import read_body
 
 _ABOUT_THE_ACCOUNT = re.compile(
     r"credit balance|insufficient[ _]balance|specified api usage limits|spend_limit_reached|organization_on_hold",
@@ -68,15 +68,13 @@ def is_error(data: dict[str, Any]) -> bool:
     return bool(data.get("error") or data.get("type") == "error" or data.get("object") == "error" or _base_resp(data))
 
 
-def read_error(
-    status: int, headers: Mapping[str, str], data: Any, body: str, redact: Callable[[str], str]
-) -> Complaint:
-    """`data` is the JSON in `body`, or `None` if it is not JSON."""
+def read_error(status: int, headers: Mapping[str, str], data: Any, redact: Callable[[str], str]) -> Complaint:
+    """`data` is the JSON in the reply's body, or its text if it is not JSON."""
     error = _error_object(data)
     metadata = _as_object(error.get("metadata"))
     code = str(_as_object(error.get("details")).get("error_code") or error.get("code") or "")
 
-    text = str(error.get("message") or error.get("msg") or "the body is not a model's reply") if error else body
+    text = str(error.get("message") or error.get("msg") or "the body is not a model's reply") if error else str(data)
     if cause := metadata.get("raw") or metadata.get("reasons"):
         text += f": {cause}"
     labels = (error.get("type"), error.get("code"), code, error.get("param") or error.get("loc"))
@@ -123,10 +121,7 @@ def as_exception(kind: type[ModelError], complaint: Complaint, *, server: str, a
 
 def error_from_reply(status: int, headers: Mapping[str, str], body: str, redact: Callable[[str], str]) -> ModelError:
     """What a provider's error reply means, for `Meter.end`. `redact` takes the key out of a text."""
-    data = None
-    with suppress(ValueError, RecursionError):
-        data = json.loads(body)
-    complaint = read_error(status, headers, data, body, redact)
+    complaint = read_error(status, headers, read_body(body), redact)
     return as_exception(meaning(complaint), complaint, server="the server")
 
 

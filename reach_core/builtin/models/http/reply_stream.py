@@ -3,16 +3,19 @@
 The SDKs' own helpers are not used: they take a stream that ends early for a reply, and merge distinct tool calls.
 """
 
-import json
+import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
 from reach_core import ModelUnavailable
 from reach_core.builtin.models.http.provider_errors import is_error
+from reach_core.builtin.models.http.wire_json import read_body
 
 GARBLED = (ValueError, RecursionError, LookupError, TypeError, AttributeError)
 """What reading JSON of the wrong shape raises."""
+_BLANK = b" \t\r\n\xef\xbb\xbf"  # white space, and a byte order mark
+_START_OF_AN_EVENT = re.compile(rb"(data|event|id|retry)?:")
 
 
 class Assembler(Protocol):
@@ -25,18 +28,20 @@ class Assembler(Protocol):
         """The reply as it would have come without streaming, or `None` if the server has not said that it is over."""
 
 
-async def read_stream(response: Any, assembler: Assembler, on_delta: Callable[[str], None]) -> str:
-    """Return a reply or an error as JSON text, and close the `httpx2` response. Raises `ConnectionError` if cut off."""
+async def read_stream(response: Any, assembler: Assembler, on_delta: Callable[[str], None]) -> Any:
+    """Return the JSON of a reply or an error, and close the `httpx2` response. Raises `ConnectionError` if cut off."""
     async with aclosing(response), aclosing(_chunks(response)) as chunks:
-        if "json" in response.headers.get("content-type", ""):  # an error, or a server that does not stream
-            return b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+        start = await _up_to_first_line(chunks)
+        if not _START_OF_AN_EVENT.match(start):  # an error, or a server that does not stream; its headers may not say
+            return read_body(start + b"".join([chunk async for chunk in chunks]))
         try:
-            async with aclosing(_events(chunks)) as events:
+            async with aclosing(_events(start, chunks)) as events:
                 previous = ""
                 async for data in events:
-                    if (piece := _take(data, assembler)) is None:
-                        return data
-                    if piece or data != previous:  # or it is a ping, which a server also sends for a stalled model
+                    event = read_body(data)
+                    if (piece := _take(event, assembler)) is None:
+                        return event
+                    if piece or data != previous:  # a repeat is a ping, which also comes while the model is stalled
                         on_delta(piece)
                     previous = data
         except ConnectionError:
@@ -44,13 +49,13 @@ async def read_stream(response: Any, assembler: Assembler, on_delta: Callable[[s
                 raise
     if (whole := assembler.whole()) is None:
         raise ConnectionError("the stream ended before the reply did")
-    return json.dumps(whole)
+    return whole
 
 
-def _take(data: str, assembler: Assembler) -> str | None:
+def _take(event: Any, assembler: Assembler) -> str | None:
     """The text that an event adds, or `None` if it is an error."""
     with suppress(*GARBLED):
-        if is_error(event := json.loads(data)):
+        if is_error(event):
             return None
         if isinstance(piece := assembler.add(event), str):
             return piece
@@ -66,20 +71,34 @@ async def _chunks(response: Any) -> AsyncGenerator[bytes]:
         raise ConnectionError(repr(error)) from error
 
 
-async def _events(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[str]:
-    """The data of each server-sent event. An event's name is of no use, as providers repeat it in the data."""
-    unfinished = bytearray()
+async def _up_to_first_line(chunks: AsyncGenerator[bytes]) -> bytes:
+    """Read until a line that is not blank has ended. Returns all that has come, from the start of that line."""
+    start = bytearray()
     async for chunk in chunks:
+        added = chunk if start else chunk.lstrip(_BLANK)
+        start += added
+        if b"\n" in added:
+            break
+    return bytes(start)
+
+
+async def _events(start: bytes, chunks: AsyncGenerator[bytes]) -> AsyncGenerator[str]:
+    """The data of each server-sent event, in a body that begins with `start` and goes on in `chunks`."""
+    unfinished = bytearray()
+    chunk: bytes | None = start
+    while chunk is not None:
         unfinished += chunk.replace(b"\r", b"")
         if b"\n" in chunk:
             *events, unfinished = unfinished.split(b"\n\n")
             for data in filter(None, map(_data, events)):
                 yield data
+        chunk = await anext(chunks, None)
     if data := _data(unfinished):
         yield data
 
 
 def _data(event: bytearray) -> str:
-    lines = event.decode("utf-8-sig", errors="replace").split("\n")
+    """Only a ping is known by its name, as its data need not be JSON. Providers repeat any other name in the data."""
+    lines = event.decode(errors="replace").split("\n")
     data = "\n".join(line.removeprefix("data:") for line in lines if line.startswith("data:")).strip()
-    return "" if data == "[DONE]" else data
+    return "" if data == "[DONE]" or "event: ping" in lines else data

@@ -1,9 +1,9 @@
 """Validation that keeps what the model wrote.
 
 pydantic loses data in three ways. It reads a JSON number as a float before it makes a `Decimal` or an `int` of it, or
-hands it to a validator. It reads a date such as 20240115 as seconds since 1970. And it ignores a key that it does not
-know, so that a value under a wrong key gives way to its field's default. This module builds a validator from a copy of
-the type's core schema, in which those kinds of node are replaced.
+hands it to a validator. It reads a date such as 20240115, or a time such as 1430, as a number of seconds. And it
+ignores a key that it does not know, so that a value under a wrong key gives way to its field's default. This module
+builds a validator from a copy of the type's core schema, in which those kinds of node are replaced.
 """
 
 import inspect
@@ -28,6 +28,11 @@ _Spellings = dict[float, set[str]]
 _Reading = TypeVar("_Reading", str, Decimal)
 _NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 _ZERO = re.compile(r"-?[0.]+([eE][-+]?\d{1,3})?")
+_HOW_TO_WRITE = {
+    "date": "date with hyphens, as YYYY-MM-DD",
+    "datetime": "date with hyphens, beginning YYYY-MM-DD",
+    "time": "time with a colon, beginning HH:MM",
+}
 
 # Not pydantic's `context`, which the type's own validators would see.
 _spellings: ContextVar[_Spellings] = ContextVar("spellings")
@@ -70,13 +75,14 @@ class FaithfulValidator:
             _spellings.reset(token)
 
 
-class _WrittenFloat(float):
+class WrittenFloat(float):
     """A float that prints with the digits that the model wrote, so that `Decimal(str(number))` has them too."""
 
-    spelling: str
+    def __init__(self, spelling: str) -> None:
+        self._spelling = spelling
 
     def __repr__(self) -> str:
-        return self.spelling
+        return self._spelling
 
 
 def _validator_for(schema: Any) -> SchemaValidator:
@@ -109,9 +115,12 @@ def _rewritten(node: Any, config: _Node) -> Any:
         case "model" if node.get("custom_init"):
             node["revalidate_instances"] = "never"  # or `__init__` would run twice
             return no_info_before_validator_function(partial(_initialised, node["cls"]), node, ref=reference)
-        case "date" | "datetime":
-            read = partial(_as_calendar_date, SchemaValidator({"type": node["type"], "strict": True}))
+        case "date" | "datetime" | "time":
+            exact = SchemaValidator({"type": node["type"], "strict": True})
+            read = partial(_not_as_seconds, exact, _HOW_TO_WRITE[node["type"]])
             return no_info_before_validator_function(read, node | {"strict": False}, ref=reference)
+        case "generator":  # an `Iterable`, whose items pydantic would check only as the user's code reads them
+            node["type"] = "list"
         case "model-fields":
             node["fields"] = {name: _also_by_name(name, field) for name, field in node["fields"].items()}
             if ignores_keys:
@@ -181,9 +190,7 @@ def _written(number: float) -> float:
     if not spellings or spellings == {repr(number)}:
         return number
     _only(set(map(Decimal, spellings)))  # 1.5 will do for 1.50, but not for another number
-    written = _WrittenFloat(number)
-    written.spelling = min(spellings, key=lambda spelling: (len(spelling), spelling))
-    return written
+    return WrittenFloat(min(spellings, key=lambda spelling: (len(spelling), spelling)))
 
 
 def _written_if_known(number: float) -> float:
@@ -198,7 +205,7 @@ def _with_floats(convert: Callable[[float], float], value: Any) -> Any:
         return {key: _with_floats(convert, item) for key, item in value.items()}
     if type(value) is list:
         return [_with_floats(convert, item) for item in value]
-    return convert(value) if type(value) in (float, _WrittenFloat) else value
+    return convert(value) if type(value) in (float, WrittenFloat) else value
 
 
 def _initialised(model: type[BaseModel], fields: object) -> object:
@@ -229,9 +236,9 @@ def _validator_within_init(model: type[BaseModel]) -> SchemaValidator:
     return _validator_for(without_init(schema))
 
 
-def _as_calendar_date(exact: SchemaValidator, value: object) -> object:
+def _not_as_seconds(exact: SchemaValidator, how_to_write: str, value: object) -> object:
     if isinstance(value, int | float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
-        raise PydanticCustomError("date_as_number", "Write this date with hyphens, beginning YYYY-MM-DD")
+        raise PydanticCustomError("bare_number", "Write this {how}", {"how": how_to_write})
     if isinstance(value, str):
         with suppress(ValidationError):  # so that in `datetime | date` it stays the exact match that it is in JSON
             return exact.validate_json(json.dumps(value))
