@@ -2,12 +2,31 @@
 
 import mimetypes
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, RootModel, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    RootModel,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+_SIGNATURES = {
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/png": re.compile(rb"\x89PNG\r\n"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "application/pdf": re.compile(rb"%PDF-"),
+}
+"""The types of file that models read, and how each begins."""
 
 
 class File(BaseModel):
@@ -26,6 +45,13 @@ class File(BaseModel):
             kind = mimetypes.guess_type(path, strict=False)[0] or "application/octet-stream"
             fields = {"content": path.read_bytes(), "name": path.name, "type": kind} | fields
         super().__init__(**fields)
+
+    @field_validator("type")
+    @classmethod
+    def _as_the_content_shows(cls, stated: str, info: ValidationInfo) -> str:
+        """A download is often misnamed, and providers refuse a JPEG that is said to be a PNG."""
+        content = info.data.get("content", b"")
+        return next((kind for kind, signature in _SIGNATURES.items() if signature.match(content)), stated)
 
 
 class ToolCall(BaseModel):

@@ -147,6 +147,41 @@ async def test_the_users_check_goes_back_to_the_model(project, server, awaited):
     assert "[2, 1]" in server.requests[1].user
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+async def test_a_check_that_returns_false_does_not_pass(project, server, awaited):
+    async def is_high_later(verdict):
+        return verdict.score > 3
+
+    @agent
+    async def rate(ctx: Context) -> int:
+        check = is_high_later if awaited else lambda verdict: verdict.score > 3
+        return (await ctx.complete("Rate.", "Go.", output=Verdict, check=check)).score
+
+    server.queue({"score": 1}, {"score": 5})
+    async with project.open(rate) as reach:
+        assert await reach.run(rate) == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"output": {"type": "object"}}, "output= takes a type"),
+        ({"output": [Verdict]}, "output= takes a type"),
+        ({"output": Verdict(score=1)}, "output= takes a type"),
+        ({"user_prompt": b"Go."}, "a prompt is invalid"),
+    ],
+)
+async def test_an_argument_of_the_wrong_kind_is_named(project, server, arguments, message):
+    @agent
+    async def rate(ctx: Context) -> None:
+        await ctx.complete(**{"system_prompt": "Rate.", "user_prompt": "Go."} | arguments)
+
+    async with project.open(rate) as reach:
+        with pytest.raises(CallFailed, match=message):
+            await reach.run(rate)
+    assert not server.requests
+
+
 async def test_a_check_that_breaks_does_not_cost_the_answer(project, server):
     errors = [OSError("the dictionary is away")]
 

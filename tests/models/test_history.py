@@ -156,3 +156,20 @@ def test_a_providers_own_form_of_a_message_does_not_pass_for_an_empty_one():
         History([{"role": "user", "content": "Hello"}])
     with pytest.raises(ValueError, match="content"):
         History().extend([{"role": "user", "content": "Hello"}])
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"\xff\xd8\xff\xe0", "image/jpeg"),
+        (b"\x89PNG\r\n\x1a\n", "image/png"),
+        (b"GIF89a", "image/gif"),
+        (b"RIFF\n\0\0\0WEBPVP8", "image/webp"),
+        (b"%PDF-1.7", "application/pdf"),
+    ],
+)
+def test_a_files_content_decides_its_type(tmp_path, content, kind):
+    for name in "upload", "misnamed.png":
+        (tmp_path / name).write_bytes(content)
+        assert File(tmp_path / name).type == kind
+    assert File(content=content, name="a", type="image/jpg").type == kind

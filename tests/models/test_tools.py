@@ -273,6 +273,7 @@ class Payment(BaseModel):
         ('{"amuont": 5}', "Has an unknown key"),
         ('{"due": 20240115}', "Write this date with hyphens"),
         ('{"amount": 1, "amount": 2}', "one key twice"),
+        (r'{"amount": 1, "note": "\frac{1}{2}"}', "write each backslash twice"),
     ],
 )
 async def test_a_tool_gets_what_the_model_wrote_or_does_not_run(kind, written, told):
@@ -285,6 +286,17 @@ async def test_a_tool_gets_what_the_model_wrote_or_does_not_run(kind, written, t
     async with Sandbox(helper, payer, model=model, replay=True) as reach:
         await reach.run(helper, "Go.")
     assert told in model.prompts[-1].results[0]
+
+
+async def test_a_string_in_an_annotation_describes_its_parameter():
+    def weather(city: Annotated[str, "In English"], days: Annotated[int, "unused", Field(description="Ahead")]) -> str:
+        return "Rain."
+
+    model, helper = ScriptedModel("Done."), desk(weather)
+    async with Sandbox(helper, model=model) as reach:
+        await reach.run(helper, "Go.")
+    parameters = model.prompts[0].tools[0].parameters["properties"]
+    assert [parameter.get("description") for parameter in parameters.values()] == ["In English", "Ahead"]
 
 
 async def test_an_agent_whose_payload_is_a_file_can_be_a_tool():

@@ -10,8 +10,6 @@ If it is rejected, so would any request be: the cause is the account or the sett
 
 import asyncio
 import inspect
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from reach_core import (
@@ -36,12 +34,11 @@ from reach_core.builtin.models.asking.text_stream import TextStream
 from reach_core.builtin.models.limits.admission import reservation, turn
 from reach_core.builtin.models.limits.budget import Budgets
 from reach_core.builtin.models.limits.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
-from reach_core.builtin.models.output.structured import Mistaken, OutputFormat, Unusable
+from reach_core.builtin.models.output.structured import Mistaken, Unusable, format_for
 from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, exchanges, keys
 
 MODEL_ANSWER = EffectKind("model", if_unmatched="redo", on_retry="redo", wait=Code.MODEL)
 
-format_for: Callable[[Any], OutputFormat[Any]] = lru_cache(maxsize=256)(OutputFormat)
 _UNFINISHED = {
     "length": "the reply was cut off at max_output_tokens, so it must be shorter",
     "refusal": "the model refused",
@@ -260,11 +257,16 @@ class Completion:
         return f"{opening}(Not accepted: {problem}.)\n\n{reminders[state.get('failures', 0) % len(reminders)]}"
 
     async def _checked(self, value: Any) -> Any:
+        if not (check := self._question.check):
+            return value
         try:
-            if self._question.check and inspect.isawaitable(checked := self._question.check(value)):
-                await checked
+            verdict = check(value)
+            if inspect.isawaitable(verdict):
+                verdict = await verdict
         except ValueError as error:
             raise Mistaken(str(error)[:2000]) from error
+        if verdict is False:
+            raise Mistaken("the answer does not pass its check")
         return value
 
     def _count_failure(self, problem: str, retry_after: float) -> None:

@@ -119,6 +119,9 @@ def _unbound_parameters(function: Function, bound_positions: int, bound_names: f
 
 def _as_field(name: str, annotation: Any, default: Any) -> tuple[Any, Any]:
     """A parameter's type and default, as `create_model` takes them."""
+    words = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
+    if words:  # as in `Annotated[str, "The city"]`. It goes first, so that a `Field`'s own description replaces it
+        annotation = Annotated[annotation.__origin__, Field(description=" ".join(words)), *annotation.__metadata__]
     if annotation is UNTYPED:
         annotation = Any
     elif default is None:  # `limit: int = None` is common, and a model that is shown that default may send it

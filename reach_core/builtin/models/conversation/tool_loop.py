@@ -11,13 +11,14 @@ from typing import Any
 from msgspec import convert, to_builtins
 
 from reach_core import Code, Context, File, History, LimitExceeded, Message, UsageError
-from reach_core.builtin.models.asking.completion import MODEL_ANSWER, Completion, ModelService, format_for
+from reach_core.builtin.models.asking.completion import MODEL_ANSWER, Completion, ModelService
 from reach_core.builtin.models.asking.question import Question
 from reach_core.builtin.models.asking.request import Size
 from reach_core.builtin.models.conversation.session_history import SessionHistory
 from reach_core.builtin.models.conversation.tool_reports import ToolReports
 from reach_core.builtin.models.conversation.tool_run import Shared, ToolRun
 from reach_core.builtin.models.conversation.toolbox import Toolbox
+from reach_core.builtin.models.output.structured import format_for
 from reach_core.extend import Effect, EffectKind, ModelCall, digest, effect, exchanges
 
 OPENING = EffectKind(exchanges.OPENING, if_unmatched="redo", on_retry="redo")

@@ -16,6 +16,7 @@ from reach_core import CallFailed, Code, Context, Failure, InvalidPayload, Limit
 from reach_core.builtin.models.conversation.function_tools import Function, values_held_by
 from reach_core.builtin.models.conversation.tool_reports import ToolReports
 from reach_core.builtin.models.conversation.toolbox import Toolbox
+from reach_core.builtin.models.output.backslashes import check_backslashes
 from reach_core.builtin.models.output.faithful import Document
 from reach_core.builtin.models.output.structured import Unusable, describe_errors
 from reach_core.extend import Effect, digest, exchanges, time_of, watch_effects
@@ -62,6 +63,7 @@ class ToolRun:
         text = self.call.arguments.strip() or "{}"
         try:
             from_json(text, allow_inf_nan=False)  # it refuses more than `json` does, such as half a surrogate pair
+            check_backslashes(text)
             self._arguments = Document(text)
         except Unusable as problem:
             return await self._refuse(f"Invalid arguments: {problem}")

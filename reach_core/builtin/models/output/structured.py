@@ -5,19 +5,21 @@ the same outcome, since the journal stores the text and parses it again on repla
 """
 
 import re
+from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from reach_core import InvalidPayload
+from reach_core import InvalidPayload, UsageError
 from reach_core.builtin.models.output import reply_text
 from reach_core.builtin.models.output.backslashes import check_backslashes
 from reach_core.builtin.models.output.faithful import Document, FaithfulValidator
 from reach_core.builtin.models.output.outline import ANY_STRING, as_json, outline
 from reach_core.builtin.models.output.reply_text import Unusable
 
-__all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles", "describe_errors"]
+__all__ = ["Mistaken", "OutputFormat", "Unusable", "WithoutFieldTitles", "describe_errors", "format_for"]
 
 T = TypeVar("T")
 
@@ -137,6 +139,17 @@ class OutputFormat(Generic[T]):
         if self._has_field_like_wrapper and not isinstance(data[_WRAPPER], dict):
             return data
         raise Mistaken(f'the object must have "{_WRAPPER}" as its only key, with the whole answer inside')
+
+
+_remembered_format = lru_cache(maxsize=256)(OutputFormat)
+
+
+def format_for(output_type: Any) -> OutputFormat[Any]:
+    if not isinstance(output_type, Hashable):  # such as a JSON Schema, `[Verdict]`, or an instance
+        raise UsageError(
+            f"output= takes a type, such as a model class or list[str], not a {type(output_type).__name__}"
+        )
+    return _remembered_format(output_type)
 
 
 def describe_errors(error: ValidationError, *, whole: str, under: tuple[str, ...] = ()) -> str:
