@@ -46,8 +46,9 @@ _NOTICES: dict[Code, NoticeKind] = {Code.QUESTION: "question", Code.APPROVAL: "a
 class Commit(Outgoing):
     """One atomic change to calls, built up by these methods and then sent."""
 
-    _finished: tuple[str, Finished] | None = None
-    _progress: tuple[str, int] | None = None
+    # What this process remembers once the commit is stored.
+    _finished: tuple[str, Finished] | None = None  # a call's id and outcome, for those here who wait for it
+    _progress: tuple[str, int] | None = None  # an agent, and the tenth of a second in which it ended a call
 
     def _applied(self) -> None:
         if self._progress:
@@ -159,6 +160,7 @@ class Commit(Outgoing):
         self.put(keys.call(call.message_id), keys.REQUEST, write_request(call, payload, sender))
 
     def dispatch(self, call: Call, code: str = "", reason: str = "", by: str | None = None) -> None:
+        """Queue a call for a worker, and start its TTL. New tasks have queues of their own."""
         new = call.message_id == call.task_id and call.state is State.CREATED
         self.move(call, State.DISPATCHED, code, reason, by)
         self._queue_call(call, keys.queue(call.agent, call.lane, new=new))
@@ -167,6 +169,7 @@ class Commit(Outgoing):
             self._operations.append(expiry)
 
     def requeue(self, call: Call) -> None:
+        """Queue a call that is already `dispatched`."""
         self.save(call)
         self._queue_call(call, keys.queue(call.agent, call.lane))
 
@@ -216,6 +219,11 @@ class Commit(Outgoing):
             # The last child may have ended a moment ago, when there was nobody to wake.
             self._operations += Put(key, {keys.WAKE_AFTER: b"%d" % children}), _wake(key, queue)
 
+    def resume(self, call: Call) -> None:
+        """A suspended call cannot fail or go to review directly, so call this first."""
+        if call.state is State.SUSPENDED:
+            call.move(State.PROCESSING, self.now)
+
     def reload_later(self, call: Call) -> None:
         """List a suspended call for `reload`, since unloading it has stopped tasks or timers of its own."""
         self.put(keys.call(call.message_id), keys.RELOAD, keys.queue(call.agent, call.lane).encode())
@@ -234,8 +242,7 @@ class Commit(Outgoing):
         if not call.is_under_way:
             self.suspend(call, code, reason, until=0)
             return
-        if call.state is State.SUSPENDED:
-            call.move(State.PROCESSING, self.now)
+        self.resume(call)
         reason = f"{reason} while it ran, and it is not repeatable. Check what it has done: a retry starts it again"
         self.review(call, Code.INTERRUPTED, reason)
 
@@ -256,8 +263,7 @@ class Commit(Outgoing):
 
     def await_approval(self, call: Call) -> None:
         """Park a released call until a person approves it."""
-        if call.state is State.SUSPENDED:
-            call.move(State.PROCESSING, self.now)
+        self.resume(call)
         self.review(call, Code.APPROVAL, f"{call.called if call.needs_approval else call.agent} needs approval")
 
     def expire(self, call: Call) -> None:
@@ -267,7 +273,7 @@ class Commit(Outgoing):
         else:
             self.review(call, Code.EXPIRED, reason)
 
-    # Finished.
+    # Ending.
 
     def complete(self, call: Call, result: bytes, by: str | None = None) -> None:
         call.successor = None
@@ -342,7 +348,8 @@ class Commit(Outgoing):
         task, state = call.task_id, outcome.state.value
         self._operations += task_lists.move(call, state)
         self._operations += Add(keys.TOTALS, {state: 1}), *pools.keep_outcome(call, outcome, result)
-        has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)  # any counter that is set reaches itself
+        # There is no guard for "this field exists", but a counter compared with itself holds just if it does.
+        has_used_signals = Reached(keys.call(task), keys.UNREAD, keys.UNREAD)
         self._operations.append(When([has_used_signals], [Enqueue(keys.JOBS, keys.job("unread", task))]))
         if call.session:
             self.enqueue(keys.JOBS, keys.job("turn", keys.session(call.session)))
@@ -370,6 +377,7 @@ class Commit(Outgoing):
     # Records.
 
     def move(self, call: Call, state: State, code: str = "", reason: str = "", by: str | None = None) -> None:
+        """Change a call's state and save it. `by` names the operator, if the engine is not the one who moves it."""
         last = call.history[-1]
         call.move(state, self.now, code, reason and storable(reason)[:REASON_LENGTH], by)
         if by:

@@ -61,6 +61,7 @@ class Branch(Struct, eq=False):
     parent: Branch | None
     path: str
     born_at: int
+    """This and the other fields that end in `_at` are values of `Tree.ticks`."""
     handling: BaseException | None = None
     """The exception that was being handled, in an `except` or a `finally`, where this task was made."""
     join: Join | None = None
@@ -68,6 +69,7 @@ class Branch(Struct, eq=False):
     task: asyncio.Task[Any] | None = None
     work: Coroutine[Any, Any, Any] | None = None
     uses_context: bool = False
+    """Whether it or a task made from it has used `ctx`. Only such tasks are cancelled when the run stops."""
     blocked: int = 0
     """Above 0 while it is inside an effect, or in `ctx.gather`."""
     acted_at: int = 0
@@ -235,6 +237,7 @@ def _closed_tree() -> Tree:
 
 
 CLOSED = _closed_tree()
+"""Stands in for the tree of any run that has stopped."""
 
 
 class TaskFactory:
@@ -290,6 +293,7 @@ class TaskFactory:
 
 
 async def _contain(branch: Branch, work: Coroutine[Any, Any, _T]) -> _T:
+    """Run a task's work as part of the branch, and keep an exit in it from stopping the event loop."""
     current_branch.set(branch)
     try:
         return await work

@@ -38,14 +38,9 @@ async def call(
             is_from_earlier_run = effect.ticket.entry.child is not None
             if not is_from_earlier_run:
                 commit = _commit_for_child(run, effect)
-                _start(
-                    run,
-                    effect,
-                    commit,
-                    commit.start_child(run.call, destination, data, priority),
-                    _deadline(run, timeout),
-                )
-                del commit  # which holds the payload
+                child = commit.start_child(run.call, destination, data, priority)
+                _start(run, effect, commit, child, _deadline(run, timeout))
+                del commit, child  # so that a long wait does not keep them in memory
             finished = await _await_child(run, effect, name)
             if finished.result is None:
                 failure = _failure(effect, finished)
@@ -159,6 +154,7 @@ def _start(run: Run, effect: Effect[None], commit: Commit, child: Call, deadline
 
 
 def _check_start(run: Run, entry: Entry, verdict: Verdict) -> None:
+    """If the store has refused to make the child, end the wait for it with the reason."""
     if verdict is None:
         return
     child, entry.child, journal = entry.child or "", None, run.replay.journal

@@ -192,7 +192,7 @@ class Effect(Generic[_Value]):
     async def apply(self, change: Change) -> bool:
         """Apply a change to a plugin's records, only while the call is this run's. Says whether its guards held."""
         writer, verdict = self._run.writer, self._run.loop.create_future()
-        if writer.usage_to_store:  # or a refusal would lose it
+        if writer.usage_to_store:  # in a commit of its own, since the next one may be refused
             writer.send(writer.commit())
         commit = writer.commit()
         commit.change.guards += change.guards
@@ -201,7 +201,7 @@ class Effect(Generic[_Value]):
         return await verdict is None
 
     def go_on(self) -> None:
-        """After the block: fix this result, and all that the agent has been given since, whatever fails next."""
+        """Call this after the block, and a retry keeps this result and all that the agent has had up to now."""
         self.ticket.started_at = self._run.tree.tick()
         self._run.replay.retry_candidates.acted(self.ticket)
 
@@ -248,7 +248,7 @@ class Effect(Generic[_Value]):
         self.call.attempts += 1
 
     async def stop_if_overspent(self) -> None:
-        """Send the call to review if its task has reached a cap. Steps stop only in a task that records usage."""
+        """Send the call to review if its task has reached a cap. A step stops only if steps have recorded usage."""
         call, writer = self.call, self._run.writer
         if not call.is_capped:
             return
@@ -334,7 +334,7 @@ class Effect(Generic[_Value]):
             await refuse_after_stop(self._run)
         ticket, replay = self.ticket, self._run.replay
         replay.tree.block(ticket.branch)
-        if ticket.kind is not CHILD:  # nothing runs inside that one, and a fan-out has thousands
+        if ticket.kind is not CHILD:  # no code runs inside a wait for a child, so a large fan-out can skip this
             self._token = current_effect.set(ticket.kind)
         try:
             if not replay.try_start(ticket):
@@ -380,7 +380,7 @@ class Effect(Generic[_Value]):
         finished = self._run.replay.journal.finished_children.get(entry.child or "")
         forget_what_is_redone(entry, ticket.kind, call, finished)
         if entry.edition < max(call.retried_in, call.changed_in):
-            entry.edition, must_write = call.edition, True  # it has outlasted the operator's action
+            entry.edition, must_write = call.edition, True  # so that one operator's action redoes it only once
         if must_write:
             entry.redo = ""
             self.send(self.commit())
@@ -394,6 +394,8 @@ class Effect(Generic[_Value]):
 
 
 class _Working:
+    """What `Effect.working` returns."""
+
     def __init__(self, effect: Effect[Any], run: Run) -> None:
         self._effect = effect
         self._run = run
@@ -403,7 +405,8 @@ class _Working:
         run.begin_work(ticket)
         try:
             if ticket.kind.has_consequences and replay.could_go_another_way(ticket):
-                await self._effect.save()  # or a crash during the work could be followed by a replay that skips it
+                # Store the way that the agent took. Or, after a crash during the work, a replay might take another.
+                await self._effect.save()
             if not run.slot.running_since:
                 await run.slot.get_slot()
         except BaseException:

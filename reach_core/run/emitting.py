@@ -34,6 +34,7 @@ def _emit(run: Run, data: bytes) -> None:
 
 
 def _repeats_earlier_run(run: Run) -> bool:
+    """Whether an earlier run went this way and further. After a failure or an operator's action, it may not have."""
     order = run.replay.order
     may_differ = order.record.retrying or (run.standstill and run.standstill.is_lenient)
     return bool(order.ahead) and not may_differ

@@ -46,6 +46,7 @@ class RetryCandidates:
             self._last_ordinary_work = max(self._last_ordinary_work, ticket.started_at)
 
     def add(self, ticket: Ticket) -> None:
+        """Note an effect that failed, was abandoned, or had no consequences."""
         self._tickets.append(ticket)
         if len(self._tickets) > self._prune_at:  # a loop that runs for months must not keep them all
             self._tickets = [each for each in self._tickets if not _gone_on_from(each)]

@@ -20,8 +20,7 @@ async def fail_as_stored(runtime: Runtime, message_id: str, token: bytes, error:
     await connection.flush()
     for stored in await connection.patiently(lambda: load(connection, [message_id])):
         call, commit = stored.call, Commit(runtime, stored.call.lane)
-        if call.state is State.SUSPENDED:
-            call.move(State.PROCESSING, commit.now)
+        commit.resume(call)
         if call.state is State.PROCESSING:  # or else it has been cancelled or reopened meanwhile
             commit.fence(keys.call(message_id), token)
             commit.release(call, waited=True)

@@ -35,7 +35,7 @@ class Unmatched:
         self._has_format_1 = any(not entry.kind for entry in self.entries.values())
         self._changed = _changed_inputs(self.entries.values())
         self._known_states = _known_states(self.entries.values(), self._changed)
-        self._lines: dict[_Identity, dict[str, deque[Entry]]] = {}
+        self._lines: dict[_Identity, dict[str, deque[Entry]]] = {}  # equal entries by branch, oldest first
         for entry in self.entries.values():
             self._lines.setdefault(self._identity_of(entry), {}).setdefault(entry.branch, deque()).append(entry)
 

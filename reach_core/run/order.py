@@ -39,8 +39,8 @@ class Order:
         """The entries that were cancelled in an order that the replay has stopped following, each with its timer."""
         self._ranks: dict[str, int] = {}  # the place in the advice of each entry's delivery
         self._stored = 0  # how many events of `past` the store has
-        self._last_part = 0
-        self._must_rewrite = False
+        self._last_part = 0  # the number of the latest part in the store
+        self._must_rewrite = False  # set by any change other than adding events at the end
         self._edition = edition
 
     def load(self, journal: dict[str, bytes], entries: list[Entry], wanted: Collection[str]) -> None:

@@ -52,7 +52,9 @@ class Replay:
         self.open: dict[str, Ticket] = {}
         """By entry: those that have started, and have been neither delivered nor abandoned."""
         self.deferred: dict[Ticket, None] = {}
+        """Those that may not start yet, in the order in which the agent asked for them."""
         self.ready: dict[str, Ticket] = {}
+        """By entry: those that have their result, and wait for their turn to deliver it."""
         self.working: set[Ticket] = set()
         """Those whose work is under way, which the end of an attempt waits for."""
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -62,6 +64,7 @@ class Replay:
         self.choices = 0
         """Counts the times that the agent could have gone another way."""
         self.choices_stored = 0
+        """How many of those the store is known to have in its order."""
         self.still_since: float | None = None
         """Since when the replay has been at a standstill."""
         self.is_closed = False
@@ -103,6 +106,7 @@ class Replay:
         return True
 
     def match(self, ticket: Ticket, entry: Entry) -> None:
+        """Have the ticket stand for a recorded entry."""
         order = self.order
         ticket.entry, ticket.is_stored, ticket.is_replayed = entry, bool(entry.kind), entry.id in order.to_deliver
         if not entry.kind:
@@ -144,6 +148,7 @@ class Replay:
         return has_rivals or self.choices > self.choices_stored
 
     def _begin(self, ticket: Ticket) -> None:
+        """Open a ticket whose start the order does not have yet."""
         self._open(ticket)
         if not ticket.is_inner:
             self.order.add(Event("start", (ticket.entry.id,)))
@@ -346,7 +351,7 @@ class Replay:
 
 
 def _give_back(ticket: Ticket, commit: Commit) -> bool:
-    """A result that the recorded order delivers has reached the agent in an earlier run, and stays."""
+    """Undo a result that the agent never got, such as a signal. One that it got in an earlier run stays."""
     if ticket.give_back and not ticket.is_replayed and ticket.give_back(ticket.entry, commit):
         ticket.is_given_back = True
     return ticket.is_given_back

@@ -63,6 +63,7 @@ class Run:
         self.token = claim.record[LEASE]
         self.is_stopped = False
         self.uses_after_stop = 0
+        """How many effects the agent has asked for since, each of which was refused."""
         self.resources: dict[int, str] = {}
         """By the `id` of its value, the name of each resource that the agent has asked for."""
         self.shown: str | None = None
@@ -186,6 +187,7 @@ class Run:
                 self.call.furthest, self.call.failures = fixed, 0
 
     def send_last(self, commit: Commit) -> None:
+        """Send the commit that `stop` returned. If it ends the call, unfinished children are cancelled."""
         replay = self._replay
         if replay and replay.journal.unfinished_children and self.call.state in (State.COMPLETED, State.FAILED):
             commit.cancel_children(self.call)
@@ -316,6 +318,8 @@ class Run:
 
 
 class _Conclusion(NamedTuple):
+    """How the attempt will end, once the work that it awaits is recorded. See `Run.conclude`."""
+
     action: Callable[[], None]
     awaits: Callable[[Ticket], bool]
     succeeded: bool

@@ -26,10 +26,12 @@ class Ticket(Struct, eq=False):
     """The exception that the agent was handling when it asked."""
 
     started_at: int = 0
+    """This and `ended_at` are values of `Tree.ticks`, and 0 until then."""
     ended_at: int = 0
     is_replayed: bool = False
     """Whether the recorded order delivers it, so the agent has had this result before."""
     is_stored: bool = False
+    """Whether the store has its entry, or a commit that holds it has been sent."""
     keeps_error: bool = False
     """Whether its recorded exception was to be tried again, but the replay cannot do without it."""
     turn: asyncio.Future[None] | None = None
