@@ -41,4 +41,4 @@ def _shorten(message: Message) -> Message:
         return message
     what = "result" if message.role == "tool" else "message"
     text = f"{message.text[:_KEPT_CHARACTERS]}\n[The rest of this earlier {what} is left out.]"
-    return message.model_copy(update={"text": text, "files": (), "native": {}})  # that may hold the whole text too
+    return message.model_copy(update={"text": text, "files": (), "native": {}})  # `native` may repeat the whole text

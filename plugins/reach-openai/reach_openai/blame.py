@@ -56,7 +56,7 @@ def _of_history(text: str, body: dict[str, Any]) -> str | None:
 
 
 def _of_limit(text: str, body: dict[str, Any]) -> str | None:
-    """Without the field the server's own, smaller limit holds. A long prompt's need not be the next one's."""
+    """The server's own, smaller limit holds if none is sent. Where a long prompt is the cause, that is done once."""
     field = next((field for field in (*LIMIT_FIELDS, "max_output_tokens") if field in body), None)
     if field is None:
         return None

@@ -119,7 +119,7 @@ def read(reply: Any, body: dict[str, Any]) -> ModelResponse:
     finish = finish_of(reason, has_calls=bool(calls))
     limit = body.get("max_tokens") or body.get("max_completion_tokens")
     if not reason and limit and (usage.output_tokens or 0) >= limit:
-        finish = "length"  # a server that gives no reason does not say so either
+        finish = "length"  # the server gives no reason, but the reply has used all its tokens
     message = choice["message"] if finish == "stop" else choice.get("message") or {}  # a blocked reply has none
     if reply.get("system_fingerprint") == "fp_ollama":
         refuse_truncated((text_of(sent["content"]) for sent in body["messages"]), usage)
@@ -156,6 +156,8 @@ def _native(message: dict[str, Any], calls: list[dict[str, Any]]) -> dict[str, A
 def _usage(usage: dict[str, Any]) -> Usage:
     read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if isinstance(read, int) and isinstance(total := usage.get("total_tokens"), int):
-        written = max(written if isinstance(written, int) else 0, total - read)  # Gemini's thinking is only in this
+        written = max(
+            written if isinstance(written, int) else 0, total - read
+        )  # Gemini's thinking is only in the total
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
     return read_usage(read, written, cached)

@@ -28,7 +28,6 @@ from reach_core import (
     ModelAttempt,
     ModelError,
     ModelResponse,
-    ModelThrottled,
     ModelUnavailable,
     Usage,
 )
@@ -42,11 +41,12 @@ from reach_core.builtin.models.limits.admission import (
 )
 from reach_core.builtin.models.limits.budget import is_inside_reservation
 from reach_core.builtin.models.limits.charges import Charges, is_free
-from reach_core.builtin.models.limits.limiter import LONGEST_RETRY_AFTER, Permit, Report
+from reach_core.builtin.models.limits.limiter import Permit, Report
 from reach_core.builtin.models.service import Models, address
 from reach_core.extend import Account, OutsideRequest, Spending, keys, service
 
-_PAUSE_WHEN_BARRED = 0.05  # or code that swallows every exception in a loop would spin
+_PAUSE_WHEN_BARRED = 0.05
+"""Before a request is refused, so that a sender who catches every exception and tries again does not spin."""
 
 _is_metered: ContextVar[bool] = ContextVar("reach_is_metered", default=False)
 _awaited_on: dict[Meter, asyncio.AbstractEventLoop] = {}
@@ -302,12 +302,11 @@ class Meter:
             return
         limiter, backoff = self._models.limiter(self._table), self._request.options.backoff
         if isinstance(error, ModelUnavailable) and error.error_type != "cancelled":
-            pause = min(error.retry_after or 0, LONGEST_RETRY_AFTER)
-            limiter.leave(Report(self._permit, False, backoff, pause, throttled=isinstance(error, ModelThrottled)))
+            limiter.leave(Report(self._permit, reached=False, error=error, backoff=backoff))
         elif response:
             limiter.leave(Report(self._permit, reached=True))
 
-    # Without waiting.
+    # The checks for a sender that cannot wait for a reservation or a permit.
 
     def _is_under_caps(self) -> bool:
         store, unstored = self._models.host.store, self._request.unstored
@@ -332,7 +331,7 @@ class Meter:
     def _refuse_under(self, account: Account, reason: str) -> None:
         self._request.refuse(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
 
-    # Its table.
+    # Finding the request's `[models.X]` table.
 
     def _find_table(self) -> str | None:
         """The agent's own, if that has the host and the model. Of any others, a cap holds only at the highest price."""

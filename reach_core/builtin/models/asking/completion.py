@@ -21,7 +21,6 @@ from reach_core import (
     Failure,
     ModelAccessDenied,
     ModelAdapter,
-    ModelError,
     ModelRejected,
     ModelResponse,
     ModelThrottled,
@@ -33,7 +32,7 @@ from reach_core.builtin.models.asking.request import Request
 from reach_core.builtin.models.asking.text_stream import TextStream
 from reach_core.builtin.models.limits.admission import reservation, turn
 from reach_core.builtin.models.limits.budget import Budgets
-from reach_core.builtin.models.limits.limiter import LONGEST_OUTAGE, LONGEST_RETRY_AFTER, Limiter, Permit, Report
+from reach_core.builtin.models.limits.limiter import LONGEST_OUTAGE, Limiter, Permit, Report, retry_after_of
 from reach_core.builtin.models.output.structured import Mistaken, Unusable, format_for
 from reach_core.extend import Effect, EffectKind, Host, ModelCall, backoff, digest, effect, exchanges, keys
 
@@ -142,7 +141,7 @@ class Completion:
                 return None
             await answer.stop_if_overspent()
             async with answer.working():
-                if limiter.is_stale(permit):  # the call's slot came late
+                if limiter.is_stale(permit):  # the call has waited too long for its slot, and needs a new permit
                     return None
                 if permit.is_probe and not permit.probes_with_own:
                     return await self._probe(adapter, request, limiter, permit)
@@ -186,10 +185,11 @@ class Completion:
             if request.response:
                 return await self._judge(request, request.response)
             is_rejection = isinstance(error, ModelRejected)
-            failure = _Failure(request.attempt.started_at, str(error), _retry_after(error), is_rejection)
+            failure = _Failure(request.attempt.started_at, str(error), retry_after_of(error), is_rejection)
             if not in_outage:
                 self._blame_request(failure)
-            elif not isinstance(error, ModelThrottled):  # a small probe passes limits that hold sound requests back
+            elif not isinstance(error, ModelThrottled):
+                # A 429 leaves no doubt: a short probe can pass a limit on tokens that holds a good request back.
                 self._effect.state["doubt"] = list(failure)
             return None
         finally:  # the request was paid for, even if the user's check has a bug
@@ -204,8 +204,7 @@ class Completion:
                 raise error
             return False
         in_outage: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        throttled = isinstance(error, ModelThrottled)
-        limiter.leave(Report(permit, False, self._options.backoff, _retry_after(error), throttled, in_outage))
+        limiter.leave(Report(permit, reached=False, error=error, backoff=self._options.backoff, in_outage=in_outage))
         if await in_outage and permit.is_probe and limiter.is_down_for_good:
             raise ModelAccessDenied(f"it has answered nothing for {LONGEST_OUTAGE / 3600:g} hours: {error}")
         return in_outage.result()
@@ -275,10 +274,6 @@ class Completion:
         if state["failures"] <= self._options.retries:
             self._effect.count_attempt()
             state["next_try"] = self._host.now() + max(retry_after, backoff(self._options, state["failures"]))
-
-
-def _retry_after(error: ModelError | None) -> float:
-    return min(error.retry_after or 0, LONGEST_RETRY_AFTER) if isinstance(error, ModelUnavailable) else 0
 
 
 def _why_unfinished(response: ModelResponse) -> str:

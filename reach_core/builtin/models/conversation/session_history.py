@@ -26,7 +26,8 @@ async def close_exchanges_of(host: Host, session: str, task_id: str, *, may_writ
         return item.task_id == task_id
 
     async def histories_left() -> list[str]:
-        head = await host.history_log(session, "").head()  # that of any history lists the open exchanges of all
+        # Whatever its name, a log's head lists the open exchanges of all the session's histories.
+        head = await host.history_log(session, "").head()
         return [name for name, items in head.open_items.items() if any(map(is_its_own, items))]
 
     if not (names := await histories_left()) or not may_write:

@@ -44,7 +44,7 @@ class ToolLoop:
         self._said: list[Message] = []
         """The messages of this exchange, in whole turns."""
         self._link = ""
-        """To the opening, and then to the latest reply."""
+        """The `exchanges.link` of the opening, and then of the latest reply."""
         self._turns_allowed = 0
 
     async def run(self) -> Any:
@@ -101,7 +101,7 @@ class ToolLoop:
         shared = Shared(self._ctx, self._toolbox, opening, scope, self._models.host.now)
         results: list[Message] = []
         while True:
-            # A child that has failed can be retried until it succeeds, and then the next reply no longer holds.
+            # The key says which tools failed. If an operator retries one and it succeeds, the model is asked anew.
             key = self._link + "".join("-" if result.is_error else "+" for result in results)
             inputs = {"results": [result.text for result in results]}
             async with effect(self._ctx, MODEL_ANSWER, "model answer", inputs, key=key, output=_Reply) as answer:
@@ -134,7 +134,7 @@ class ToolLoop:
         finally:
             results = [run.result or exchanges.no_result(run.call) for run in runs]
             self._said += reply, *results
-        answer.go_on()  # and their failures too: what was denied is not put to a person again
+        answer.go_on()  # so that it keeps the tools' failures too, and a denied call is not put to a person again
         return results
 
     async def _count_turn(self, answer: Effect[Any]) -> None:

@@ -45,7 +45,7 @@ class ToolRun:
         self._place = exchanges.place(link, position)
         self._key = shared.scope and digest([shared.scope, call.arguments])[:16]
         self._effect: Effect[Any] | None = None
-        # What a step's function captures counts as its input. These are reached through `self`, so they do not.
+        # The variables that a step's function captures count as its input. These must not, so they are kept here.
         self._arguments: Document
         self._own_name = self._problem = ""
 

@@ -69,7 +69,7 @@ class Toolbox:
         return tool if isinstance(tool, Agent) else name
 
     async def describe(self, ctx: Context) -> list[exchanges.GivenTool]:
-        """In the order given, since a provider caches a request's beginning."""
+        """The tools as the model is told of them. Their order is kept, since providers cache how a request begins."""
         given: dict[str, exchanges.GivenTool] = {}
         for name, tool in self.by_name.items():
             if not isinstance(tool, str | Agent):

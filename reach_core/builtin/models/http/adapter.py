@@ -24,6 +24,7 @@ from reach_core import (
     ModelUnavailable,
     ToolCall,
 )
+from reach_core.builtin.models.http.clients import Clients
 from reach_core.builtin.models.http.provider_errors import (
     Complaint,
     as_exception,
@@ -41,9 +42,6 @@ from reach_core.builtin.models.http.wire_json import read_body
 
 __all__ = ["Complaint", "HTTPAdapter", "HTTPSettings"]
 
-# An SDK's pool looks at all its connections for every request, so many small clients replace a large one.
-_REQUESTS_PER_CLIENT = 16
-_CLIENTS_KEPT = 8
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 
 
@@ -104,7 +102,7 @@ class HTTPAdapter(ModelAdapter):
         """Whether this is the server that the SDK's variables are meant for."""
         self._key = ""
         self._refusals = Refusals()
-        self._requests: dict[Any, int] = {}  # in flight, by client
+        self._clients = Clients(lambda: self.connect(self._key or "none"))
         self._opening = asyncio.Lock()
 
     @cached_property
@@ -211,23 +209,23 @@ class HTTPAdapter(ModelAdapter):
                 raise as_exception(kind, outcome, server=self.host, advice=self._advice(kind, outcome.status))
 
     async def open(self) -> None:
-        """Read the key and import the SDK, which takes too long for the event loop."""
-        if self._requests:
+        """Read the key and make the first client."""
+        if self._clients.is_open:
             return
         async with self._opening:
-            if not self._requests:
+            if not self._clients.is_open:
                 self._key = self.read_key()
-                self._requests[await asyncio.to_thread(self.connect, self._key or "none")] = 0
+                await self._clients.open()
 
     async def close(self) -> None:
-        while self._requests:
-            await self._requests.popitem()[0].close()
+        await self._clients.close()
 
     async def guard_headers(self, request: Any) -> None:
         """A request hook for the SDK's HTTP client: what it took from the environment stays away from other hosts."""
         if not self.at_home:
-            for name in request.headers.keys() - _PLAIN_HEADERS - {f"{self.name}-version"}:
-                del request.headers[name]
+            allowed = {*_PLAIN_HEADERS, f"{self.name}-version"}
+            kept = [(name, value) for name, value in request.headers.raw if name.decode().lower() in allowed]
+            request.headers = type(request.headers)(kept)
         request.headers["Authorization"] = f"Bearer {self._key or 'none'}"
 
     def read_key(self) -> str:
@@ -254,9 +252,7 @@ class HTTPAdapter(ModelAdapter):
     async def _send(self, body: dict[str, Any], deltas: ScrubbedDeltas) -> tuple[_Reply, Any]:
         """Return the HTTP response, and the JSON of its body or of its whole stream."""
         assembler = self.assembler(body) if body.get("stream") else None
-        client = next((client for client, count in self._requests.items() if count < _REQUESTS_PER_CLIENT), None)
-        client = client or self.connect(self._key or "none")
-        self._requests[client] = self._requests.get(client, 0) + 1
+        client = self._clients.take()
         try:
             reply = await self.post(client, body)
             if assembler and reply.status_code == 200:
@@ -265,12 +261,8 @@ class HTTPAdapter(ModelAdapter):
         except ConnectionError as error:
             problem = self._redact(str(error))[:300]
         finally:
-            if client in self._requests:
-                self._requests[client] -= 1
-                if not self._requests[client] and len(self._requests) > _CLIENTS_KEPT:
-                    del self._requests[client]
-                    await client.close()
-        # Raised out here, so that no cause holds the key.
+            await self._clients.give_back(client)
+        # Raised outside the `except`, or the original error, which may quote the key, would be kept as its context.
         raise ModelUnavailable(f"no reply from {self.host}: {problem}", error_type="connection")
 
     def _interpret(self, reply: _Reply, data: Any, body: dict[str, Any]) -> ModelResponse | Complaint:

@@ -84,4 +84,4 @@ async def turn(effect: Asker, limiter: Limiter, model: str) -> AsyncIterator[Per
         yield permit
     finally:
         current_permit.set(outer)
-        limiter.leave(Report(permit, None))  # does nothing if the outcome has been reported
+        limiter.leave(Report(permit, reached=None))  # does nothing if the outcome has been reported

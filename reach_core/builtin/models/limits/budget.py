@@ -26,6 +26,7 @@ from reach_core.storage import Change, Delete, Equals, Put
 _RECHECK_EVERY = 1  # nothing announces a worker's death, and a hint can be lost
 
 is_inside_reservation: ContextVar[bool] = ContextVar("reach_is_inside_reservation", default=False)
+"""Set while room is held. A request that is made there must not wait for more, as it would wait for itself."""
 
 _Totals = dict[str, tuple[int, float]]
 """The tokens and the cost that each worker has reserved."""

@@ -15,10 +15,11 @@ import heapq
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
+from typing import NamedTuple
 
 from msgspec import Struct, json
 
-from reach_core import LANES, Lane, ModelSettings
+from reach_core import LANES, Lane, ModelError, ModelSettings, ModelThrottled, ModelUnavailable
 from reach_core.extend import Host, keys, resolve
 from reach_core.storage import EVERYTHING, Change, Equals, Put
 
@@ -28,23 +29,32 @@ _OUTAGE_AFTER = 5
 _LONGEST_PROBE_PAUSE = 30
 LONGEST_OUTAGE = 6 * 3600
 """After this long, a failed probe sends its call to review."""
-LONGEST_RETRY_AFTER = 3600
-_OWN_PROBE_EVERY = 4  # or a server that failed only on the usual probe would be shut out for good
-_SPACING_MARGIN = 1.02  # leaves 1.2 s of each minute for the two delays below, and for the network's
-_CATCH_UP = 0.05  # or each round trip to the store would be lost from the rate
+_LONGEST_RETRY_AFTER = 3600
+_OWN_PROBE_EVERY = 4
+"""One probe in so many is the call's own request, in case the server fails only on the usual probe."""
+_CATCH_UP = 0.05
+"""A permit granted up to this late does not delay the next, so round trips to the store do not lower the rate."""
 _LATEST_START = 0.5
+"""Under `requests_per_minute`, a permit that has not been used within this time has to be asked for again."""
+_SPACING_MARGIN = 1.02
+"""Leaves 1.2 s of each minute for those two delays, and for the network's."""
 
 
 class Traffic(Struct, omit_defaults=True):
     failing: list[str] = []
+    """The model calls that have failed since the last success."""
     probes: int = 0
+    """How many have failed in this outage."""
     probe_at: float = 0
+    """When the next probe may go."""
     down_since: float = 0
+    """When a probe first failed in this outage."""
     down_at: float = 0
-    """When a probe first failed in this outage, and when one last did in any."""
+    """When a probe last failed, in this outage or an earlier one."""
     next_at: float = 0
     """No request before this, because of `requests_per_minute` or a 429."""
     active: dict[str, int] = {}
+    """How many requests each worker has in flight. Kept only under `max_concurrent`."""
     line: list[str] = []
     """The workers with requests waiting. They take turns."""
 
@@ -71,10 +81,23 @@ class Report(Struct):
 
     permit: Permit
     reached: bool | None
+    error: ModelError | None = None
     backoff: float = 0
-    retry_after: float = 0
-    throttled: bool = False
     in_outage: asyncio.Future[bool] | None = None
+    """If given, it is told whether the model counts as out once this report is stored."""
+
+
+class _Waiter(NamedTuple):
+    """Sorts by lane, and then by arrival."""
+
+    lane: int
+    arrival: int
+    permit: Permit
+
+
+def retry_after_of(error: ModelError | None) -> float:
+    """For how long the provider has asked to be left alone."""
+    return min(error.retry_after or 0, _LONGEST_RETRY_AFTER) if isinstance(error, ModelUnavailable) else 0
 
 
 class Limiter:
@@ -86,8 +109,8 @@ class Limiter:
         self._most = min(filter(None, (table.max_concurrent for table in tables)), default=None)
         self._spacing = 60 / per_minute * _SPACING_MARGIN if per_minute else 0
         self._traffic: Traffic | None = None
-        self._waiting: list[tuple[int, int, Permit]] = []
-        self._order = count()
+        self._waiting: list[_Waiter] = []
+        self._arrivals = count()
         self._reports: list[Report] = []
         self._active = 0
         self._due = asyncio.Event()
@@ -100,7 +123,7 @@ class Limiter:
         if self._is_open() and not self._waiting:
             self._grant(permit)
         else:
-            heapq.heappush(self._waiting, (LANES.index(lane), next(self._order), permit))
+            heapq.heappush(self._waiting, _Waiter(LANES.index(lane), next(self._arrivals), permit))
             self._due.set()
         return permit
 
@@ -174,7 +197,7 @@ class Limiter:
             change = Change([Equals(self._key, _FIELD, raw)], [Put(self._key, {_FIELD: updated})], [self._key])
             if not await host.apply(change, patient=True):
                 for waiter in chosen:
-                    waiter[2].is_probe = False
+                    waiter.permit.is_probe = False
                     heapq.heappush(self._waiting, waiter)
                 return 0
         self._traffic = traffic
@@ -182,28 +205,29 @@ class Limiter:
         for report, outage in zip(reports, outages, strict=True):
             if report.in_outage:
                 resolve(report.in_outage, outage)
-        for _, _, permit in chosen:
-            self._grant(permit)
+        for waiter in chosen:
+            self._grant(waiter.permit)
         opens_in = max(traffic.next_at, traffic.probe_at) - host.now()
         return (min(opens_in, 1) if opens_in > 0 else 1) if self._waiting else None
 
     def _apply(self, traffic: Traffic, report: Report) -> bool:
+        """Note in the traffic how a request went, and say whether the model now counts as out."""
         now, permit = self._host.now(), report.permit
         if report.reached:
             traffic.failing, traffic.probes, traffic.probe_at, traffic.down_since = [], 0, 0, 0
         elif report.reached is None:
             traffic.probe_at = 0 if permit.is_probe else traffic.probe_at
         else:
-            was_out = traffic.is_out
-            if report.throttled:
-                traffic.next_at = max(traffic.next_at, now + (report.retry_after or report.backoff))
+            was_out, retry_after = traffic.is_out, retry_after_of(report.error)
+            if isinstance(report.error, ModelThrottled):
+                traffic.next_at = max(traffic.next_at, now + (retry_after or report.backoff))
             if not was_out and permit.call not in traffic.failing:
                 traffic.failing.append(permit.call)
             if traffic.is_out and not was_out:
-                traffic.probe_at = now + report.retry_after
+                traffic.probe_at = now + retry_after
             elif traffic.is_out and permit.is_probe:
                 pause = min(max(report.backoff, 0.05) * 2 ** min(traffic.probes, 16), _LONGEST_PROBE_PAUSE)
-                traffic.probe_at = now + max(pause, report.retry_after)
+                traffic.probe_at = now + max(pause, retry_after)
                 traffic.probes += 1
                 # After a long time without calls, nobody knows whether this is still the same outage.
                 if not traffic.down_since or now - traffic.down_at > LONGEST_OUTAGE:
@@ -211,24 +235,25 @@ class Limiter:
                 traffic.down_at = now
         return traffic.is_out
 
-    def _choose(self, traffic: Traffic) -> list[tuple[int, int, Permit]]:
+    def _choose(self, traffic: Traffic) -> list[_Waiter]:
         """Take from the waiters those who may go now, and note that in the traffic."""
         me, now, waiting = self._host.worker_id, self._host.now(), self._waiting
-        chosen: list[tuple[int, int, Permit]] = []
+        chosen: list[_Waiter] = []
         traffic.active.pop(me, None)
         room = self._most - sum(traffic.active.values()) - self._active if self._most else len(waiting)
         my_turn = traffic.line[:1] in ([], [me])
         while waiting:
-            if waiting[0][2].granted.done():  # its call was cancelled or unloaded
+            if waiting[0].permit.granted.done():  # its call was cancelled or unloaded
                 heapq.heappop(waiting)
             elif my_turn and len(chosen) < room and now >= max(traffic.next_at, traffic.probe_at):
-                chosen.append(heapq.heappop(waiting))
+                waiter = heapq.heappop(waiting)
+                chosen.append(waiter)
                 if self._spacing:
                     traffic.next_at = max(traffic.next_at, now - _CATCH_UP) + self._spacing
                 if traffic.is_out:
-                    chosen[-1][2].is_probe = True
-                    chosen[-1][2].probes_with_own = (traffic.probes + 1) % _OWN_PROBE_EVERY == 0
-                    traffic.probe_at = now + chosen[-1][2].timeout
+                    waiter.permit.is_probe = True
+                    waiter.permit.probes_with_own = (traffic.probes + 1) % _OWN_PROBE_EVERY == 0
+                    traffic.probe_at = now + waiter.permit.timeout
             else:
                 break
         if self._most and (active := self._active + len(chosen)):

@@ -9,13 +9,13 @@ import re
 
 from reach_core.builtin.models.output.reply_text import Unusable
 
-# Without their first letter these are no words, so they count wherever they stand.
+# After a real tab or line break these would leave "imes" or "abla", which are no words. So they count anywhere.
 _COMMAND = r"""\\ (?: times | theta | tilde | tfrac | tbinom | tanh | triangle[a-z]* | therefore | thinspace
     | text(?:bf|it|rm|tt|sf|sc|style|color|width|degree|superscript|subscript)
     | nabla | neq | notin | nleq | ngeq | newline | newcommand | newpage | noindent | nonumber | nsubseteq
     | nrightarrow | nleftarrow | normalsize | nolimits ) (?![a-zA-Z])"""
 
-# A line or a column can begin with the rest of these, so they count only among symbols.
+# These would leave "o" or "an", with which a line or a column may well begin. So they count only among symbols.
 _SHORT_COMMAND = r"""\\ (?: to | top | tan | tau | text | tt | tag | ne | neg | ni | nu | not | nmid | nexists
     | nparallel ) (?![a-zA-Z])"""
 _LONE_LETTER = r"(?<![a-zA-Z]) [a-zA-Z] (?![a-zA-Z])"
