@@ -78,6 +78,8 @@ class Agent(Generic[In, Out]):
         self.reader = reader
         self.stages = stages
         self.discover = discover
+        self.shared_slot: str | None = None
+        """Agents that name the same one run one call at a time between them. A service may set it as it is entered."""
         self.options = check(AgentOptions, options, f"@agent {self.name}")
         self._input_type, self._output_type, self._source = input, output, source
         self._input_schema, self._output_schema = input_schema, output_schema

@@ -24,12 +24,17 @@ class ServedAgent:
         lanes: Collection[Lane],
         concurrency: int | None,
         on_free: Callable[[], None],
+        shared_slots: dict[str, Slots],
     ) -> None:
         self.agent = agent
         self.options = {lane: config.options(agent.name, agent.options, lane) for lane in LANES}
+        if agent.shared_slot and not concurrency:
+            concurrency = 1
         limits = {lane: concurrency or self.options[lane].concurrency for lane in LANES if lane in lanes}
         self.concurrency = max(limits.values())
         self.slots = Slots(limits, on_free)
+        if agent.shared_slot:  # each may claim a call for the one free slot, and the later call then queues for it
+            self.slots = shared_slots.setdefault(agent.shared_slot, self.slots)
         self.reserved = 0
         """Slots for calls that are claimed, and have not been started yet."""
         self.queues = {

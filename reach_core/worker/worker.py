@@ -65,6 +65,7 @@ class Worker:
             lanes=lanes,
             concurrency=concurrency,
             on_free=lambda: self._claiming.wake(),
+            shared_slots={},
         )
         self.served = {agent.name: self._as_served(agent) for agent in agents if not agent.stages}
         self.own_tasks = None if tasks is None else OwnTasks(connection, self.served.values(), self, tasks)

@@ -69,14 +69,19 @@ class Meter:
         system_prompt: str = "",
         user_prompt: str = "",
         size: int = 0,
+        prompt_size: int = 0,
         output_limit: int | None = None,
         adapter: str = "",
     ) -> None:
-        """`model` is the provider's name for it. `size` is the request's bytes, if it holds more than prompts."""
+        """`model` is the provider's name for it. `size` is the request's bytes, if it holds more than prompts.
+
+        `prompt_size` is the bytes of all its text, if the two prompts, which are for the trace, leave some out.
+        """
         self._ctx = ctx
         self._request = OutsideRequest(ctx)
         self._url = url
         self._size = size
+        self._prompt_size = prompt_size
         self._output_limit = output_limit
         self._attempt = ModelAttempt(
             model=model,
@@ -342,7 +347,7 @@ class Meter:
 
     def _charges_under(self, table: str | None) -> Charges:
         attempt, output_limit = self._attempt, self._output_limit
-        prompt_bytes = len(attempt.system_prompt.encode()) + len(attempt.user_prompt.encode())
+        prompt_bytes = self._prompt_size or len(attempt.system_prompt.encode()) + len(attempt.user_prompt.encode())
         if output_limit is None:
             output_limit = (self._models.configured[table][1] if table else self._request.options).max_output_tokens
         return Charges(
