@@ -1,7 +1,6 @@
 """An old function as an agent."""
 
 import inspect
-import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema
 from pydantic_core import CoreSchema
 
-from reach_core import Agent, CallFailed, Failure, current_context
+from reach_core import CallFailed, Failure
 from reach_gateway.coroutines import shared_loop
 from reach_gateway.errors import OldCodeError
 from reach_gateway.folders import Folder
@@ -20,21 +19,19 @@ from reach_gateway.isolation import running
 from reach_gateway.loading import Reference
 from reach_gateway.loops import run_on
 from reach_gateway.parameters import Parameters
-from reach_gateway.state import state_kept_by
+from reach_gateway.state import State, state_of
+from reach_gateway.turns import AgentWithState
 from reach_gateway.values import NotPlain, as_plain
 
 
-class FunctionAgent(Agent[Any, Any]):
+class FunctionAgent(AgentWithState):
     """Whatever depends on the wrapped code is worked out on first use, so that naming the agent imports nothing."""
 
     def __init__(self, target: Callable[..., Any] | Reference, name: str | None, options: dict[str, Any]) -> None:
         self._target = target
         own_name = target.name if isinstance(target, Reference) else getattr(target, "__name__", None)
         payload = Annotated[Any, GetPydanticSchema(self._payload_schema)]
-        self._unreported_state = None if "concurrency" in options else _find_state(target)
-        if self._unreported_state:
-            options = {**options, "concurrency": 1}
-        super().__init__(self._call, name=name or own_name, input=payload, output=Any, **options)
+        super().__init__(self._call, _find_state(target), name=name or own_name, input=payload, output=Any, **options)
         if not options.get("description"):
             del self.description  # so that the property below supplies it
 
@@ -84,8 +81,7 @@ class FunctionAgent(Agent[Any, Any]):
         The engine may unload an async agent that waits for a child, and later run it again from the top. Wrapped code
         was not written to be run twice, and a plain `def` is never unloaded.
         """
-        if self._unreported_state:
-            self._report_state()
+        self.explain_turns()
         arguments, keywords = self._parameters.bind(payload)
         with _failures_explained(), running(self.name, self._script, self._folder):
             result = self._function(*arguments, **keywords)
@@ -93,13 +89,6 @@ class FunctionAgent(Agent[Any, Any]):
                 return run_on(shared_loop(), self._finish(result))
             return _as_result(result)
         return None  # it called `sys.exit(0)`
-
-    def _report_state(self) -> None:
-        state, self._unreported_state = self._unreported_state, None
-        context = current_context()
-        if context and context.config.options(self.name, self.options, None).concurrency == 1:
-            message = "%s runs one call at a time, since it changes %s; set `concurrency` if its calls may share that"
-            logging.getLogger("reach").warning(message, self.name, state)
 
     async def _finish(self, work: Awaitable[Any] | AsyncGenerator[Any, Any]) -> Any:
         with _failures_explained(), running(self.name, self._script, self._folder):
@@ -109,14 +98,14 @@ class FunctionAgent(Agent[Any, Any]):
         return None  # it called `sys.exit(0)`
 
 
-def _find_state(target: Callable[..., Any] | Reference) -> str | None:
+def _find_state(target: Callable[..., Any] | Reference) -> State:
     if isinstance(target, Reference):
         return target.find_state()
     function = inspect.unwrap(target)
     if not inspect.isfunction(function):
-        return None
-    file = Path(function.__code__.co_filename)
-    return state_kept_by(function.__qualname__, file, file.parent)
+        return State()
+    file = Path(function.__code__.co_filename).resolve()
+    return state_of(function.__qualname__, file, file.parent)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from reach_gateway.import_hooks import folder_at
 from reach_gateway.import_locks import loading
 from reach_gateway.isolation import running
 from reach_gateway.loops import in_new_thread
-from reach_gateway.state import file_of, state_kept_by
+from reach_gateway.state import State, file_of, state_of
 from reach_gateway.streams import restored_streams
 
 
@@ -41,14 +41,15 @@ class Reference:
             return folder_at((self._root / self.source).resolve().parent)
         return folder_at(self._root.resolve())
 
-    def find_state(self) -> str | None:
-        """Where the function changes a module's state, if it is among the project's files and does so."""
+    def find_state(self) -> State:
+        """None is found in a module that is not among the project's files."""
         name = self.name.partition(".")[0]
         if self.source.endswith(".py"):
             file = (self._root / self.source).resolve()
-            return state_kept_by(name, file, file.parent)
-        module = file_of(self.source, self._root)
-        return state_kept_by(name, module, self._root) if module else None
+            return state_of(name, file, file.parent)
+        root = self._root.resolve()
+        module = file_of(self.source, root)
+        return state_of(name, module, root) if module else State()
 
     def load(self) -> Callable[..., Any]:
         """If the module failed as it ran, return a function that raises, so that only its own calls go to review."""

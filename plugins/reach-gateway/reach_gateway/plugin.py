@@ -30,5 +30,6 @@ def reach_hookspecs() -> list[object]:
 @hookimpl
 def reach_services() -> list[Service]:
     from reach_gateway.model_access import model_access
+    from reach_gateway.turns import taking_turns
 
-    return [model_access]
+    return [model_access, taking_turns]

@@ -1,4 +1,4 @@
-"""Finds out whether a function keeps state in its module, where calls that run at once would mix theirs up.
+"""Finds the state that a function keeps in modules, where calls that run at once would mix theirs up.
 
 It reads the source, and imports nothing. It follows the names in the function to their definitions in the same file,
 and reads the whole of each helper module beside it that those use. In doubt, as with a cache, it finds state.
@@ -6,32 +6,44 @@ and reads the whole of each helper module beside it that those use. In doubt, as
 
 import ast
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-_CHANGING_METHODS = {
-    *("append", "appendleft", "extend", "insert", "add", "update", "setdefault"),
-    *("clear", "pop", "popleft", "popitem", "remove", "discard", "sort", "reverse"),
-}
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+from reach_gateway.changes import SYS, Function, Surroundings, assigned_in, changes_by, is_empty_container
+
 _Import = ast.Import | ast.ImportFrom
+Variable = tuple[Path | None, str]
+"""A file and a name in it. `_ANY_NAME` is for a change from another file, and `None` for the process itself."""
+_ANY_NAME = "*"
 
 
-def state_kept_by(name: str, file: Path, folder: Path) -> str | None:
-    """Where the top-level function or object of this name changes a module's state, as "rows at job.py:12"."""
+@dataclass
+class State:
+    used: set[Variable] = field(default_factory=lambda: {(None, SYS)})
+    """What a function reads or changes."""
+    changed: dict[Variable, str] = field(default_factory=dict)
+    """What it changes, each with its place, as in "rows at job.py:12"."""
+
+
+def state_of(name: str, file: Path, folder: Path) -> State:
+    """That of the top-level function or object of this name."""
     pending: list[tuple[Path, str | None]] = [(file, name)]
-    seen = {file}
+    state, seen = State(), {file}
     for path, start in pending:  # the list grows as it is read
         try:
             module = _Module(path, folder)
         except (OSError, SyntaxError, ValueError):  # importing it will say what is wrong
             continue
         statements = module.reached_from(start) if start else module.statements
+        state.used |= {(path, each) for each in (_ANY_NAME, *_names_in(statements))}
         for changed, line in module.changes_in(statements):
-            return f"{changed} at {path.name}:{line}"
+            for variable in module.variables_behind(changed):
+                state.used.add(variable)
+                state.changed.setdefault(variable, f"{changed} at {path.name}:{line}")
         helpers = module.helpers_of(statements) - seen
         seen |= helpers
         pending += [(helper, None) for helper in sorted(helpers)]
-    return None
+    return state
 
 
 def file_of(module: str, folder: Path) -> Path | None:
@@ -44,6 +56,7 @@ class _Module:
         self._path = path
         self._folder = folder
         self.statements = list(_top_level(ast.parse(path.read_bytes())))
+        self._imports = [node for node in _nodes(self.statements) if isinstance(node, _Import)]
 
     def reached_from(self, name: str) -> list[ast.stmt]:
         """The statements that define the name, and those that define the names in them."""
@@ -51,28 +64,35 @@ class _Module:
         names, reached = {name}, dict[ast.stmt, None]()
         while new := [each for each, bound in definitions if each not in reached and bound & (names | {"*"})]:
             reached |= dict.fromkeys(new)
-            names |= {node.id for node in _nodes(new) if isinstance(node, ast.Name)}
+            names |= _names_in(new)
         return list(reached)
 
-    def helpers_of(self, statements: list[ast.stmt]) -> set[Path]:
+    def helpers_of(self, statements: Iterable[ast.stmt]) -> set[Path]:
         """The files of the folder that these statements import."""
         return {file for node in _nodes(statements) if isinstance(node, _Import) for file in self._imported_by(node)}
 
     def changes_in(self, statements: list[ast.stmt]) -> Iterator[tuple[str, int]]:
         """The module-level names that the functions among these statements change, each with its line."""
-        shared = {name for statement in self.statements if self._is_own(statement) for name in _bound_by(statement)}
-        classes = {statement.name for statement in statements if isinstance(statement, ast.ClassDef)}
+        own = {name for each in (*self.statements, *self._imports) if self._is_own(each) for name in _bound_by(each)}
+        libraries = {name for each in self._imports for name in _bound_by(each)} - own
         assignments = [statement for statement in statements if isinstance(statement, ast.Assign | ast.AnnAssign)]
-        has_instance = any(isinstance(node, ast.Name) and node.id in classes for node in _nodes(assignments))
+        empty = {name for each in assignments if is_empty_container(each.value) for name in _bound_by(each)}
+        decorators = [each for node in _nodes(statements) for each in getattr(node, "decorator_list", ())]
+        called_on_import = _names_in([*assignments, *decorators])
+        classes = {statement.name for statement in statements if isinstance(statement, ast.ClassDef)}
         for function in _nodes(statements):
-            if isinstance(function, _Function):
-                names = shared - _local_to(function)
-                if has_instance and function.name != "__init__":
-                    names |= {"self"}
-                yield from _changes(function, names)
+            if isinstance(function, Function):
+                makers = {function.name} if function in statements else classes
+                yield from changes_by(function, Surroundings(own, empty, libraries, bool(makers & called_on_import)))
+
+    def variables_behind(self, name: str) -> list[Variable]:
+        if name == SYS:
+            return [(None, SYS)]
+        helpers = self.helpers_of([each for each in self._imports if name in _bound_by(each)])
+        return [(helper, _ANY_NAME) for helper in helpers] or [(self._path, name)]
 
     def _is_own(self, statement: ast.stmt) -> bool:
-        """False for the import of a library, so that `os.remove` is not taken for a change to a container."""
+        """False for the import of a library."""
         return not isinstance(statement, _Import) or any(self._imported_by(statement))
 
     def _imported_by(self, statement: _Import) -> Iterator[Path]:
@@ -83,20 +103,6 @@ class _Module:
             if statement.level:
                 folder = self._path.parent.joinpath(*[".."] * (statement.level - 1)).resolve()
         return filter(None, (file_of(module, folder) for module in modules))
-
-
-def _changes(function: _Function, shared: set[str]) -> Iterator[tuple[str, int]]:
-    declared = {name for node in ast.walk(function) if isinstance(node, ast.Global) for name in node.names}
-    for node in ast.walk(function):
-        if isinstance(node, ast.Name) and node.id in declared and not isinstance(node.ctx, ast.Load):
-            yield node.id, node.lineno
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            is_change = not isinstance(node.ctx, ast.Load) or getattr(node, "attr", "") in _CHANGING_METHODS
-            owner = node.value
-            while isinstance(owner, ast.Attribute | ast.Subscript):
-                owner = owner.value
-            if is_change and isinstance(owner, ast.Name) and owner.id in shared | declared:
-                yield owner.id, node.lineno
 
 
 def _top_level(node: ast.AST) -> Iterator[ast.stmt]:
@@ -113,20 +119,16 @@ def _top_level(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, _Function | ast.ClassDef):
+    if isinstance(statement, Function | ast.ClassDef):
         return {statement.name}
     if isinstance(statement, _Import):
         return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
-    return _assigned_in(statement)
+    return assigned_in(statement)
 
 
-def _local_to(function: _Function) -> set[str]:
-    return _assigned_in(function) | {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+def _names_in(trees: Iterable[ast.AST]) -> set[str]:
+    return {node.id for node in _nodes(trees) if isinstance(node, ast.Name)}
 
 
-def _assigned_in(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-
-
-def _nodes(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
-    return (node for statement in statements for node in ast.walk(statement))
+def _nodes(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for tree in trees for node in ast.walk(tree))
