@@ -117,9 +117,24 @@ def _export(names: list[Any]) -> None:
             os.putenv(name, value)
 
 
+class _StartersVariables:
+    """Goes to a `multiprocessing` child that is not forked, and takes effect as the child unpickles it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _replace_variables, (os.environ.copy(),)
+
+
+def _replace_variables(variables: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(variables)
+
+
 @cache
 def _pass_on_to_new_processes() -> None:
     """From now on, a new process gets its starter's variables. By default it would get those of C code."""
+    from multiprocessing import spawn
+
+    prepare = spawn.get_preparation_data
     start: Any = subprocess.Popen.__init__
 
     @wraps(start)
@@ -134,5 +149,6 @@ def _pass_on_to_new_processes() -> None:
 
     subprocess.Popen.__init__ = start_with_variables  # type: ignore[method-assign, assignment]
     os.system = system
+    spawn.get_preparation_data = lambda name: prepare(name) | {"reach_gateway": _StartersVariables()}
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: _export([name for each in _by_script.values() for name in each]))

@@ -17,6 +17,14 @@ def read_in_c(name):
     getenv.restype = ctypes.c_char_p
     return (getenv(name.encode()) or b"").decode()
 
+def in_new_interpreters(name):
+    found = []
+    for method in ("spawn", "forkserver"):
+        os.putenv(name, "as another script has left it")
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            found.append(pool.apply(os.getenv, [name]))
+    return found
+
 def look(name):
     assert os.system(f'printf %s "${name}" > seen; exit 3') == 3 << 8
     with ThreadPoolExecutor() as threads, multiprocessing.get_context("fork").Pool(1) as pool:
@@ -63,9 +71,8 @@ def worker(tmp_path_factory):
         for name, line in SCRIPTS.items():
             source = f"import os\nfrom readers import *\n{line}\ndef put(value): os.environ['LATER'] = value"
             project.write(f"old/{name}.py", source)
-            gateway |= {
-                f"{name}_{each}": {"function": f"old/{name}.py:{each}"} for each in ("look", "put", "read_in_c")
-            }
+            for each in ("look", "put", "read_in_c", "in_new_interpreters"):
+                gateway[f"{name}_{each}"] = {"function": f"old/{name}.py:{each}"}
         project.app("import os\nfrom reach_core import agent\n@agent\ndef native(name: str): return os.getenv(name)")
         project.app(LATE_IMPORTER, "late.py")
         project.configure(gateway=gateway)
@@ -115,3 +122,8 @@ async def test_what_a_library_sets_on_import_is_for_everyone(run):
 async def test_c_code_finds_the_values_of_the_script_that_calls_it(run):
     for script in ("first", "second", "first"):
         assert await run(f"{script}_read_in_c", "ACCOUNT") == script
+
+
+async def test_a_multiprocessing_child_that_is_not_forked_gets_its_own_script_s_values(run):
+    assert await run("first_in_new_interpreters", "SECRET") == ["kept", "kept"]
+    assert await run("second_in_new_interpreters", "SECRET") == [None, None]
