@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from wrapt import register_post_import_hook
 
-from reach_capture.round_trip import RoundTrip
+from reach_capture.children import is_under_cap, tell_children
+from reach_capture.round_trip import RoundTrip, model_request
 from reach_capture.sending import send_async, send_blocking
 from reach_capture.service import Capture
 from reach_core import Meter, Reach, UsageError, current_context
-from reach_core.extend import OutsideRequest, follow_threads, service
+from reach_core.extend import follow_threads, service
 
 if TYPE_CHECKING:
     from httpx2 import Request
@@ -39,6 +40,7 @@ async def capturing(reach: Reach) -> AsyncIterator[Capture]:
 @cache
 def _install() -> None:
     follow_threads(current_context)
+    register_post_import_hook(partial(tell_children, _install), "multiprocessing.spawn")
     for library in _LIBRARIES:
         register_post_import_hook(_patch, library)
 
@@ -69,21 +71,19 @@ def _patch(http: Any) -> None:
 
 
 def _round_trip_for(http: Any, request: Request) -> RoundTrip | None:
-    ctx = current_context()
-    if ctx is None or "x-stainless-lang" not in request.headers:  # both SDKs put this on every request
+    if "x-stainless-lang" not in request.headers:  # both SDKs put this on every request
         return None
-    try:
-        capture = service(ctx, Capture)
-    except UsageError:  # its worker has this plugin turned off, or has shut down
-        Meter.stop_if_barred(ctx)
-        return None
-    trip = RoundTrip.of(ctx, capture, http, request)
-    if trip is None or capture.process_id == os.getpid():
-        return trip
-    # This is a forked child. It has a copy of the call's context, but no worker that could count the request.
-    if OutsideRequest(ctx).call.is_capped:
+    if ctx := current_context():
+        try:
+            capture = service(ctx, Capture)
+        except UsageError:  # its worker has this plugin turned off, or has shut down
+            Meter.stop_if_barred(ctx)
+            return None
+        if capture.process_id == os.getpid():
+            return RoundTrip.of(ctx, capture, http, request)
+    if is_under_cap() and model_request(http, request):
         raise UsageError(
-            "the task's cap cannot be kept in a forked process, so this request was not sent: "
+            "the task's cap cannot be kept in a child process, so this request was not sent: "
             "use threads, or wrap the script as a command with `model`"
         )
     return None

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from reach_capture import prompts
 from reach_capture.events import EventSplitter, data_of
 from reach_capture.keys import Keys
+from reach_capture.repeats import Beginnings
 from reach_capture.replies import PROTOCOLS, Chat
 from reach_capture.service import Capture
 from reach_core import Context, Meter, ModelError, ModelResponse, ModelUnavailable, error_from_reply
@@ -26,22 +27,29 @@ if TYPE_CHECKING:
 _GARBLED = (ValueError, RecursionError, LookupError, TypeError, AttributeError)
 
 
+def model_request(http: Any, request: Request) -> tuple[dict[str, Any], str] | None:
+    """Its body and its key in `PROTOCOLS`, if it is a request to a model that is not counted already."""
+    ending = next((ending for ending in PROTOCOLS if request.url.path.endswith(ending)), None)
+    if request.method != "POST" or ending is None or Meter.is_counted():
+        return None
+    try:
+        body = json.loads(request.content)
+    except (ValueError, RecursionError, http.RequestNotRead):
+        return None
+    if not isinstance(body, dict) or not body.keys() & {"model", "messages", "input", "prompt"}:
+        return None  # such as a message that is only added to a thread
+    return body, ending
+
+
 class RoundTrip:
     """Nothing that a server sends makes it raise: what it cannot read counts as unmeasured."""
 
     @classmethod
     def of(cls, ctx: Context, capture: Capture, http: Any, request: Request) -> RoundTrip | None:
         """`None` unless this is a model request that still has to be counted. `http` is the request's library."""
-        ending = next((ending for ending in PROTOCOLS if request.url.path.endswith(ending)), None)
-        if request.method != "POST" or ending is None or Meter.is_counted():
+        if not (found := model_request(http, request)):
             return None
-        try:
-            body = json.loads(request.content)
-        except (ValueError, RecursionError, http.RequestNotRead):
-            return None
-        if not isinstance(body, dict) or not body.keys() & {"model", "messages", "input", "prompt"}:
-            return None  # such as a message that is only added to a thread
-        trip = cls(ctx, capture, http, request, body, ending)
+        trip = cls(ctx, capture, http, request, *found)
         return trip if trip.meter.is_needed else None
 
     def __init__(
@@ -61,7 +69,9 @@ class RoundTrip:
         self._events = EventSplitter()
         self._has_begun_to_answer = self._has_ended = False
         self._lock = threading.RLock()  # a stream is read in one thread, and may be closed in another
-        system, user = prompts.prompts(body)
+        self._beginnings = capture.beginnings.setdefault(ctx, Beginnings())
+        self._prompts = [self._keys.out_of_text(prompt) for prompt in prompts.prompts(body)]
+        system, user = map(self._beginnings.without_known, self._prompts)
         self.meter = Meter(
             ctx,
             url=str(request.url),
@@ -69,6 +79,7 @@ class RoundTrip:
             system_prompt=self._for_trace(system),
             user_prompt=self._for_trace(user),
             size=len(request.content),
+            prompt_size=sum(len(prompt.encode(errors="replace")) for prompt in self._prompts),
             output_limit=0 if ending == "/embeddings" else prompts.output_limit(body),
             adapter=adapter,
         )
@@ -198,6 +209,9 @@ class RoundTrip:
                 return
             self._has_ended = True
             self._measure()
+            if self._has_begun_to_answer:  # so it was sent, and will be in the trace
+                for prompt in self._prompts:
+                    self._beginnings.add(prompt)
             self.meter.end(self._response() if self._has_begun_to_answer or not error else None, error)
 
     def _response(self) -> ModelResponse:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
+
+    from reach_capture.repeats import Beginnings
+    from reach_core import Context
 
 
 class Capture:
@@ -15,6 +19,7 @@ class Capture:
         self.process_id = os.getpid()
         self.refuse_stream_options: set[str] = set()
         """The URLs whose servers have turned down a request for a stream's usage."""
+        self.beginnings: WeakKeyDictionary[Context, Beginnings] = WeakKeyDictionary()
         self._clients: dict[str | None, AsyncClient] = {}
         self._opening = asyncio.Lock()
 

@@ -37,7 +37,8 @@ async def test_a_cap_stops_a_script_that_catches_everything_and_a_retry_lets_it_
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-async def test_a_pool_of_forked_processes_sends_nothing_under_a_cap(sqlite_project, server, run):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+async def test_a_pool_of_processes_sends_nothing_under_a_cap(sqlite_project, server, run, method):
     sqlite_project.write(
         "script.py",
         f"""
@@ -48,7 +49,7 @@ async def test_a_pool_of_forked_processes_sends_nothing_under_a_cap(sqlite_proje
                 client.chat.completions.create(model="scripted", messages=[dict(role="user", content=text)])
 
         def ask():
-            with multiprocessing.get_context("fork").Pool(1) as pool:
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
                 pool.map(one, "abc")
         """,
     )

@@ -156,6 +156,36 @@ async def test_a_conversation_with_tools_and_an_image_is_written_out(server, cli
     assert attempt.text == 'weather({"city": "Bergen"})'
 
 
+@pytest.mark.parametrize("as_one_text", [False, True], ids=["messages", "one text"])
+async def test_a_growing_conversation_is_stored_once(server, client, run, as_one_text):
+    lines = [f"line {number} " + "x" * 3000 for number in range(6)]
+    server.respond = lambda request: "ok"
+
+    @agent
+    def talk() -> None:
+        for count in range(2, 7):
+            texts = [" ".join(lines[:count])] if as_one_text else lines[:count]
+            client.chat.completions.create(model="scripted", messages=[{"role": "user", "content": t} for t in texts])
+
+    for _ in range(2):  # each call's trace stands alone
+        first, *later = [attempt.user_prompt for attempt in (await run(talk)).attempts]
+        assert lines[0] in first and lines[1] in first
+        for prompt, line in zip(later, lines[2:], strict=True):
+            assert "as in an earlier request" in prompt and prompt.endswith(line) and len(prompt) < 3500
+
+
+async def test_what_the_trace_leaves_out_is_still_charged_where_no_usage_is_reported(server, chat, run):
+    server.respond = lambda request: Reply(usage=None)
+
+    @agent(max_tokens_per_task=2500)
+    def ask() -> None:
+        for _ in range(9):
+            chat("x" * 3000)
+
+    assert (await run(ask)).review.startswith("budget")
+    assert len(server.requests) == 3
+
+
 async def test_embeddings_count(server, run):
     body = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 4, "total_tokens": 4}}
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=body))
