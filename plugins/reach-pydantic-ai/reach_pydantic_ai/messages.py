@@ -40,6 +40,13 @@ def latest_prompt(messages: Sequence[ModelMessage]) -> str:
     return _paragraphs(_prompt_text(part) for part in messages[-1].parts)
 
 
+def text_size(messages: Sequence[ModelMessage]) -> int:
+    """The bytes of all the text that a request sends."""
+    asked = [_prompt_text(part) for message in messages for part in message.parts]
+    replied = [reply_text(message) for message in messages if isinstance(message, ModelResponse)]
+    return sum(len(text.encode(errors="replace")) for text in (system_prompt(messages), *asked, *replied))
+
+
 def reply_text(response: ModelResponse) -> str:
     texts = [part.content for part in response.parts if isinstance(part, TextPart)]
     return _paragraphs([*texts, *(f"{call.tool_name}({call.args_as_json_str()})" for call in response.tool_calls)])

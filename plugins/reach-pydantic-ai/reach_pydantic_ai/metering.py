@@ -13,7 +13,7 @@ from pydantic_ai.settings import ModelSettings, merge_model_settings
 from pydantic_core import from_json
 
 from reach_core import Context, Meter, ModelResponse, Usage, error_from_reply
-from reach_pydantic_ai.messages import as_json, conversation, latest_prompt, reply_text, system_prompt
+from reach_pydantic_ai.messages import as_json, conversation, latest_prompt, reply_text, system_prompt, text_size
 
 _SHORTEST_SECRET = 12  # a placeholder such as "ollama" is also a word
 _FINISH_REASONS: dict[str | None, Literal["length", "refusal", "other"]] = {
@@ -82,6 +82,7 @@ class MeteredModel(WrapperModel):
             system_prompt=system,
             user_prompt=latest_prompt(history),
             size=len(system.encode()) + len(conversation(history)) + len(schemas),
+            prompt_size=text_size(history),
             output_limit=(merge_model_settings(self.settings, settings) or {}).get("max_tokens"),
             adapter="pydantic-ai",
         )

@@ -433,6 +433,16 @@ async def test_a_cap_stops_the_run_and_a_higher_one_lets_it_go_on(model, server)
     assert (ran, len(server.requests)) == ([1], 2)
 
 
+async def test_without_reported_usage_each_request_is_charged_for_its_whole_conversation(model, server):
+    clerk = Agent(model)
+    clerk.tool_plain(name="look_up")(lambda: "shipped")
+    server.respond = lambda request: Reply(calls=[Call("look_up")], usage=None)
+    async with Sandbox(support := durable(clerk, name="support", max_tokens_per_task=2500)) as reach:
+        await reach.submit(support, "x" * 3000)
+        [item] = await in_review(reach)
+    assert (item.code, len(server.requests)) == ("budget", 3)
+
+
 @pytest.mark.parametrize("stream", [False, True])
 async def test_each_model_of_a_fallback_is_counted_by_itself(model, client, server, stream):
     spare = OpenAIChatModel("spare", provider=OpenAIProvider(openai_client=client))
