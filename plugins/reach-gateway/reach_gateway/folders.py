@@ -152,8 +152,7 @@ class Folder(Importer):
         if spec:
             spec.loader_state = self  # read by `folder_of`
             if spec.submodule_search_locations is not None:
-                # A namespace package would otherwise search again on the path of whoever looks at it.
-                spec.submodule_search_locations = list(spec.submodule_search_locations)
+                spec.submodule_search_locations = _FixedPath(spec.submodule_search_locations)
         return spec
 
     def _shared(self, name: str) -> list[ModuleType | None]:
@@ -166,6 +165,13 @@ class Folder(Importer):
 
     def _forget(self, name: str) -> None:
         del self._modules[name]
+
+
+class _FixedPath(list[str]):
+    """A package's directories. Those of a namespace package would be searched anew, on the path of whoever looks."""
+
+    def __repr__(self) -> str:
+        return f"_NamespacePath({super().__repr__()})"  # `importlib.resources` accepts it only by this name
 
 
 class _Program(Importer):

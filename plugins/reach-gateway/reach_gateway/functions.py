@@ -18,6 +18,7 @@ from reach_gateway.import_hooks import inside
 from reach_gateway.isolation import running
 from reach_gateway.loading import Reference
 from reach_gateway.loops import run_on
+from reach_gateway.main_loop import event_loop_on_demand
 from reach_gateway.parameters import Parameters
 from reach_gateway.state import State, state_of
 from reach_gateway.turns import AgentWithState
@@ -83,7 +84,7 @@ class FunctionAgent(AgentWithState):
         """
         self.explain_turns()
         arguments, keywords = self._parameters.bind(payload)
-        with _failures_explained(), running(self.name, self._script, self._folder):
+        with _failures_explained(), running(self.name, self._script, self._folder), event_loop_on_demand():
             result = self._function(*arguments, **keywords)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 return run_on(shared_loop(), self._finish(result))

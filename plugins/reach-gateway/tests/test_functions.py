@@ -298,3 +298,19 @@ async def test_a_result_whose_keys_would_merge_goes_to_review(old):
     async with old('def count(): return [{1: "a", "1": "b"}]', "count") as reach:
         with pytest.raises(NeedsReview, match="two keys that would become the same text"):
             await reach.run("count")
+
+
+async def test_each_call_of_a_plain_function_finds_an_event_loop_as_a_main_thread_would(old):
+    source = """
+        import asyncio
+        def main(closes):
+            loop = asyncio.get_event_loop()
+            assert loop is asyncio.get_event_loop()
+            try:
+                return loop.run_until_complete(asyncio.sleep(0, "done"))
+            finally:
+                if closes:
+                    loop.close()
+    """
+    async with old(source, "main") as reach:
+        assert [await reach.run("main", closes) for closes in (True, False, True)] == ["done"] * 3

@@ -253,3 +253,8 @@ async def test_a_helper_that_fails_to_import_is_not_left_half_loaded(teams):
         for team in TEAMS * 2:
             with pytest.raises(NeedsReview, match=f"{team} is broken"):
                 await reach.run(team)
+
+
+async def test_resources_are_read_from_a_package_without_an_init_file(teams):
+    job = "from importlib.resources import files\ndef run(): return (files('prompts') / 'intro.txt').read_text()"
+    assert await results(teams(job, {"prompts/intro.txt": "TEAM"})) == TEAMS
