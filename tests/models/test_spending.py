@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from reach_core import Context, Meter, NeedsReview, Usage, UsageError, agent
+from reach_core.builtin.models.service import Models
 from reach_core.extend import Account, Host
 from reach_core.storage import Change
 from tests.support.asking import ask, attempts, judge
@@ -424,9 +425,9 @@ async def test_a_429_slows_every_worker(project, server):
         await reach.run(ask, "warm")
         server.queue(Reply(status=429, headers={"Retry-After": "1"}))
         server.respond = lambda request: {"score": 1}
-        throttled = await reach.submit(judge, "this")
-        await until(lambda: attempts(reach, throttled))
-        await asyncio.sleep(0.3)  # word of it has to reach the other worker, and nothing shows when it has
+        await reach.submit(judge, "this")
+        limiter = reach._runtime.service(Models).limiter("default")
+        await until(lambda: limiter._traffic.next_at)  # word of the pause has reached the worker that serves `ask`
         await reach.run(ask, "why?")
     assert min(request.time for request in server.requests[2:]) - server.requests[1].time >= 0.99
 

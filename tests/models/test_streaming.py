@@ -106,9 +106,9 @@ async def test_a_stream_that_stalls_or_breaks_is_sent_again_after_a_reset(projec
 
 
 async def test_a_healthy_stream_outlasts_both_timeouts(sqlite_project, server):
-    server.queue(Reply(pieces=["."] * 70, pace=0.05))
+    server.queue(Reply(pieces=["."] * 70, pace=0.1))
     sqlite_project.configure(models={"default": server.settings()})
-    async with sqlite_project.open(writer, defaults={"model_timeout": 1, "timeout": 2.5, "retries": 0}) as reach:
+    async with sqlite_project.open(writer, defaults={"model_timeout": 3, "timeout": 6, "retries": 0}) as reach:
         assert await reach.run(writer, "Go.") == "." * 70
 
 
