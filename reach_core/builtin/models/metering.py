@@ -239,8 +239,7 @@ class Meter:
         request, models, table = self._request, self._models, self._table
         async with AsyncExitStack() as held:
             if can_wait and not self._is_inside_reservation:
-                most = self._charges.most
-                await held.enter_async_context(reservation(request, models.budgets, self._attempt.model, lambda: most))
+                await held.enter_async_context(reservation(request, models.budgets, self._attempt.model, self._charges))
             elif not self._is_under_caps():
                 return
             if table and can_wait:

@@ -133,7 +133,7 @@ class Completion:
         answer, limiter = self._effect, self._models.limiter(self._name)
         request = self._request(adapter, self._question.with_feedback(answer.state.get("feedback", "")), self._stream)
         async with (
-            reservation(answer, self._models.budgets, self._name, lambda: request.most),
+            reservation(answer, self._models.budgets, self._name, request.charges),
             turn(answer, limiter, self._name) as permit,
         ):
             if not permit.is_probe and self._settle_doubt(limiter):

@@ -75,18 +75,14 @@ class Request:
         self._price = price
         self._chat = chat
         self._stream = stream
-        self._charges = Charges(
+        self.charges = Charges(
             prompt_bytes=size.text_bytes,
             other_bytes=size.file_bytes + len(json.dumps(chat.response_format)),
             output_limit=adapter.output_limit,
             price=partial(price, self.attempt.model),
         )
-        self._charge_if_cut_off = self._charges.if_cut_off
+        self._charge_if_cut_off = self.charges.if_cut_off
         self._streamed_tokens = 0
-
-    @property
-    def most(self) -> Usage:
-        return self._charges.most
 
     async def send(self, now: Callable[[], float]) -> None:
         effect, attempt = self._effect, self.attempt
@@ -98,7 +94,7 @@ class Request:
             kind = "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
             attempt.duration, attempt.error, attempt.error_type = deadline.end(excused=False), kind, kind
             effect.end_request(self._charge_if_cut_off)
-            effect.save_later(attempt, charge=self._charges.estimate(output_tokens=self._streamed_tokens))
+            effect.save_later(attempt, charge=self.charges.estimate(output_tokens=self._streamed_tokens))
             raise
         finally:
             if self._stream:
@@ -142,11 +138,11 @@ class Request:
 
     def _charge(self) -> Usage:
         if self.error and self._streamed_tokens:  # a provider charges for what it has written, however the stream ends
-            return self._charges.estimate(output_tokens=self._streamed_tokens)
+            return self.charges.estimate(output_tokens=self._streamed_tokens)
         if not self.response or not self.response.tool_calls:
-            return self._charges.of(self.attempt)
+            return self.charges.of(self.attempt)
         written = "".join([self.attempt.text or "", *(call.arguments for call in self.response.tool_calls)])
-        return self._charges.of(structs.replace(self.attempt, text=written))
+        return self.charges.of(structs.replace(self.attempt, text=written))
 
 
 def url_of(adapter: ModelAdapter) -> str:

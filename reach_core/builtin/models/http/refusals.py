@@ -21,10 +21,10 @@ class Refusals:
         self._until: dict[str, float] = {}
         self._proofs: Counter[str] = Counter()
 
-    def including(self, blamed: Set[str]) -> set[str]:
+    def including(self, blamed: Set[str]) -> frozenset[str]:
         """The features to go without, for a request whose own errors were blamed on `blamed`."""
         remembered = {feature for feature, until in self._until.items() if until > monotonic()}
-        return remembered | {feature.removeprefix(_GUESS) for feature in blamed}
+        return frozenset(remembered | {feature.removeprefix(_GUESS) for feature in blamed})
 
     def learn(self, blamed: Set[str], *, sent_schema: bool) -> None:
         """A request has succeeded without the features in `blamed`."""

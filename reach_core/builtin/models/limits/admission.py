@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NoReturn, Protocol, TypeVar
 
 from reach_core import AgentOptions, Call, Code, Usage
 from reach_core.builtin.models.limits.budget import Budgets
+from reach_core.builtin.models.limits.charges import Charges
 from reach_core.builtin.models.limits.limiter import Limiter, Permit, Report
 from reach_core.extend import Account, keys
 
@@ -41,17 +42,14 @@ def cannot_keep_cap(account: Account, lack: str) -> str:
     return f"{cap} cannot be kept, since {lack}"
 
 
-@asynccontextmanager
-async def reservation(
-    effect: Asker, budgets: Budgets, model: str, find_most: Callable[[], Usage]
-) -> AsyncIterator[None]:
+def reservation(effect: Asker, budgets: Budgets, model: str, charges: Charges) -> AbstractAsyncContextManager[None]:
     """Wait for room under the task's caps, and keep it until the request has been charged."""
-    call = effect.call
-    if not call.is_capped:
-        yield
-        return
-    most = find_most()
-    if account := cap_that_needs_prices(call, most):
+    return _reserved(effect, budgets, model, charges.most) if effect.call.is_capped else nullcontext()
+
+
+@asynccontextmanager
+async def _reserved(effect: Asker, budgets: Budgets, model: str, most: Usage) -> AsyncIterator[None]:
+    if account := cap_that_needs_prices(effect.call, most):
         reason = cannot_keep_cap(account, f"[models.{model}] has no prices")
         await effect.review(reason, code=Code.BUDGET, alarm=keys.budget_alarm(account.id))
     async with room(effect, budgets, most, effect.wait):

@@ -5,7 +5,7 @@ the same outcome, since the journal stores the text and parses it again on repla
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
@@ -141,7 +141,7 @@ class OutputFormat(Generic[T]):
         raise Mistaken(f'the object must have "{_WRAPPER}" as its only key, with the whole answer inside')
 
 
-_remembered_format = lru_cache(maxsize=256)(OutputFormat)
+_remembered_format: Callable[[Any], OutputFormat[Any]] = lru_cache(maxsize=256)(OutputFormat)
 
 
 def format_for(output_type: Any) -> OutputFormat[Any]:
