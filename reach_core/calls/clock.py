@@ -15,11 +15,13 @@ from reach_core.errors import UsageError
 
 LONGEST_WAIT = 50 * 365 * 86_400
 _TRUSTED_FOR = 10
+_TOLERANCE = 0.005
+"""Timers are set again once the clock has moved this far, in one step or in many."""
 
 
 class Clock:
     def __init__(self) -> None:
-        self._offset = time.time() - time.monotonic()
+        self._offset = self._offset_of_timers = time.time() - time.monotonic()
         self._set_at = 0.0
         self._timers: dict[asyncio.Future[None], tuple[float, asyncio.TimerHandle]] = {}
         self._of_services: set[asyncio.Future[None]] = set()
@@ -43,7 +45,7 @@ class Clock:
         if not isinstance(seconds, Real) or isnan(seconds):
             hint = ": pass its total_seconds()" if isinstance(seconds, timedelta) else ""
             raise UsageError(f"a wait is a number of seconds, not {seconds!r}{hint}")
-        return self.now() + max(-1, min(seconds, LONGEST_WAIT))
+        return self.now() + float(max(-1, min(seconds, LONGEST_WAIT)))
 
     @property
     def next_timer(self) -> float | None:
@@ -60,10 +62,9 @@ class Clock:
         the reply waited, and what a process does after another gets a later id.
         """
         least, most = store_time - time.monotonic(), store_time - asked_at
-        offset = min(max(self._offset, least), most)
-        jumped = abs(offset - self._offset) > 0.005
-        self._offset, self._set_at = offset, time.time()
-        if jumped:
+        self._offset, self._set_at = min(max(self._offset, least), most), time.time()
+        if abs(self._offset - self._offset_of_timers) > _TOLERANCE:
+            self._offset_of_timers = self._offset
             for future, (when, handle) in list(self._timers.items()):
                 handle.cancel()
                 self._set(future, when)
@@ -78,15 +79,18 @@ class Clock:
         return future
 
     def _set(self, future: asyncio.Future[None], when: float) -> None:
-        handle = future.get_loop().call_later(when - self.now(), _ring, future, context=Context())
+        handle = future.get_loop().call_later(when - self.now(), self._ring, future, when, context=Context())
         self._timers[future] = when, handle
+
+    def _ring(self, future: asyncio.Future[None], when: float) -> None:
+        if future.done():
+            return
+        if self.now() < when:  # the clock has stepped back since the timer was set
+            self._set(future, when)
+        else:
+            future.set_result(None)
 
     def _forget(self, future: asyncio.Future[None]) -> None:
         _, handle = self._timers.pop(future)
         handle.cancel()
         self._of_services.discard(future)
-
-
-def _ring(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
