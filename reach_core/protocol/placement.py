@@ -42,9 +42,11 @@ def check_placement(
 
 
 def check_key(key: str | None) -> str | None:
-    if key is not None and not isinstance(key, str):
+    if key is None:
+        return None
+    if not isinstance(key, str):
         raise UsageError(f"a key is text, not {type(key).__name__}: pass key=str(...)")
-    return key
+    return _plain_text(key, "a key")
 
 
 def check_session(session: str | None) -> str | None:
@@ -69,6 +71,10 @@ def _check_text(text: object, what: str) -> str:
         raise UsageError(f"{what} is text, not {type(text).__name__}: pass str(...)")
     if len(text) > _LONGEST_TEXT:
         raise LimitExceeded(f"{what} has {len(text):,} characters, and can have {_LONGEST_TEXT}")
+    return _plain_text(text, what)
+
+
+def _plain_text(text: str, what: str) -> str:
     try:
         return text.encode().decode()  # also turns a subclass, such as an enum's member, into plain text
     except UnicodeEncodeError:

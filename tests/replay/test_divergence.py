@@ -284,3 +284,18 @@ async def test_after_an_edit_a_list_that_its_step_changes_counts_again(project, 
         await reach.review.retry(task.id, payload=[30, 10, 20])
         assert await task.result() == 20
     assert done == ["once"]
+
+
+async def test_a_key_is_checked_before_its_step_runs(sqlite_project, done):
+    class Name(str):  # as numpy's and lxml's text is
+        pass
+
+    @agent
+    async def convert(ctx: Context) -> None:
+        await ctx.step(done.append, "first", key=Name("a.txt"))
+        await ctx.step(done.append, "second", key=b"\xff.txt".decode(errors="surrogateescape"))
+
+    async with sqlite_project.open(convert) as reach:
+        with pytest.raises(CallFailed, match="a key is not valid Unicode"):
+            await reach.run(convert, timeout=10)
+    assert done == ["first"]
