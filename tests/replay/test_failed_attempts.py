@@ -2,13 +2,19 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import time, timedelta
 from functools import partial
 from http import HTTPStatus
+from math import inf
+from pathlib import PurePosixPath
+from urllib.error import URLError
 
 import httpx2
 import pytest
@@ -16,6 +22,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from reach_core import CallFailed, Conflict, Context, Failure, NeedsReview, agent, current_context
 from reach_core.protocol.exceptions import from_record, to_record
+from reach_core.protocol.journal import Entry, read_entry
+from reach_core.protocol.records import encode
 from tests.support.project import until, until_state
 
 
@@ -315,6 +323,28 @@ class Declined(Exception):
         return f"declined by {self.client.__name__}"
 
 
+@dataclass(slots=True)
+class Throttled(Exception):
+    detail: object
+
+
+class ApiError(Exception):
+    def __getattr__(self, name):
+        return {"status": 429}[name]
+
+
+class Seconds(float):
+    pass
+
+
+def raise_from(cause):
+    raise RuntimeError("wrapped") from cause
+
+
+def as_replayed(error):
+    return from_record(read_entry(encode(Entry("", "", "", error=to_record(error)))).error)
+
+
 def raised_by(function, *arguments):
     with pytest.raises(BaseException) as raised:
         function(*arguments)
@@ -327,7 +357,15 @@ def raised_by(function, *arguments):
         (KeyError("name"), ["args"]),
         (raised_by(open, "/no/such/file"), ["errno", "filename"]),
         (raised_by(json.loads, "{"), ["pos", "msg"]),
-        (raised_by(b"\xff".decode), ["reason"]),
+        (raised_by(b"\xff".decode), ["reason", "start", "encoding", "object"]),
+        (raised_by(compile, "a b", "file", "exec"), ["offset", "text"]),
+        (URLError(ConnectionRefusedError(111, "refused")), ["reason"]),
+        (raised_by(raise_from, KeyError("name")), ["__cause__"]),
+        (ValueError(Seconds(1.5)), ["args"]),
+        (Throttled({timedelta(seconds=1.5)}), ["detail"]),
+        (Throttled({7: time(9, 30), (1, 2): inf}), ["detail"]),
+        (Throttled({"$type": "date"}), ["detail"]),
+        (Throttled([re.IGNORECASE | re.DOTALL, PurePosixPath("a"), frozenset([1])]), ["detail"]),
         (raised_by(sys.exit, 3), ["code"]),
         (subprocess.CalledProcessError(2, ("ls",), b"\xff"), ["returncode", "cmd", "stdout"]),
         (Declined(HTTPStatus.GONE, client=json), ["code"]),
@@ -338,7 +376,7 @@ def raised_by(function, *arguments):
     ids=lambda each: type(each).__name__,
 )
 def test_a_recorded_exception_keeps_its_class_message_and_json_attributes(error, attributes):
-    again = from_record(to_record(error))
+    again = as_replayed(error)
     assert isinstance(again, type(error))
     assert (type(again).__name__, str(again)) == (type(error).__name__, str(error))
     assert [repr(getattr(again, name)) for name in attributes] == [repr(getattr(error, name)) for name in attributes]
@@ -352,6 +390,13 @@ def test_a_recorded_exception_keeps_a_response_s_status_and_pydantic_s_problems(
     again = from_record(to_record(raised_by(TypeAdapter(list[int]).validate_python, ["x"])))
     assert isinstance(again, ValidationError)
     assert [(each["type"], each["loc"]) for each in again.errors()] == [("int_parsing", (0,))]
+
+
+def test_an_exception_is_recorded_whatever_its_attributes_lead_to():
+    error = ApiError("slow down")
+    error.__cause__ = error.original = error
+    assert type(as_replayed(error).original) is ApiError
+    assert "SECRET" not in repr(to_record(raised_by(getattr, {"token": "SECRET"}, "missing")))
 
 
 class Order(BaseModel):
