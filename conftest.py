@@ -11,6 +11,12 @@ from tests.support.project import Project
 from tests.support.redis_server import RedisServer
 
 ABOUT_THE_STORE = ("tests/engine", "tests/faults", "tests/formats", "tests/long_work", "plugins/reach-redis")
+ABOUT_INSTALLED_PLUGINS = (
+    "plugins/reach-agent-",
+    "plugins/reach-insights/tests/test_doctor.py",
+    "tests/cli/test_plugins.py",
+    "tests/test_plugins.py",
+)
 
 # The same examples in every run, and no verdict on how long one takes.
 hypothesis.settings.register_profile(
@@ -61,16 +67,22 @@ def redis_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture
+def _with_examples(request):
+    return request.node.nodeid.startswith(ABOUT_INSTALLED_PLUGINS)
+
+
 @pytest.fixture(params=["sqlite", "redis"])
-def project(request, tmp_path):
+def project(request, tmp_path, _with_examples):
     """An empty project in the working directory, once on each store."""
     storage = request.getfixturevalue("redis_server").url if request.param == "redis" else "sqlite:///.reach/"
-    with Project(tmp_path, storage=storage, namespace=f"test-{uuid.uuid4().hex[:12]}") as project:
+    namespace = f"test-{uuid.uuid4().hex[:12]}"
+    with Project(tmp_path, examples=_with_examples, storage=storage, namespace=namespace) as project:
         yield project
 
 
 @pytest.fixture
-def sqlite_project(tmp_path):
+def sqlite_project(tmp_path, _with_examples):
     """For behaviour that has nothing to do with the store."""
-    with Project(tmp_path) as project:
+    with Project(tmp_path, examples=_with_examples) as project:
         yield project

@@ -61,7 +61,7 @@ class Installation(Project):
     """A user's folder with `APP` in it, whose `reach` is that of a new virtual environment."""
 
     def __init__(self, folder, home, wheelhouse):
-        super().__init__(folder)
+        super().__init__(folder, examples=True)
         self.app(APP)
         self.bin = home / "bin"
         self._wheelhouse = wheelhouse

@@ -15,13 +15,20 @@ import tomli_w
 
 from reach_core import Config, Reach
 
+EXAMPLES = ["inspection", "minutes", "research"]
+
 
 class Project:
-    """Retries come quickly here, unless a test configures `defaults` itself."""
+    """Retries come quickly here, unless a test configures `defaults` itself.
 
-    def __init__(self, folder, **settings):
+    The example agents are left out unless `examples` is true: serving them is a third of a short `reach run`.
+    """
+
+    def __init__(self, folder, *, examples=False, **settings):
         self.folder = folder
         self.settings = {"defaults": {"backoff": 0.01}}
+        if not examples:
+            self.settings["plugins"] = {"disabled": EXAMPLES}
         self.processes = []
         self.configure(**settings)
 

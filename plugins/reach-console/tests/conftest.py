@@ -87,7 +87,7 @@ class Console:
         self._stack = stack
 
     async def start(self, *agents, **settings):
-        self._project.configure(**settings, plugins={"disabled": ["inspection", "minutes", "research"]})
+        self._project.configure(**settings)
         self.worker = await self._stack.enter_async_context(self._project.open(*shop(self.runs), *agents))
         self.reach = await self._stack.enter_async_context(self._project.open())
         self.port = 0
