@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from functools import cache
 from importlib import import_module
 from importlib.metadata import packages_distributions
 
@@ -27,6 +28,7 @@ PUBLIC = {
 }
 
 
+@cache
 def imports(distribution, within=None):
     """Each import in the source, those inside functions too, as a module and the name taken from it."""
     found = set()
@@ -39,7 +41,7 @@ def imports(distribution, within=None):
                 found |= {(alias.name, name) for alias in node.names for name in taken_from(alias, nodes) or [""]}
             elif isinstance(node, ast.ImportFrom):
                 found |= {(node.module, alias.name) for alias in node.names}
-    return found
+    return frozenset(found)
 
 
 def taken_from(alias, nodes):
