@@ -104,7 +104,7 @@ async def test_the_overview_adds_up_counters_that_are_days_old_and_cross_midnigh
     now = await console.reach.overview.now()
     today = now // DAY * DAY
     # Each amount is a power of two, so a sum tells which of them it holds.
-    times = {1: now - 60, 2: today - DAY - 30, 4: today - DAY + 30, 8: today - 5 * DAY - 30, 16: today - 5 * DAY + 30}
+    times = {1: now, 2: today - DAY - 30, 4: today - DAY + 30, 8: today - 5 * DAY - 30, 16: today - 5 * DAY + 30}
     for amount, at in (times | {32: today - 20 * DAY}).items():
         await counters.count(console.reach, at, {"completed": amount, "tasks:completed": amount})
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from reach_schedule import read_schedules, scheduled_at
@@ -12,6 +12,7 @@ from reach_schedule.progress import forget_removed
 from reach_core import Context, agent
 from reach_core.extend import Host, keys
 from reach_core.storage import Index
+from reach_core.worker.retention import Retention
 from tests.support.project import until, until_state
 
 APP = """
@@ -165,13 +166,10 @@ async def test_a_worker_that_freezes_in_a_tick_does_not_repeat_it_once_the_task_
                 await up_to_date(second)
                 assert await results(second, "nightly") == ["2031-01-02T02:00+00:00"]
             await clock.set("2031-01-02T03:00Z")
-            # With an escalator it leads in place of the frozen worker, and so does the deleting.
-            async with project.open(note, retention=60, escalation={"log": {}}) as third:
-
-                async def is_deleted():
-                    return not await third.tasks()
-
-                await until(is_deleted)
+            async with project.open(retention=60) as tidier:  # the frozen worker leads, so no worker would delete
+                await Host(tidier).flush()
+                await Retention(tidier._runtime).forget_old_tasks()
+                assert await tidier.tasks() == []
         finally:
             thaw.set()
         await Host(first).flush()
@@ -226,9 +224,10 @@ async def test_a_tick_can_wait_for_the_last_task_or_run_beside_it(project, clock
 
 async def test_reach_run_leaves_an_overdue_tick_to_the_workers(project, clock):
     project.app(APP)
-    year = datetime.now().year
-    project.configure(schedules={"yearly": {"agent": "note", "cron": "0 0 1 1 *"}})
-    await clock.set(f"{year - 2}-06-01T00:00Z")
+    now = datetime.now(UTC)
+    month = (now + timedelta(days=180)).month  # so that no tick falls within the test
+    project.configure(schedules={"yearly": {"agent": "note", "cron": f"0 0 1 {month} *"}})
+    await clock.set(now - timedelta(days=730))
     async with project.open(note, worker={"lease": 10}) as worker:
         await up_to_date(worker)
     clock.offset = 0
