@@ -89,7 +89,7 @@ class Captured:
         self.containers: dict[str, str] = {}
         """Those of the digests that the step might change."""
         for name, value in self._values.items():
-            parts = _digests_if_json(name, value)
+            parts = _digests_of_data(name, value)
             self.digests |= parts
             if is_record(value) or isinstance(value, MutableMapping | MutableSequence | MutableSet):
                 self.containers |= parts
@@ -103,15 +103,44 @@ class Captured:
             values = values | {name: now for name, now in _captures(self._function, "", set()) if name in assigned}
         after: dict[str, str] = {}
         for name, value in values.items():
-            after |= _digests_if_json(name, value)
+            after |= _digests_of_data(name, value)
         return {name: after.get(name, "") for name in self.digests | after if self.digests.get(name) != after.get(name)}
 
 
-def _digests_if_json(name: str, value: object) -> dict[str, str]:
-    try:
+def _digests_of_data(name: str, value: object) -> dict[str, str]:
+    """As `digests`. A value that has no JSON form as a whole, such as an order with its client, counts by its parts."""
+    with suppress(ValueError):
         return digests({name: value})
-    except ValueError:
+    parts = _digests_of_parts(value, set())
+    if is_record(value):
+        return {f"{name}.{field}": part for field, part in parts.items()}
+    return {name: digest(parts)} if parts else {}
+
+
+def _digests_of_parts(value: object, seen: set[int]) -> dict[str, str]:
+    """By field, key or position. A part that holds nothing with a JSON form is left out."""
+    if id(value) in seen:
         return {}
+    seen.add(id(value))
+    found = {}
+    for name, part in _parts_of(value):
+        try:
+            found[name] = digest(_essence(part))
+        except (ValueError, RecursionError):
+            if inner := _digests_of_parts(part, seen):
+                found[name] = digest(inner)
+    return found
+
+
+def _parts_of(value: object) -> Iterator[tuple[str, object]]:
+    if is_record(value):  # private fields go with the client, and may differ in each process
+        yield from ((name, part) for name, part in _fields_not_at_default(value) if not name.startswith("_"))
+    elif isinstance(value, list | tuple):
+        yield from ((str(position), part) for position, part in enumerate(value))
+    elif isinstance(value, dict):
+        for key, part in value.items():
+            with suppress(ValueError):
+                yield digest(key), part
 
 
 @lru_cache(maxsize=1024)

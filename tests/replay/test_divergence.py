@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -159,6 +160,53 @@ async def test_what_a_step_s_function_holds_tells_it_apart_wherever_it_is_define
 
     async with project.open(bill) as reach:
         assert await reach.run(bill) == {"ann": "receipt for ann", "bob": "receipt for bob"}
+
+
+@dataclass
+class Account:
+    name: str
+    client: object
+    paid: bool = False
+    _opened: int = field(default_factory=itertools.count().__next__)
+
+    def charge(self) -> str:
+        self.paid = True
+        return f"receipt for {self.name}"
+
+
+def with_a_client_in(container_of, name_in):
+    def step_of(name):
+        container = container_of(name, threading.Lock())
+        return lambda: f"receipt for {name_in(container)}"
+
+    return step_of
+
+
+def looped(name, client):
+    job = {"name": name, "client": client}
+    job["parent"] = job
+    return job
+
+
+async def test_what_a_step_holds_beside_a_client_tells_it_apart_too(project, done):
+    kinds = [
+        lambda name: Account(name, threading.Lock()).charge,
+        with_a_client_in(lambda name, client: (client, name), lambda pair: pair[1]),
+        with_a_client_in(lambda name, client: {"jobs": [Account(name, client)]}, lambda held: held["jobs"][0].name),
+        with_a_client_in(looped, lambda job: job["name"]),
+    ]
+
+    @agent
+    async def bill(ctx: Context, kind: int) -> dict[str, str]:
+        names = ["ann", "bob"] if ctx.attempt == 1 else ["bob", "ann"]
+        receipts = await ctx.gather(*(ctx.step(kinds[kind](name)) for name in names))
+        if ctx.attempt == 1:
+            raise OSError
+        return dict(zip(names, receipts, strict=True))
+
+    async with project.open(bill) as reach:
+        for kind in range(len(kinds)):
+            assert await reach.run(bill, kind) == {"ann": "receipt for ann", "bob": "receipt for bob"}
 
 
 async def test_a_container_that_a_step_changes_is_no_part_of_its_input(project, done):
