@@ -156,8 +156,7 @@ def _native(message: dict[str, Any], calls: list[dict[str, Any]]) -> dict[str, A
 def _usage(usage: dict[str, Any]) -> Usage:
     read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if isinstance(read, int) and isinstance(total := usage.get("total_tokens"), int):
-        written = max(
-            written if isinstance(written, int) else 0, total - read
-        )  # Gemini's thinking is only in the total
+        # Gemini's thinking is only in the total.
+        written = max(written if isinstance(written, int) else 0, total - read)
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
     return read_usage(read, written, cached)
