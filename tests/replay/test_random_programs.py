@@ -165,7 +165,7 @@ async def child(order: tuple[int, str, str]) -> str:
     return stamp
 
 
-@agent(backoff=0, retries=50, timeout=5)
+@agent(backoff=0, retries=50)
 async def program(ctx: Context, seed: int) -> str:
     world = WORLDS[seed]
     world.begin_run(ctx)
@@ -219,7 +219,9 @@ async def play(seeds, *, changes=False):
             endings.update({call.history[-1].code or call.state.value: 1, "cuts": world.cuts})
             endings.update({"failed attempts": bool(world.blipped), "changed": bool(world.renamed)})
 
-    async with Sandbox(program, child, skip_waits=False, log_level="error") as reach:
+    # The programs share one loop, so on a busy machine each takes seconds. Some changed ones wait out the timeout.
+    options = {"program": {"timeout": 10 if changes else 40}}
+    async with Sandbox(program, child, skip_waits=False, log_level="error", agents=options) as reach:
         note_what_is_recorded(reach._store)
         answering = asyncio.create_task(answer_questions(reach))
         try:
