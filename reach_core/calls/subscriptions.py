@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from reach_core.calls.background import resolve
+from reach_core.calls.clock import Clock
 from reach_core.calls.connection import Connection
 from reach_core.storage import EVERYTHING
 
@@ -16,16 +17,18 @@ Seen = Mapping[tuple[str, str], bytes]
 class Subscription:
     """Read the store, then await `changed`. A hint that comes in between is not lost."""
 
-    def __init__(self, turn: asyncio.Lock) -> None:
+    def __init__(self, turn: asyncio.Lock, clock: Clock) -> None:
         self.turn = turn
         """Shared with the other subscribers to the same topics, for those who compete for what they find."""
         self.seen: Seen = {}
         self.future: asyncio.Future[None] | None = None
         self._has_news = False
+        self._clock = clock
 
-    def changed(self, seen: Seen) -> asyncio.Future[None]:
-        """Done when one of these fields may have another value."""
-        self.seen, self.future = seen, asyncio.get_running_loop().create_future()
+    def changed(self, seen: Seen, *, until: float = 0) -> asyncio.Future[None]:
+        """Done when one of these fields may have another value, or at the time `until`."""
+        self.seen = seen
+        self.future = self._clock.timer(until) if until else asyncio.get_running_loop().create_future()
         if self._has_news:
             self.wake()
         return self.future
@@ -54,7 +57,7 @@ class Subscriptions:
             self._is_listening = True
             self._connection.listen(self._hear)
         rival = next(iter(self.by_topic.get(min(topics), ())), None)
-        subscription = Subscription(rival.turn if rival else asyncio.Lock())
+        subscription = Subscription(rival.turn if rival else asyncio.Lock(), self._connection.clock)
         for topic in topics:
             self.by_topic[topic].add(subscription)
         try:

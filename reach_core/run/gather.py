@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from types import CodeType
 from typing import Any
 
-from reach_core.calls.stored import load_task
+from reach_core.calls.stored import Stored, load_task
+from reach_core.protocol import keys
 from reach_core.protocol.codes import Code
 from reach_core.protocol.states import State
 from reach_core.run.branches import Branch, Join, current_branch, current_effect
@@ -14,6 +15,7 @@ from reach_core.run.effect import Effect, refuse_after_stop, until_stopped
 from reach_core.run.kinds import DEADLINE
 from reach_core.run.readings import without_input
 from reach_core.run.run import Run
+from reach_core.run.slots import Wait
 
 _WAVE = 200
 """Branches start this many at a time, in step with the store, so that early ones are freed as late ones start."""
@@ -122,14 +124,17 @@ class Gathering:
             if not entry.until or effect.state.get("edition", 0) < run.call.edition:  # an action restarts the clock
                 entry.until, effect.state["edition"] = connection.clock.after(timeout), run.call.edition
                 effect.send(effect.commit())
-            until = entry.until
+            await effect.sleep_until(entry.until, "")
             while True:
-                await effect.sleep_until(until, "")
                 paused, in_review = await connection.patiently(lambda: _time_in_review(run, entry.until - timeout))
                 until = entry.until + paused
-                if in_review:  # nobody knows when a person will act, so look again at intervals that grow
-                    until = max(until, connection.now() + min(max(paused / 2, 1.5), 3600))
-                if until <= connection.now():
+                if in_review:
+                    # A call that is unloaded hears of no action, so it also looks again at intervals that grow.
+                    next_look = max(until, connection.now() + min(max(paused / 2, 1.5), 3600))
+                    await _wait_for_action(run, in_review[-1], next_look)
+                elif until > connection.now():
+                    await effect.sleep_until(until, "")
+                else:
                     return
 
     def _is_late(self) -> bool:
@@ -165,18 +170,27 @@ async def _await(item: Awaitable[Any]) -> Any:
     return await item
 
 
-async def _time_in_review(run: Run, since: float) -> tuple[float, bool]:
-    """For how long since then some descendant has been in review, and whether one is now."""
-    now, family, spans = run.runtime.connection.now(), {run.call.message_id}, []
+async def _time_in_review(run: Run, since: float) -> tuple[float, list[Stored]]:
+    """For how long since then some descendant has been in review, and those that are now."""
+    now, family, spans, in_review = run.runtime.connection.now(), {run.call.message_id}, [], []
     for stored in await load_task(run.runtime.connection, run.call.task_id):
         if stored.call.parent_message_id in family:
             family.add(stored.call.message_id)
             history = stored.call.history
             ends = [*(move.at for move in history[1:]), now]
             spans += [(m.at, end) for m, end in zip(history, ends, strict=True) if m.state is State.MANUAL_REVIEW]
+            if stored.call.state is State.MANUAL_REVIEW:
+                in_review.append(stored)
     total, reached = 0.0, since
     for start, end in sorted(spans):  # spans that overlap count once
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
-    is_in_review = any(end == now for _, end in spans)  # only a call's last move lasts until now
-    return total, is_in_review
+    return total, in_review
+
+
+async def _wait_for_action(run: Run, in_review: Stored, until: float) -> None:
+    """Until an operator may have acted on that call, or the time has come."""
+    key = keys.call(in_review.call.message_id)
+    with run.runtime.subscriptions.to([key]) as subscription:
+        news = subscription.changed({(key, keys.CALL): in_review.record[keys.CALL]}, until=until)
+        await run.slot.wait(news, Wait(DEADLINE.wait, "", until))

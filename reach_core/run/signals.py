@@ -4,13 +4,11 @@ Taking a signal and recording it are one commit. If the agent then never gets it
 run has stopped, the signal is given back.
 """
 
-import asyncio
 from functools import partial
 from typing import Any
 
 from reach_core.calls.commit import Commit
 from reach_core.calls.signals import Mailbox, Signal
-from reach_core.calls.subscriptions import Subscription
 from reach_core.errors import InvalidPayload
 from reach_core.protocol.codec import codec_for, storable
 from reach_core.protocol.codes import Code
@@ -53,7 +51,8 @@ async def receive(run: Run, name: str, output: Any, timeout: float | None) -> An
                     mailbox.expect(commit, codec_for(output).schema_as_json)
                     effect.send(commit)
                     is_wait_stored = True
-                await _wait(run, mailbox, subscription, entry.until)
+                news = subscription.changed({(mailbox.key, mailbox.count): b"0"}, until=entry.until)
+                await run.slot.wait(news, Wait(Code.SIGNAL, entry.target, entry.until or None, mailbox=mailbox))
         return effect.value
 
 
@@ -72,23 +71,6 @@ async def _take(run: Run, effect: Effect[Any], mailbox: Mailbox, signal: Signal,
         entry.state["signal"] = signal.id
         effect.set_value(value)
         await effect.try_to_store(commit)
-
-
-async def _wait(run: Run, mailbox: Mailbox, subscription: Subscription, until: float) -> None:
-    news = subscription.changed({(mailbox.key, mailbox.count): b"0"})
-    timer = run.runtime.connection.clock.timer(until) if until else None
-    if timer:
-        timer.add_done_callback(partial(_ring, subscription))
-    try:
-        await run.slot.wait(news, Wait(Code.SIGNAL, f"the signal {mailbox.name}", until or None, mailbox=mailbox))
-    finally:
-        if timer:
-            timer.cancel()
-
-
-def _ring(subscription: Subscription, timer: asyncio.Future[None]) -> None:
-    if not timer.cancelled():
-        subscription.wake()
 
 
 def _give_back(mailbox: Mailbox, entry: Entry, commit: Commit) -> bool:

@@ -151,30 +151,11 @@ async def test_a_gather_that_raised_its_timeout_raises_it_again_on_replay(projec
     assert turns == [1, 2]
 
 
-async def test_a_gather_s_clock_goes_on_at_once_after_a_short_review():
-    @agent
-    async def child(ctx: Context) -> None:
-        await ctx.ask("Yes?")
-        await ctx.sleep(150)
-
-    @agent
-    async def parent(ctx: Context) -> None:
-        await ctx.gather(ctx.call(child), timeout=100)
-
-    async with Sandbox(child, parent, skip_waits=False) as reach:
-        task = await reach.submit(parent)
-        [question] = await until(reach.review.list)
-        await reach.advance(60)
-        await reach.review.complete(question.message_id, "yes")
-        await reach.advance(101)
-        assert "past its timeout of 100 s" in (await until_state(task, "manual_review")).reason
-
-
 async def test_a_gather_s_clock_stops_while_a_child_is_in_review():
     @agent
     async def child(ctx: Context) -> str:
         answer = await ctx.ask("Yes?")
-        await ctx.sleep(50 if answer == "quick" else 3700)
+        await ctx.sleep(50 if answer == "quick" else 200)
         return answer
 
     @agent
@@ -185,6 +166,8 @@ async def test_a_gather_s_clock_stops_while_a_child_is_in_review():
         task = await reach.submit(parent)
         [question] = await until(reach.review.list)
         await reach.advance(86_400)
+        clock = reach._runtime.connection.clock
+        await until(lambda: (clock.next_timer or 0) > clock.now() + 3000)  # the gather has seen the review
         await reach.review.complete(question.message_id, answer)
 
         async def child_sleeps():
@@ -192,13 +175,12 @@ async def test_a_gather_s_clock_stops_while_a_child_is_in_review():
 
         await until(child_sleeps)
         await reach.advance(then)
-        return await task.result()
+        return await task.result(30)
 
     async with Sandbox(child, parent, skip_waits=False) as reach:
         assert await answered_after_a_day("quick", then=51) == ["quick"]
         with pytest.raises(NeedsReview, match="past its timeout of 100 s"):
-            # After a long review, the gather may take up to an hour to see that its clock runs again.
-            await answered_after_a_day("slow", then=3601)
+            await answered_after_a_day("slow", then=101)
 
 
 async def test_a_call_that_is_not_started_in_time_expires_without_any_worker(project):
