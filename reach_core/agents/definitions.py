@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,14 @@ class Imported(NamedTuple):
     chain: Chain
 
 
+class Uses(NamedTuple):
+    """All the identifiers in a piece of code, what it imports itself, and the names that it reads from outside."""
+
+    words: frozenset[str]
+    imports: dict[str, Imported]
+    chains: tuple[Chain, ...]
+
+
 class SourceFile:
     def __init__(self, path: Path, lines: Sequence[str]) -> None:
         self.path = path
@@ -38,7 +46,7 @@ class SourceFile:
         self._tree = ast.parse("".join(lines))
         for statement in _top_level(self._tree):
             if isinstance(statement, ast.Import | ast.ImportFrom):
-                for name, imported in imports_in(statement):
+                for name, imported in _imports_in(statement):
                     self.imports[name].append(imported)
             else:
                 for name in _defined_by(statement):
@@ -48,8 +56,11 @@ class SourceFile:
         return "".join(self._lines[_first_line(statement) - 1 : statement.end_lineno])
 
     def function_at(self, line: int) -> ast.AST | None:
-        functions = (node for node in ast.walk(self._tree) if isinstance(node, _FUNCTIONS))
-        return next((node for node in functions if _first_line(node) == line), None)
+        return next((node for node in self._functions if _first_line(node) == line), None)
+
+    @cached_property
+    def _functions(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+        return [node for node in ast.walk(self._tree) if isinstance(node, _FUNCTIONS)]
 
     def find(self, imported: Imported) -> Path | None:
         """The file of a module that this one imports, or the folder of a package that has no `__init__.py`."""
@@ -91,7 +102,7 @@ def is_installed(path: Path) -> bool:
     return in_library or path.is_relative_to(python) or path.is_relative_to(framework)
 
 
-def imports_in(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Imported]]:
+def _imports_in(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Imported]]:
     for alias in statement.names:
         if isinstance(statement, ast.ImportFrom):
             chain = () if alias.name == "*" else (alias.name,)
@@ -101,7 +112,16 @@ def imports_in(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Im
             yield alias.asname or package, Imported(alias.name if alias.asname else package, 0, ())
 
 
-def chains_in(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[Chain]:
+@lru_cache(maxsize=4096)  # the agents of one project reach the same helpers and types
+def uses_in(node: ast.AST) -> Uses:
+    inside = list(ast.walk(node))
+    words = frozenset(getattr(each, "attr", None) or getattr(each, "id", "") for each in inside)
+    statements = [each for each in inside if isinstance(each, ast.Import | ast.ImportFrom)]
+    imports = dict(pair for statement in statements for pair in _imports_in(statement))
+    return Uses(words, imports, tuple(dict.fromkeys(_chains_in(node))))
+
+
+def _chains_in(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[Chain]:
     """The names that the code reads from outside its functions."""
     if chain := _chain(node):
         if chain[0] not in local:
@@ -112,7 +132,7 @@ def chains_in(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[Ch
         declared = {name for each in inside if isinstance(each, ast.Global) for name in each.names}
         local |= {each.arg for each in inside if isinstance(each, ast.arg)} | set(_stored(node)) - declared
     for child in ast.iter_child_nodes(node):
-        yield from chains_in(child, local)
+        yield from _chains_in(child, local)
 
 
 @lru_cache(maxsize=256)

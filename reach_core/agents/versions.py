@@ -117,11 +117,9 @@ class _Reader:
                     self._add_prose(name, cell.cell_contents)
 
     def _read_code(self, file: SourceFile, node: ast.AST, namespace: _Namespace) -> set[str]:
-        inside = list(ast.walk(node))
-        words = {getattr(each, "attr", None) or getattr(each, "id", "") for each in inside}
-        statements = [each for each in inside if isinstance(each, ast.Import | ast.ImportFrom)]
-        imports = dict(pair for statement in statements for pair in definitions.imports_in(statement))
-        for chain in dict.fromkeys(definitions.chains_in(node)):
+        own_words, imports, chains = definitions.uses_in(node)
+        words = set(own_words)
+        for chain in chains:
             if chain[0] in imports:  # which has run in some processes and not in others, so no value is looked at
                 words |= self._follow_import(file, imports[chain[0]], chain[1:], has_run=False)
             else:
