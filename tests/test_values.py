@@ -1,9 +1,14 @@
 """A value comes back from the store as it went in, or it is refused before it is stored."""
 
+import re
 import threading
 from dataclasses import dataclass, field
+from datetime import date, timedelta
+from enum import Enum
+from typing import Any
 
 import pytest
+from pydantic import BaseModel, Field
 
 from reach_core import InvalidPayload, agent
 
@@ -29,6 +34,20 @@ class Job:
 @dataclass
 class Run:
     outcome: str = field(init=False)
+
+
+class Order(BaseModel):
+    quantity: int = Field(1, exclude_if=lambda quantity: quantity == 0)
+    note: str | None = Field(None, exclude_if=lambda note: note is None)
+    details: dict[str, Any] = {}
+
+
+class Delay(BaseModel, ser_json_temporal="milliseconds"):
+    length: timedelta
+
+
+class Stage(Enum):
+    SENT = "sent"
 
 
 def finished():
@@ -57,6 +76,10 @@ def echo_of(kind):
         (dict[frozenset[int], str], {frozenset([1]): "a"}, "cannot be stored"),
         (dict[int | None, str], {None: "a"}, "could not be read back"),
         (dict[str | None, str], {None: "a"}, "keys that would come back as text"),
+        (dict[str | None, Any], {None: (1, 2)}, "keys that would come back as text"),
+        (Order, Order(quantity=0), "exclude_if"),
+        (Delay, Delay(length=timedelta(seconds=3)), "ser_json_temporal"),
+        (list[re.Pattern], [re.compile("urgent", re.IGNORECASE)], "flags"),
     ],
 )
 async def test_a_value_that_would_not_come_back_is_refused_at_once(sqlite_project, kind, value, complaint):
@@ -65,10 +88,34 @@ async def test_a_value_that_would_not_come_back_is_refused_at_once(sqlite_projec
             await reach.submit(echo_of(kind), value)
 
 
-@pytest.mark.parametrize(("kind", "value"), [(Basket, Basket([5, 5])), (dict[str | None, str], {"None": "a"})])
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Basket, Basket([5, 5])),
+        (dict[str | None, str], {"None": "a"}),
+        (Order, Order(quantity=2)),
+        (list[re.Pattern], [re.compile("(?i)urgent")]),
+    ],
+)
 async def test_another_value_of_the_same_type_comes_back(sqlite_project, kind, value):
     async with sqlite_project.open(echo := echo_of(kind)) as reach:
         assert await reach.run(echo, value) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        (dict[Stage, Any], {Stage.SENT: date(2027, 1, 4)}, {Stage.SENT: "2027-01-04"}),
+        (
+            Order,
+            Order(details={"size": (2, 3), "a": {1: b"\xff"}}),
+            Order(details={"size": [2, 3], "a": {"1": b"\xff"}}),
+        ),
+    ],
+)
+async def test_plain_json_under_any_is_no_reason_to_refuse(sqlite_project, kind, value, expected):
+    async with sqlite_project.open(echo := echo_of(kind)) as reach:
+        assert await reach.run(echo, value) == expected
 
 
 async def test_a_field_outside_init_may_hold_a_lock(sqlite_project):

@@ -30,7 +30,15 @@ _EXCLUDED = "'serialization_exclude': True"
 _UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
 _ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset", "literal", "enum")}
 _OWN_CODE = ("'function-", "'post_init': True", "'post_init': '")  # validators, `__post_init__`, `model_post_init`
-_FEATURES = re.compile("|".join(map(re.escape, (*_OWN_CODE, _EXCLUDED, _UNION, _ANYTHING, *_ODD_KEYS))))
+# The features that change some values and keep others, and what to say of a value that has changed.
+_CHANGES = {
+    _UNION: "would come back as another member of its union: annotate one type",
+    **dict.fromkeys(_ODD_KEYS, "has keys that would come back as text: use text, or numbers"),
+    "'serialization_exclude_if'": "has a field that exclude_if leaves out, which would come back as its default",
+    "'ser_json_temporal'": "holds a time that would come back changed: remove ser_json_temporal from its type",
+    "attrgetter('pattern')": "holds a regular expression that would lose its flags: write them in it, as in `(?i)`",
+}
+_FEATURES = re.compile("|".join(map(re.escape, (*_OWN_CODE, _EXCLUDED, _ANYTHING, *_CHANGES))))
 _STEP = {ord("["): 1, ord("]"): -1}
 
 
@@ -228,13 +236,13 @@ class Codec:
             return SECRET
         if _EXCLUDED in self._hazards:
             return "has a field with exclude=True, which would come back as its default"
-        if (again := self._dump(read, is_explicit=is_explicit)) != data and self.decode(again, "it") != read:
-            return "would change each time it is read: a validator or post-init must leave its own result as is"
-        as_python = partial(self._adapter.serializer.to_python, warnings=False)
-        if self._hazards & {_UNION, *_ODD_KEYS} and b'"NaN"' not in data and as_python(read) != as_python(value):
-            if _UNION in self._hazards:
-                return "would come back as another member of its union: annotate one type"
-            return "has keys that would come back as text: use text, or numbers"
+        causes = dict.fromkeys(cause for feature, cause in _CHANGES.items() if feature in self._hazards)
+        if not self._hazards.isdisjoint(_OWN_CODE):
+            again = self._dump(read, is_explicit=is_explicit)
+            if again != data and self.decode(again, "it") != read:
+                return "would change each time it is read: a validator or post-init must leave its own result as is"
+        if causes and b'"NaN"' not in data and self._explicit.comparable(read) != self._explicit.comparable(value):
+            return "; or it ".join(causes)
         return None
 
     def _explain(self, error: ValidationError, what: str) -> UsageError:

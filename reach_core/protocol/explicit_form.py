@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, SchemaValidator, core_schema
+from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, SchemaValidator, core_schema, to_json
 
 BYTES_TAG = "~reach:base64"
 """No key of anyone's data. Its first character is rare, so that a search for it is quick."""
@@ -56,6 +56,10 @@ class ExplicitForm:
     def serializer(self) -> SchemaSerializer:
         config = self._config | CoreConfig(ser_json_bytes="utf8")  # for the bytes that a custom serialiser returns
         return SchemaSerializer(self._schema, config, _use_prebuilt=False)
+
+    def comparable(self, value: object) -> object:
+        """The value as dicts and lists. What stands under `Any` is its JSON, since no more than that comes back."""
+        return self.serializer.to_python(value, warnings=False)
 
     def _rewritten(self, node: Any, owner: _Node) -> Any:
         """`owner` is the model, dataclass or typed dict that the node is part of."""
@@ -181,7 +185,12 @@ def _with_tags(value: Any) -> object:
     return _tag(value, otherwise=lambda other: other)
 
 
-_TAGGING = {"serialization": core_schema.plain_serializer_function_ser_schema(_with_tags, when_used="json")}
+def _write_any(value: object, info: core_schema.SerializationInfo) -> object:
+    tagged = _with_tags(value)
+    return tagged if info.mode_is_json() else to_json(tagged)  # the other mode is that of `comparable`
+
+
+_TAGGING = {"serialization": core_schema.plain_serializer_function_ser_schema(_write_any, info_arg=True)}
 
 
 @lru_cache(maxsize=256)
