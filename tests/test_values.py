@@ -5,10 +5,10 @@ import threading
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from enum import Enum
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from reach_core import InvalidPayload, agent
 
@@ -46,6 +46,16 @@ class Delay(BaseModel, ser_json_temporal="milliseconds"):
     length: timedelta
 
 
+class Invoice(BaseModel):
+    due: date | str
+    details: dict[str, Any] = {}
+
+
+class Ticket(BaseModel):
+    password: Annotated[str, AfterValidator(str.strip)]
+    details: dict[str, Any] = {}
+
+
 class Stage(Enum):
     SENT = "sent"
 
@@ -77,7 +87,9 @@ def echo_of(kind):
         (dict[int | None, str], {None: "a"}, "could not be read back"),
         (dict[str | None, str], {None: "a"}, "keys that would come back as text"),
         (dict[str | None, Any], {None: (1, 2)}, "keys that would come back as text"),
+        (dict[SecretStr, str], {SecretStr("token"): "ann"}, "keys that would not come back"),
         (Order, Order(quantity=0), "exclude_if"),
+        (list[Invoice], [Invoice(due=date(2027, 1, 4)), Invoice(due="2027-01-04")], "another member of its union"),
         (Delay, Delay(length=timedelta(seconds=3)), "ser_json_temporal"),
         (list[re.Pattern], [re.compile("urgent", re.IGNORECASE)], "flags"),
     ],
@@ -106,6 +118,8 @@ async def test_another_value_of_the_same_type_comes_back(sqlite_project, kind, v
     ("kind", "value", "expected"),
     [
         (dict[Stage, Any], {Stage.SENT: date(2027, 1, 4)}, {Stage.SENT: "2027-01-04"}),
+        (Invoice, Invoice(due="soon", details={"size": (2, 3)}), Invoice(due="soon", details={"size": [2, 3]})),
+        (Ticket, Ticket(password="*" * 10, details={"size": (2,)}), Ticket(password="*" * 10, details={"size": [2]})),
         (
             Order,
             Order(details={"size": (2, 3), "a": {1: b"\xff"}}),

@@ -17,7 +17,7 @@ from pydantic_core import CoreConfig, ErrorDetails, to_jsonable_python
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
 from reach_core.protocol.explicit_form import COLLECTIONS, ExplicitForm, fields_of, form_of, is_record, is_tagged
-from reach_core.protocol.losses import ASTERISKS, NOT_FINITE, SECRET, fields_outside_init, losses, survey
+from reach_core.protocol.losses import NOT_FINITE, fields_outside_init, losses, survey
 
 UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
@@ -27,18 +27,17 @@ _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # How some features of a type show in the `repr` of its core schema.
 _EXCLUDED = "'serialization_exclude': True"
-_UNION, _ANYTHING = "'type': 'union'", "'type': 'any'"
 _ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tuple", "frozenset", "literal", "enum")}
 _OWN_CODE = ("'function-", "'post_init': True", "'post_init': '")  # validators, `__post_init__`, `model_post_init`
 # The features that change some values and keep others, and what to say of a value that has changed.
 _CHANGES = {
-    _UNION: "would come back as another member of its union: annotate one type",
+    "'type': 'union'": "would come back as another member of its union: annotate one type",
     **dict.fromkeys(_ODD_KEYS, "has keys that would come back as text: use text, or numbers"),
     "'serialization_exclude_if'": "has a field that exclude_if leaves out, which would come back as its default",
     "'ser_json_temporal'": "holds a time that would come back changed: remove ser_json_temporal from its type",
     "attrgetter('pattern')": "holds a regular expression that would lose its flags: write them in it, as in `(?i)`",
 }
-_FEATURES = re.compile("|".join(map(re.escape, (*_OWN_CODE, _EXCLUDED, _ANYTHING, *_CHANGES))))
+_FEATURES = re.compile("|".join(map(re.escape, (*_OWN_CODE, _EXCLUDED, *_CHANGES))))
 _STEP = {ord("["): 1, ord("]"): -1}
 
 
@@ -191,20 +190,12 @@ class Codec:
             at_risk |= {bytes, dict, Secret}
         if self.annotation is not Any:  # a call by name may go to an agent that reads "NaN" as a float
             at_risk |= {float, Enum}
-        if {_UNION, _ANYTHING} <= self._features:  # `_hazards` lets this pass, but one class can be read as another
-            at_risk |= named
         return kinds & at_risk
-
-    @cached_property
-    def _features(self) -> set[str]:
-        return set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
 
     @cached_property
     def _hazards(self) -> set[str]:
         """The features of the type through which a value can come back changed. Most types have none."""
-        if _ANYTHING in self._features:  # what stands under `Any` comes back as plain JSON, so it may well be unequal
-            return self._features - {_UNION, _ANYTHING}
-        return self._features
+        return set(_FEATURES.findall(repr(self._adapter.core_schema))) if self.annotation is not UNTYPED else set()
 
     def _problem(self, value: object, data: bytes, at_risk: frozenset[type], *, is_explicit: bool) -> str | None:
         """Why the value does not come back from `data`, in words that follow its name."""
@@ -232,8 +223,6 @@ class Codec:
             return "would come back changed: check the aliases and the bytes of its type"
         if not self._hazards:
             return None
-        if f'"{ASTERISKS}"'.encode() in data:
-            return SECRET
         if _EXCLUDED in self._hazards:
             return "has a field with exclude=True, which would come back as its default"
         causes = dict.fromkeys(cause for feature, cause in _CHANGES.items() if feature in self._hazards)

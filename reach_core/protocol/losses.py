@@ -18,9 +18,8 @@ from reach_core.errors import LimitExceeded
 from reach_core.protocol.explicit_form import BINARY, COLLECTIONS, fields_of, is_record
 
 NOT_FINITE = "holds NaN or infinity, which would come back as something else; use None"
-SECRET = "holds a secret, which would be stored as asterisks; pass its name instead"
-ASTERISKS = "**********"
 
+_ASTERISKS = "**********"
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _NOTHING: frozenset[type] = frozenset()
 
@@ -112,14 +111,14 @@ def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[
         parts = [(fields.get(name), kept[name]) for name in names if name in kept]
         is_model_as_json |= isinstance(sent, BaseModel) and not is_record(read)
     elif isinstance(sent, Mapping) and isinstance(read, Mapping):
-        if len(read) < len(sent) or any(isinstance(key, bytes) and key not in read for key in sent):
+        if len(read) < len(sent) or any(isinstance(key, (bytes, *_SECRETS)) and key not in read for key in sent):
             yield "has keys that would not come back: use text, or annotate their type"
         parts = zip(sent.values(), read.values(), strict=False)
     elif isinstance(sent, COLLECTIONS) and isinstance(read, COLLECTIONS):
         if not (isinstance(sent, set | frozenset) and sent == read):  # equal sets need not be in the same order
             parts = zip(sent, read, strict=False)
-    elif isinstance(sent, _SECRETS) and read == ASTERISKS:
-        yield SECRET
+    elif isinstance(sent, _SECRETS) and (read == _ASTERISKS or (isinstance(read, _SECRETS) and read != sent)):
+        yield "holds a secret, which would be stored as asterisks; pass its name instead"
     elif isinstance(sent, BINARY) and sent != read and not is_model_as_json:
         yield "holds bytes that would come back changed, or as another member of its union: annotate them as `bytes`"
     elif isinstance(sent, float) and not isfinite(sent) and not isinstance(read, float):
