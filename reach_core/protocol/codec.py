@@ -18,6 +18,7 @@ from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
 from reach_core.protocol.explicit_form import COLLECTIONS, ExplicitForm, fields_of, form_of, is_record, is_tagged
 from reach_core.protocol.losses import NOT_FINITE, fields_outside_init, losses, survey
+from reach_core.protocol.usual_form import FormWithLists
 
 UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
@@ -69,6 +70,12 @@ class Codec:
         return ExplicitForm(schema, cast(CoreConfig, self._config or {}))
 
     @cached_property
+    def _usual(self) -> TypeAdapter[Any] | FormWithLists:
+        if not self._explicit.has_iterables:
+            return self._adapter
+        return FormWithLists(self._adapter.core_schema, cast(CoreConfig, self._config or {}))
+
+    @cached_property
     def _is_doubtful(self) -> bool:
         """Whether the usual form can be written without an error, and yet be read back as another value."""
         return self._explicit.has_doubtful_names or self._explicit.has_doubtful_bytes
@@ -94,7 +101,7 @@ class Codec:
         try:
             if self._is_doubtful:
                 return self._validate_doubtful(value)
-            return self._adapter.validator.validate_python(value, by_name=True, by_alias=True)
+            return self._usual.validator.validate_python(value, by_name=True, by_alias=True)
         except ValidationError as error:
             if self.annotation is UNTYPED and all(map(_is_about_bytes, error.errors())):
                 return value
@@ -133,7 +140,7 @@ class Codec:
 
     def decode(self, data: bytes | str, what: str) -> Any:
         is_explicit = self._reads_tags and is_tagged(data if isinstance(data, bytes) else storable(data).encode())
-        validator = (self._explicit if is_explicit else self._adapter).validator
+        validator = (self._explicit if is_explicit else self._usual).validator
         try:
             if self._is_doubtful:
                 return self._read(validator.validate_json, data)
@@ -144,12 +151,12 @@ class Codec:
     def by_alias(self, value: object) -> Any:
         """Plain JSON, with each field under its alias."""
         try:
-            return self._adapter.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+            return self._usual.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
         except ValueError:  # bytes that are not UTF-8
             return self._explicit.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
 
     def _validate_doubtful(self, value: object) -> Any:
-        validate = self._adapter.validator.validate_python
+        validate = self._usual.validator.validate_python
         with suppress(ValidationError):  # a typed dict that is already valid has its fields under their names
             if (by_name := validate(value, by_name=True, by_alias=False)) == value:
                 return by_name
@@ -165,7 +172,7 @@ class Codec:
         return validate(source, by_name=True, by_alias=True)
 
     def _dump(self, value: object, *, is_explicit: bool) -> bytes:
-        form = self._explicit if is_explicit else self._adapter
+        form = self._explicit if is_explicit else self._usual
         by_alias = is_explicit and self._explicit.has_doubtful_names
         return form.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
 

@@ -11,10 +11,12 @@ from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, SchemaValidator, core_schema, to_json
+
+from reach_core.protocol.usual_form import AS_LIST, Node, map_nodes
 
 BYTES_TAG = "~reach:base64"
 """No key of anyone's data. Its first character is rare, so that a search for it is quick."""
@@ -24,14 +26,13 @@ COLLECTIONS = (list, tuple, set, frozenset, deque)
 _TAG = BYTES_TAG.encode()
 _TILDE = _TAG[0]
 
-_Node = dict[str, Any]
-
 
 class ExplicitForm:
     """Reads and writes one type, through a changed copy of its core schema."""
 
     def __init__(self, schema: CoreSchema, config: CoreConfig) -> None:
         self.has_bytes = False
+        self.has_iterables = False
         self.has_any = False
         """Whether the type leaves a part open, as `Any`, a bare `dict` and a model that allows extra fields do."""
         self.classes: set[type] = set()
@@ -61,14 +62,11 @@ class ExplicitForm:
         """The value as dicts and lists. What stands under `Any` is its JSON, since no more than that comes back."""
         return self.serializer.to_python(value, warnings=False)
 
-    def _rewritten(self, node: Any, owner: _Node) -> Any:
-        """`owner` is the model, dataclass or typed dict that the node is part of."""
-        if type(node) in (list, tuple):
-            return type(node)(self._rewritten(item, owner) for item in node)
-        if not isinstance(node, dict):
-            return node
-        if not isinstance(node.get("type"), str):  # a table of fields or choices, whose keys are the user's
-            return {key: self._rewritten(value, owner) for key, value in node.items()}
+    def _rewritten(self, part: Any, owner: Node) -> Any:
+        """`owner` is the model, dataclass or typed dict that this is part of."""
+        return map_nodes(partial(self._rewritten_node, owner=owner), part)
+
+    def _rewritten_node(self, node: Node, owner: Node) -> Node | CoreSchema:
         owner = node if "config" in node else owner
         if "serialization" in node and node.get("schema", node).get("type") == "bytes":
             # What a custom serialiser returns is written as the outermost type says, and read as its owner says.
@@ -87,7 +85,8 @@ class ExplicitForm:
                 self.has_any = True
                 return core_schema.no_info_after_validator_function(with_bytes, _TAGGING | node, ref=node.get("ref"))
             case "generator":
-                return node | _TAGGING
+                self.has_iterables = True
+                return node | AS_LIST | _TAGGING
             case "function-before" | "function-wrap":
                 self._has_validator_of_raw_input = True
             case "model" | "dataclass":
@@ -98,7 +97,7 @@ class ExplicitForm:
                 self._write_as_read({field["name"]: field for field in node["fields"]}, owner)
         return node
 
-    def _tagged_bytes(self, node: _Node, config: _Node) -> CoreSchema:
+    def _tagged_bytes(self, node: Node, config: Node) -> CoreSchema:
         self.has_bytes = True
         self._compare_encodings(config, config)
         writer = core_schema.wrap_serializer_function_ser_schema(_tag, schema=node, when_used="json")
@@ -108,7 +107,7 @@ class ExplicitForm:
         if writer.get("ser_json_bytes", "utf8") != reader.get("val_json_bytes", "utf8"):
             self.has_doubtful_bytes = True
 
-    def _write_as_read(self, fields: dict[str, _Node], owner: _Node) -> None:
+    def _write_as_read(self, fields: dict[str, Node], owner: Node) -> None:
         # An extra key may be any field's name, and a model's own __init__ takes aliases only.
         any_alias_is_doubtful = owner.get("config", {}).get("extra_fields_behavior") == "allow"
         any_alias_is_doubtful |= owner.get("custom_init", False)
@@ -145,7 +144,7 @@ def fields_of(record: Any) -> dict[str, Any]:
     return fields | extras if (extras := getattr(record, "__pydantic_extra__", None)) else fields
 
 
-def _allows_extras(node: _Node, owner: _Node) -> bool:
+def _allows_extras(node: Node, owner: Node) -> bool:
     behaviour: str | None = node.get("extra_behavior") or owner.get("config", {}).get("extra_fields_behavior")
     return behaviour == "allow"
 

@@ -185,6 +185,10 @@ class Loose(BaseModel):
     data: bytes = b""
 
 
+class Counted(BaseModel):
+    numbers: Iterable[int]
+
+
 @dataclass(slots=True)
 class Slotted:
     anything: Any
@@ -310,7 +314,7 @@ class Customer(ById):
         (Any, RootModel[list[Upload]]([Signed(data=b"a")]), "would lose signer"),
         (Upload, Noted(data=b"a", note="b"), "would lose note"),
         (Any, [b"a", (n for n in range(3))], "bytes"),
-        (tuple[Any, Iterable[int]], (b"a", [1, 2]), "bytes"),
+        (tuple[Any, Counted], (b"a", Counted(numbers=[1, 2])), "bytes"),
         (dict, {"a": Loose(anything=float("nan"))}, "NaN"),
     ],
 )
@@ -373,6 +377,26 @@ class Corner(Enum):
 def test_what_would_come_back_as_something_else_or_not_at_all_is_refused(kind, value, reason):
     with pytest.raises(InvalidPayload, match=reason):
         Codec(kind).encode(value, "it", Limits())
+
+
+def test_an_iterable_comes_back_as_a_list():
+    assert stored(Iterable[int], (n for n in range(3))) == [0, 1, 2]
+    assert stored(Counted, Counted(numbers=[1, 2])).numbers == [1, 2]
+    assert stored(tuple[Any, Iterable[bytes]], (b"a", [b"\xff"])) == (b"a", [b"\xff"])
+
+
+def test_the_messages_of_the_model_sdks_come_back():
+    from anthropic.types import MessageParam
+    from openai.types.chat import ChatCompletionMessageParam
+
+    messages = [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": [{"type": "text", "text": "Hi"}]},
+    ]
+    assert stored(list[MessageParam], messages) == messages
+    call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+    assert stored(list[ChatCompletionMessageParam], messages) == messages
 
 
 def test_a_field_of_another_type_is_stored_if_it_can_be_read():
