@@ -52,6 +52,12 @@ class Destination(Struct, gc=False):
     input: Codec
 
 
+def name_of(agent: AgentRef) -> str:
+    if not isinstance(agent, Agent | str):
+        raise UsageError(f"{agent!r} is not an agent: decorate it with @agent, or pass an agent's name")
+    return agent if isinstance(agent, str) else agent.name
+
+
 def group_of(name: str, agents: Mapping[str, Agent[Any, Any]]) -> Agent[Any, Any] | None:
     """The group among these agents that has this name, or whose inner agent it would be."""
     group = agents.get(name.partition(".")[0])
@@ -76,6 +82,7 @@ class Directory:
         """The inner agents of the groups that have been asked for theirs."""
         self._checking = asyncio.Lock()
         self._checked: set[str] = set()
+        self._last_published: dict[str, bytes] | None = None
 
     @property
     def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
@@ -83,6 +90,21 @@ class Directory:
         if self._installed is None:
             self._installed = installed_agents(self._config, self._plugins)
         return self._installed
+
+    async def drop_outdated(self) -> None:
+        """Stop using the installed agents that a worker has published with other types since the last call of this.
+
+        What was published before the first call may be older than the code here, so it does not count.
+        """
+        published = await self._published()
+        before = published if self._last_published is None else self._last_published
+        self._last_published = published
+        for name, raw in published.items():
+            if raw != before.get(name) and name in self.installed:
+                theirs = read_profile(raw)
+                ours = read_profile(json.encode(self.profile(self.installed[name][1], schemas=True)))  # as if published
+                if (theirs.input_schema, theirs.output_schema) != (ours.input_schema, ours.output_schema):
+                    del self.installed[name]
 
     def add(self, wanted: Iterable[AgentRef]) -> list[Agent[Any, Any]]:
         """Make these agents local and return them, with a pipeline's stages and a named agent's inner ones."""
@@ -189,12 +211,11 @@ class Directory:
         """Return an agent's profile, and the agent itself if its code is at hand."""
         if isinstance(wanted, Agent):
             return self.profile(wanted), wanted
-        if not isinstance(wanted, str):
-            raise UsageError(f"{wanted!r} is not an agent: decorate it with @agent, or pass an agent's name")
+        wanted = name_of(wanted)
         if at_hand := self.local.get(wanted) or self.discovered.get(wanted):
             return await self.find(at_hand)
         published = await self._published()
-        if wanted in published and wanted not in self._config.pipelines:
+        if wanted in published and not (wanted in self._config.pipelines and wanted in self.installed):
             return read_profile(published[wanted]), None
         if wanted in self.installed:
             return await self.find(self.installed[wanted][1])

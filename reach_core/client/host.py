@@ -89,6 +89,16 @@ class Host:
         """False in a worker that serves only its own tasks, as `reach run` does, and until the worker has started."""
         return bool(self._reach._worker) and not self._reach._own_tasks
 
+    # A process that serves no agents.
+
+    async def drop_outdated_agents(self) -> None:
+        """For a process that can outlast a deploy: call it at the start, and before using `reach.installed`.
+
+        An old type would silently drop a new field. So an agent whose types a worker has changed since the start no
+        longer counts as installed, and is known by its published schemas instead.
+        """
+        await self._runtime.directory.drop_outdated()
+
     # Work in the background.
 
     @asynccontextmanager

@@ -27,10 +27,16 @@ class Site:
     recent_actions: dict[bytes, asyncio.Task[Any]] = field(default_factory=dict)
     _remembered: dict[str, tuple[float, Any]] = field(default_factory=dict)
 
+    async def follow_deploys(self) -> None:
+        """The agents' code was imported at the start, and the workers may have newer code by now."""
+        await self._recent("deploys", Host(self.reach).drop_outdated_agents)
+
     async def profiles(self) -> dict[str, Profile]:
+        await self.follow_deploys()
         return {profile.name: profile for profile in await self._recent("profiles", self.reach.overview.agents)}
 
     async def intake(self, agent: str) -> Intake:
+        await self.follow_deploys()
         return await self._recent(f"intake {agent}", lambda: Intake.of(self.reach, agent))
 
     async def unread_signals(self, task_id: str) -> int:
@@ -56,3 +62,8 @@ async def _site(request: Request) -> Site:
 
 
 CurrentSite = Annotated[Site, Depends(_site)]
+
+
+async def follow_deploys(site: CurrentSite) -> None:
+    """A dependency of the routes that have the core check an edit."""
+    await site.follow_deploys()

@@ -1,12 +1,12 @@
 """Listing the calls that wait for a person, and acting on them."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from reach_console.api.shapes import Completion, Edit, Limit, OnOneCall, Retry, Selection, gives, respond
-from reach_console.site import CurrentSite
+from reach_console.site import CurrentSite, follow_deploys
 from reach_core import ReviewItem
 
-router = APIRouter()
+router = APIRouter(dependencies=[Depends(follow_deploys)])
 
 
 @router.get("/review", responses=gives(list[ReviewItem]))

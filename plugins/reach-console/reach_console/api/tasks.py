@@ -1,5 +1,6 @@
 """Starting, reading and cancelling tasks."""
 
+import asyncio
 import json
 from typing import Annotated, Any
 
@@ -9,8 +10,8 @@ from pydantic import AwareDatetime
 from reach_console import streams
 from reach_console.api.shapes import Cancelled, Limit, Outcome, Signed, Submission, Submitted, gives, respond
 from reach_console.labels import read_labels
-from reach_console.site import CurrentSite
-from reach_core import CallDetail, CallFailed, InvalidPayload, NeedsReview, State, TaskStatus
+from reach_console.site import CurrentSite, Site
+from reach_core import CallDetail, CallFailed, InvalidPayload, NeedsReview, State, Task, TaskStatus
 
 router = APIRouter()
 
@@ -68,7 +69,7 @@ async def result(site: CurrentSite, task_id: str, wait: Annotated[float, Query(g
     task = site.reach.task(task_id)
     while True:
         try:
-            return respond(Outcome(task_id, State.COMPLETED, await task.result(wait)))
+            return respond(Outcome(task_id, State.COMPLETED, await _result_within(site, task, wait)))
         except CallFailed as error:
             state = (await task.status()).state
             return respond(Outcome(task_id, state, error=error.reason, message_id=error.message_id), 409)
@@ -105,6 +106,16 @@ async def cancel(site: CurrentSite, task_id: str, body: Signed | None = None) ->
 async def call(site: CurrentSite, message_id: str) -> Response:
     """One call's messages, prompts, answers and exceptions, and what operators did to it."""
     return respond(await site.reach.call(message_id))
+
+
+async def _result_within(site: Site, task: Task[Any], seconds: float) -> Any:
+    """As `task.result`, but the time is also up when the console stops."""
+    waiting = asyncio.create_task(task.result(seconds))
+    try:
+        await asyncio.wait([waiting, site.stopping], return_when=asyncio.FIRST_COMPLETED)
+        return waiting.result() if waiting.done() else await task.result(0)
+    finally:
+        waiting.cancel()
 
 
 def _as_json(payload: object) -> bytes:
