@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AsyncExitStack
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from reach_core.agents.agent import Agent, In, Out
-from reach_core.agents.directory import AgentRef, Profile
+from reach_core.agents.directory import AgentRef, Profile, name_of
 from reach_core.calls.runtime import Runtime
 from reach_core.calls.stored import load
 from reach_core.client.exchanges import Exchange, read_exchanges
@@ -27,7 +28,7 @@ from reach_core.errors import UsageError
 from reach_core.models.messages import History
 from reach_core.protocol import keys
 from reach_core.protocol.ids import first_id_at
-from reach_core.protocol.placement import TaskOptions, check_labels, check_session
+from reach_core.protocol.placement import TaskOptions, check_key, check_labels, check_session
 from reach_core.protocol.records import Call
 from reach_core.protocol.states import State
 
@@ -217,7 +218,7 @@ class Reach:
         self,
         *,
         state: State | str | None = None,
-        agent: str | None = None,
+        agent: AgentRef | None = None,
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
@@ -232,13 +233,15 @@ class Reach:
         if session := check_session(session):
             indexes.append(keys.tasks_of_session(session))
         before = min(until_id, before or "~")
-        return await list_tasks(self._runtime.connection, wanted, agent, indexes, after, before, limit)
+        name = name_of(agent) if agent else None
+        return await list_tasks(self._runtime.connection, wanted, name, indexes, after, before, limit)
 
     async def messages(
         self, *, since: datetime | None = None, until: datetime | None = None, limit: int = 50
     ) -> list[Call]:
         """List calls in the order of their dispatch: the first ones after `since`, or without it the latest."""
         after, before = _bounds(since, until)
+        limit = min(limit, sys.maxsize)  # a store counts in 64 bits
         ids = await self._runtime.store.scan(keys.MESSAGES, after=after, before=before, limit=limit, reverse=not since)
         return [stored.call for stored in await load(self._runtime.connection, sorted(ids))]
 
@@ -252,7 +255,7 @@ class Reach:
 
     async def history(self, session: str, agent: AgentRef) -> History:
         """All that the session's ended tasks have added to an agent's history, or to the one of that `name=`."""
-        return await read_history(self._runtime.connection, session, agent if isinstance(agent, str) else agent.name)
+        return await read_history(self._runtime.connection, session, name_of(agent))
 
     async def forget(self, session: str) -> None:
         """Delete the session's histories. Its tasks stay, each with its own trace, until `retention` deletes them."""
@@ -262,9 +265,10 @@ class Reach:
         """An agent's description, options and schemas, wherever it is served."""
         return await self._runtime.directory.describe(agent)
 
-    async def find(self, agent: str, key: str) -> Task[Any] | None:
+    async def find(self, agent: AgentRef, key: str) -> Task[Any] | None:
         """The task that was submitted to this agent with this key."""
-        [id] = await self._runtime.store.pick([(keys.submission(agent, key), "task")])
+        check_key(key)
+        [id] = await self._runtime.store.pick([(keys.submission(name_of(agent), key), "task")])
         return self.task(id.decode()) if id else None
 
     @property

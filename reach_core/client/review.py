@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from reach_core.agents.directory import AgentRef, name_of
 from reach_core.calls.cancel import cancel, cancel_unless_ended, sweep_tree
 from reach_core.calls.commit import Commit
 from reach_core.calls.reopen import reopen_callers, run_again
@@ -41,30 +42,34 @@ class Review:
         self._connection = runtime.connection
 
     async def list(
-        self, *, agent: str | None = None, reason: str | None = None, after: str = "", limit: int | None = None
+        self, *, agent: AgentRef | None = None, reason: str | None = None, after: str = "", limit: int | None = None
     ) -> builtins.list[ReviewItem]:
         """Oldest first, after the message id `after`. `reason` is a code, or a part of the reason in any case."""
+        name = None if agent is None else name_of(agent)
         found: builtins.list[ReviewItem] = []
         while (limit is None or len(found) < limit) and (
             ids := await self._runtime.store.scan(keys.REVIEW, after=after, limit=_PAGE)
         ):
             for item in await read_items(self._connection, await load(self._connection, ids)):
-                if agent in (None, item.agent) and matches(item, reason):
+                if name in (None, item.agent) and matches(item, reason):
                     found.append(item)
             after = ids[-1]
         return found[:limit]
 
-    async def list_failed(self, *, agent: str | None = None, reason: str | None = None) -> builtins.list[ReviewItem]:
+    async def list_failed(
+        self, *, agent: AgentRef | None = None, reason: str | None = None
+    ) -> builtins.list[ReviewItem]:
         """For each failed task, oldest first, the call to retry, with the code and reason of the first failure.
 
         `agent` is the one where the failure began, or the one that the task was submitted to.
         """
+        name = None if agent is None else name_of(agent)
         found, after = [], ""
         while ids := await self._runtime.store.scan(keys.tasks_in(State.FAILED), after=after, limit=_PAGE):
             for first in await load(self._connection, ids):
                 if calls := await calls_to_retry(self._connection, first):
                     item = failed_item(*calls)
-                    if agent in (None, calls[0].agent, first.call.called) and matches(item, reason):
+                    if name in (None, calls[0].agent, first.call.called) and matches(item, reason):
                         found.append(item)
             after = ids[-1]
         return found
@@ -187,7 +192,7 @@ class Review:
         await self._act("rollback", message_id, by, edition, build)
 
     async def retry_all(
-        self, *, agent: str | None = None, reason: str | None = None, failed: bool = False, by: str | None = None
+        self, *, agent: AgentRef | None = None, reason: str | None = None, failed: bool = False, by: str | None = None
     ) -> builtins.list[ReviewItem]:
         """Retry what `list` gives, and with `failed` what `list_failed` gives. Return those that nobody got to first.
 
@@ -206,7 +211,7 @@ class Review:
         return await self._retry_items(await read_items(self._connection, stored), by)
 
     async def discard_all(
-        self, *, agent: str | None = None, reason: str | None = None, by: str | None = None
+        self, *, agent: AgentRef | None = None, reason: str | None = None, by: str | None = None
     ) -> builtins.list[ReviewItem]:
         """Discard what `list` gives, and return those that nobody else got to first."""
         items = await self.list(agent=agent, reason=reason)

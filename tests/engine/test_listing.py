@@ -6,7 +6,7 @@ from itertools import chain
 
 import pytest
 
-from reach_core import Context, Failure, agent, pipeline
+from reach_core import Context, Failure, UsageError, agent, pipeline
 from tests.support.project import until, until_state
 
 STATES = ["created", "dispatched", "processing", "suspended", "manual_review", "completed", "failed", "cancelled"]
@@ -104,3 +104,24 @@ async def test_waiting_tasks_are_not_read_to_list_the_queued_ones(project, monke
         monkeypatch.setattr(store, "read", lambda keys, fields=(): read.extend(keys) or real(keys, fields))
         assert await reach.tasks(state="dispatched") == []
         assert read == []
+
+
+async def test_an_agent_can_be_given_as_itself_wherever_tasks_are_looked_for(project):
+    @agent(retries=0)
+    async def fragile(how: str) -> None:
+        raise Failure("no") if how == "fail" else RuntimeError("not now")
+
+    async with project.open(fragile, same) as reach:
+        other, parked = await reach.submit(same, 1, key="k"), await reach.submit(fragile, "park", key="k")
+        failed = await reach.submit(fragile, "fail")
+        await until_state(parked, "manual_review")
+        await until_state(failed, "failed")
+
+        assert [(await reach.find(each, "k")).id for each in (same, fragile)] == [other.id, parked.id]
+        assert [each.task_id for each in await reach.tasks(agent=fragile)] == [failed.id, parked.id]
+        assert [each.task_id for each in await reach.review.list_failed(agent=fragile)] == [failed.id]
+        assert [each.task_id for each in await reach.review.discard_all(agent=fragile)] == [parked.id]
+        with pytest.raises(UsageError, match="a key is text, not int"):
+            await reach.find(same, 1)
+        with pytest.raises(UsageError, match="is not an agent"):
+            await reach.tasks(agent=listed)
