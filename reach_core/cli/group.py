@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -73,8 +74,18 @@ def load_command(command: Command) -> click.Command:
     return loaded
 
 
+def _open_missing_streams() -> None:
+    """A daemon may be started with them closed. The next files to be opened would then get their numbers."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            number = os.open(os.devnull, os.O_RDWR)  # the lowest that is free, which is this stream's
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, mode, encoding="utf-8", closefd=False))
+
+
 class _Group(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
+        _open_missing_streams()
         logs.configure_logging("warning")
         return super().main(*arguments, **options)
 

@@ -1,5 +1,6 @@
 import socket
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -80,6 +81,19 @@ def test_a_broken_pipe_is_quiet(app, arguments):
         process = app.start(*arguments, stdout=reader.stdin)
     assert process.wait() == 141
     assert process.log.read_text().replace("noise from an import\n", "") == ""
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_command_works_without_its_standard_streams(app, closed):
+    for command in ("run echo -", "tasks"):
+        shell = ["sh", "-c", f'"$0" -m reach_core {command} {closed}', sys.executable]
+        assert subprocess.run(shell, cwd=app.folder, input=b"", capture_output=True).returncode == 0
+    assert [task["state"] for task in app.json("tasks")] == ["completed"]
+
+
+def test_a_limit_may_be_any_large_number(stored_app):
+    id = stored_app.run("submit", "echo", "x").stdout.strip()
+    assert [call["message_id"] for call in stored_app.json("messages", "--limit", 10**20)] == [id]
 
 
 def test_times_are_read_as_people_type_them():
