@@ -17,6 +17,7 @@ from reach_console import values, words
 from reach_console.access import visitor_of
 from reach_console.addresses import at_call, here
 from reach_console.forms import sent_with, typed_in
+from reach_console.labels import as_typed
 from reach_console.site import site_of
 from reach_console.timeline import ENDED
 from reach_core import LANES, State
@@ -97,6 +98,7 @@ def _templates() -> Environment:
         "spawned_task": words.spawned_task,
         "what_became_of": words.what_became_of,
         "unquote": unquote,
+        "as_typed": as_typed,
         "excerpt": values.excerpt,
         "revealed": values.revealed,
     }

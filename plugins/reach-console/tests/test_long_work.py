@@ -194,6 +194,28 @@ async def test_a_filter_forgives_stray_spaces_and_keeps_what_it_refuses(console,
     await expect(page.locator("td.id")).to_have_text([task.id])
 
 
+async def test_odd_labels_and_sessions_are_kept_by_links_and_by_the_next_turn(console, page):
+    labels = {"padded": " a ", "lines": "Re: hello\r\ntenant=other", "quoted": '"a"', "batch": "b "}
+    await console.reach.run("proofread", "a", session="ann", labels={"padded": "a", "quoted": "a", "batch": "b"})
+    task = await console.reach.submit("proofread", "b", session=" ann", labels=labels)
+    for name in labels:
+        await console.visit(page, f"/tasks/{task.id}")
+        await page.get_by_role("link", name=f"{name}=").click()
+        await expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+        await expect(page.locator("td.id")).to_have_text([task.id])
+
+    await console.visit(page, "/session?name=+ann")
+    await link(page, "List its tasks").click()
+    await expect(page.locator("td.id")).to_have_text([task.id])
+
+    await console.visit(page, "/session?name=+ann")
+    await box(page, "Input").fill("c")
+    await button(page, "Send").click()
+    await expect(page.locator("article")).to_have_count(2)
+    [turn] = await console.reach.tasks(limit=1)
+    assert turn.labels | {"batch": "b "} == labels
+
+
 async def test_schedules_show_their_next_and_last_runs(start_console, page):
     console = await start_console()
     await console.visit(page, "/overview")

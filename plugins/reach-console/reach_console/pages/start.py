@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Request, Response
 from reach_console.addresses import redirect
 from reach_console.drafts import Draft, carry_out
 from reach_console.editor import Editor, EditorForm
-from reach_console.labels import read_typed_labels
+from reach_console.labels import read_typed, read_typed_labels
 from reach_console.rendering import page
 from reach_console.site import CurrentSite, Site, site_of
 from reach_core import Lane, NotFound, Profile, Task
@@ -34,7 +34,7 @@ async def show(request: Request, site: CurrentSite, agent: str = "") -> Response
 
 @editing.post("/start")
 async def start(request: Request, site: CurrentSite, agent: str, form: Annotated[StartForm, Form()]) -> Response:
-    outcome = await submit(request, agent, form, form.session.strip() or None)
+    outcome = await submit(request, agent, form, read_typed(form.session) or None)
     if isinstance(outcome, Draft):
         return await page(request, "start.html", outcome.status, profile=await _profile(site, agent), draft=outcome)
     return redirect(request, f"/tasks/{outcome.id}")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from reach_console.addresses import redirect
-from reach_console.labels import read_typed_labels
+from reach_console.labels import read_typed, read_typed_labels
 from reach_console.rendering import page
 from reach_console.search import search
 from reach_console.site import CurrentSite
@@ -45,7 +45,7 @@ async def show(
             text,
             states=_tab(state),
             agent=agent or None,
-            session=session.strip() or None,
+            session=read_typed(session) or None,
             labels=read_typed_labels([label, f"batch={batch}"] if batch.strip() else [label]),
             since=await start_of(window, reach) if window else None,
             before=before,
