@@ -82,7 +82,9 @@ class Directory:
         """The inner agents of the groups that have been asked for theirs."""
         self._checking = asyncio.Lock()
         self._checked: set[str] = set()
-        self._last_published: dict[str, bytes] | None = None
+        self._left_out: dict[str, tuple[str, Agent[Any, Any]]] = {}
+        self._deferred_to: dict[str, bytes] = {}
+        """The published profiles from which `defer_to_workers` last worked out `_left_out`."""
 
     @property
     def installed(self) -> dict[str, tuple[str, Agent[Any, Any]]]:
@@ -91,20 +93,23 @@ class Directory:
             self._installed = installed_agents(self._config, self._plugins)
         return self._installed
 
-    async def drop_outdated(self) -> None:
-        """Stop using the installed agents that a worker has published with other types since the last call of this.
-
-        What was published before the first call may be older than the code here, so it does not count.
-        """
+    async def defer_to_workers(self) -> None:
+        """Leave out of `installed` the agents that a worker has last published with other types."""
         published = await self._published()
-        before = published if self._last_published is None else self._last_published
-        self._last_published = published
-        for name, raw in published.items():
-            if raw != before.get(name) and name in self.installed:
-                theirs = read_profile(raw)
-                ours = read_profile(json.encode(self.profile(self.installed[name][1], schemas=True)))  # as if published
-                if (theirs.input_schema, theirs.output_schema) != (ours.input_schema, ours.output_schema):
-                    del self.installed[name]
+        if published == self._deferred_to:
+            return
+        imported = self.installed | self._left_out
+        self._left_out = {
+            name: (origin, agent)
+            for name, (origin, agent) in imported.items()
+            if name in published and not self._has_types_of(agent, read_profile(published[name]))
+        }
+        self._installed = {name: entry for name, entry in imported.items() if name not in self._left_out}
+        self._deferred_to = published
+
+    def _has_types_of(self, agent: Agent[Any, Any], other: Profile) -> bool:
+        own = read_profile(json.encode(self.profile(agent, schemas=True)))  # as it would come back from the store
+        return (own.input_schema, own.output_schema) == (other.input_schema, other.output_schema)
 
     def add(self, wanted: Iterable[AgentRef]) -> list[Agent[Any, Any]]:
         """Make these agents local and return them, with a pipeline's stages and a named agent's inner ones."""

@@ -91,13 +91,13 @@ class Host:
 
     # A process that serves no agents.
 
-    async def drop_outdated_agents(self) -> None:
-        """For a process that can outlast a deploy: call it at the start, and before using `reach.installed`.
+    async def defer_to_workers(self) -> None:
+        """For a process that can outlast a deploy: call it before using `reach.installed`.
 
-        An old type would silently drop a new field. So an agent whose types a worker has changed since the start no
-        longer counts as installed, and is known by its published schemas instead.
+        An old type would silently drop a new field. So while workers publish other types for an agent, it does not
+        count as installed, and is known by its published schemas instead.
         """
-        await self._runtime.directory.drop_outdated()
+        await self._runtime.directory.defer_to_workers()
 
     # Work in the background.
 

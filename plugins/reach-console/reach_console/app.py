@@ -76,10 +76,6 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._site: Site = app.state.site
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._site.follow_deploys()  # notes what the workers have published so far
-        await super().startup(sockets)
-
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._site.stopping.set_result(None)  # which ends streams and waits, since uvicorn waits for every response
         await super().shutdown(sockets)

@@ -29,7 +29,7 @@ class Site:
 
     async def follow_deploys(self) -> None:
         """The agents' code was imported at the start, and the workers may have newer code by now."""
-        await self._recent("deploys", Host(self.reach).drop_outdated_agents)
+        await self._recent("deploys", Host(self.reach).defer_to_workers)
 
     async def profiles(self) -> dict[str, Profile]:
         await self.follow_deploys()

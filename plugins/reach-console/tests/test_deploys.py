@@ -70,19 +70,16 @@ async def test_a_field_that_is_newer_than_the_console_reaches_the_worker(start_c
     assert 'name="value/dry_run"' in (await console.http.get("/start?agent=send")).text
 
 
-async def test_a_console_that_is_deployed_first_goes_on_using_its_code(start_console, sqlite_project):
-    old_worker = await start_worker(sqlite_project, OLD)
-    console = await start_console_with(NEW, start_console, sqlite_project)
+async def test_the_console_uses_its_own_code_whenever_that_has_the_workers_types(start_console, sqlite_project):
+    newer_worker = await start_worker(sqlite_project, NEW)
+    console = await start_console_with(OLD, start_console, sqlite_project)
+    assert 'name="value/dry_run"' in (await console.http.get("/start?agent=send")).text
 
-    async def check_that_it_does():
-        assert 'name="value/dry_run"' in (await console.http.get("/start?agent=send")).text
-        refusal = await console.http.post("/api/tasks", json={"agent": "send", "payload": {"to": "ann"}})
-        assert "that is no address" in refusal.json()["error"]
-
-    await check_that_it_does()
-    old_worker.terminate()
-    await start_worker(sqlite_project, NEW)
-    await check_that_it_does()
+    newer_worker.terminate()
+    await start_worker(sqlite_project, OLD)
+    assert 'name="value/dry_run"' not in (await console.http.get("/start?agent=send")).text
+    refusal = await console.http.post("/api/tasks", json={"agent": "send", "payload": {"to": "ann"}})
+    assert "that is no address" in refusal.json()["error"]
 
 
 async def test_a_console_that_stops_answers_those_who_wait_for_a_result(console):
