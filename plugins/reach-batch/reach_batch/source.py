@@ -38,7 +38,7 @@ class Source:
         """Raises `InvalidPayload`, which names the bad rows."""
         forms = []
         try:
-            for scan in scan_tables(path, self._layout.is_header, encoding=encoding):
+            for scan in scan_tables(path, self._layout.is_header, encoding=encoding, unwrap=self._layout.names_columns):
                 if not sheet or scan.form.casefold() == f"sheet {sheet}".casefold():
                     forms.append(scan.form)
                     if len(forms) == 1:

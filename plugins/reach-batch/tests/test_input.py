@@ -153,3 +153,46 @@ def test_a_row_on_which_a_validator_breaks_is_named(read):
 def test_a_list_without_a_header_does_not_lose_its_first_line(read):
     with pytest.raises(InvalidPayload, match="needs a header row, and --column"):
         read("apple\npear\n", shout)
+
+
+@pytest.mark.parametrize(
+    ("content", "to", "payloads"),
+    [
+        ("id;text\n1;fonts, text\n2;b, c\n", shout, ["fonts, text", "b, c"]),
+        ('id\ttext\n1\t"Steps:\nInput\nclick"\n2\tb\n', shout, ["Steps:\nInput\nclick", "b"]),
+        ('id;note\n1;"Hi\nDear Bo, hello\nBye, Ann"\n', untyped, [{"id": "1", "note": "Hi\nDear Bo, hello\nBye, Ann"}]),
+        (
+            "id,ok (yes|no)\n1,yes\n2,no\n",
+            untyped,
+            [{"id": "1", "ok (yes|no)": "yes"}, {"id": "2", "ok (yes|no)": "no"}],
+        ),
+        ("who,How; why?\nAnn,good\n", untyped, [{"who": "Ann", "How; why?": "good"}]),
+        ("who;Price, net\nAnn;1,5\n", untyped, [{"who": "Ann", "Price, net": "1,5"}]),
+        (",a,b\n0,1,2\n", untyped, [{"a": "1", "b": "2"}]),
+        ("word\nimage\nword\n", shout, ["image", "word"]),
+        ('{"turns": [{"a": 1, "b": 2}, {"a": 3}]}', untyped, [{"turns": [{"a": 1, "b": 2}, {"a": 3}]}]),
+    ],
+)
+def test_what_the_cells_hold_does_not_change_which_rows_are_read(read, content, to, payloads):
+    assert read(content, to) == payloads
+
+
+@pytest.mark.parametrize(
+    ("content", "to"),
+    [
+        ("Word,,\nid,word,note\n1,a,b\n", shout),
+        ("Word\nid;word\n1;a\n", shout),
+        ("Exported,2027-01-04,\nid,title,body\n1,a,b\n", untyped),
+    ],
+)
+def test_a_title_that_looks_like_a_header_is_not_taken_for_it(read, content, to):
+    with pytest.raises(InvalidPayload, match="line 1 and line 2 could each be the header"):
+        read(content, to)
+
+
+def test_a_workbook_has_the_same_line_breaks_as_text(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["word"])
+    book.active.append(["a_x000D_\nb"])  # as Excel stores a Windows line break
+    book.save(tmp_path / "in")
+    assert read(None, shout) == ["a\nb"]

@@ -1,6 +1,5 @@
 """Which columns of a table make an agent's payload."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any
@@ -13,6 +12,9 @@ _USUAL_NAMES = ("input", "text")
 
 class Layout(ABC):
     """A way to make payloads of rows. Its `ValueError` names the cause and the fix."""
+
+    names_columns = True
+    """Whether it looks for columns by their names. Only then can it tell rows from a JSON object that wraps them."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -118,13 +120,15 @@ class Fields(Layout):
 class WholeRow(Layout):
     """For an agent that takes any dict, or declares no type: each cell under its column's name."""
 
+    names_columns = False
+
     def __init__(self, schema: Schema, of_values: Schema) -> None:
         super().__init__(schema)
         self._of_values = of_values
 
     def is_header(self, cells: list[str]) -> bool:
-        """Any row of two or more cells. A separator inside a cell shows that the row was split at the wrong one."""
-        return sum(map(bool, cells)) > 1 and not any(re.search("[\t;|]", cell) for cell in cells)
+        """Any row of two or more cells."""
+        return sum(map(bool, cells)) > 1
 
     def complaint(self) -> str:
         return "found no header with two or more columns; --column NAME makes one column the input"
@@ -136,7 +140,7 @@ class WholeRow(Layout):
         return {name: CellReader(column, self._of_values, self._schema) for column, name in enumerate(header) if name}
 
     def describe(self) -> str:
-        return "each row as a dict"
+        return "each row as a dict of " + ", ".join(f'"{name}"' for name in self._readers)
 
     def payload(self, row: Row) -> Any:
         given = {name: reader for name, reader in self._readers.items() if row.has(reader.column) or not row.is_json}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from reach_tables.rows import IsHeader, Row, Scan, find_header, scan_from
+from reach_tables.rows import IsHeader, Row, Scan, find_header, refuse_second_header, scan_from
 
 WIDEST_SPAN = 1000  # as in browsers
 
@@ -24,6 +24,7 @@ def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iter
     for number, table in enumerate(page.css("table:not(table table)"), 1):
         rows = [Row(f"table {number} row {place}", cells) for place, cells in enumerate(_grid(table), 1)]
         if (start := find_header(rows, is_header)) is not None:
+            refuse_second_header(rows[start:], is_header)
             yield scan_from(rows[start:], form)
 
 

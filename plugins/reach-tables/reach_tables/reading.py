@@ -17,18 +17,21 @@ _JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]\s*$')
 _HTML_START = re.compile(r"\s*<(?:[!?]|html|head|meta|body|div|style|table)", re.IGNORECASE)
 
 
-def read_tables(path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = "") -> list[Table]:
+def read_tables(
+    path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = "", unwrap: bool = True
+) -> list[Table]:
     """Read CSV, TSV, a workbook, HTML, JSON or JSON lines. A `ValueError` names the place and the cause.
 
     A table starts at the first row that `is_header` accepts, and is left out if it has none. JSON always gives one
     table, whose header is the keys of its objects. `leave_out` is a CSS selector for parts of HTML that are no data.
+    With `unwrap`, JSON objects whose keys are no header are searched for a list of objects whose keys are one.
     """
-    scans = scan_tables(path, is_header, encoding=encoding, leave_out=leave_out)
+    scans = scan_tables(path, is_header, encoding=encoding, leave_out=leave_out, unwrap=unwrap)
     return [Table(scan.header, list(scan.rows), scan.form) for scan in scans]
 
 
 def scan_tables(
-    path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = ""
+    path: Path, is_header: IsHeader, *, encoding: str | None = None, leave_out: str = "", unwrap: bool = True
 ) -> Generator[Scan, None, None]:
     """As `read_tables`, a row at a time. Read each table's rows before asking for the next table."""
     with path.open("rb") as opened:
@@ -39,14 +42,14 @@ def scan_tables(
             yield from read_workbook(file, is_header)
         else:
             with closing(Text(file, encoding)) as text:
-                yield from _scan_text(text, path.suffix.lower(), is_header, leave_out)
+                yield from _scan_text(text, path.suffix.lower(), is_header, leave_out, unwrap=unwrap)
 
 
-def _scan_text(text: Text, ending: str, is_header: IsHeader, leave_out: str) -> Iterator[Scan]:
+def _scan_text(text: Text, ending: str, is_header: IsHeader, leave_out: str, *, unwrap: bool) -> Iterator[Scan]:
     if not (start := text.start):
         raise ValueError("the file is empty")
     if _JSON_START.match(start) or ending in (".json", ".jsonl"):
-        yield read_records(text, is_header, f"JSON in {text.encoding}")
+        yield read_records(text, is_header, f"JSON in {text.encoding}", unwrap=unwrap)
     elif _HTML_START.match(start):
         from reach_tables.pages import read_page
 

@@ -14,10 +14,10 @@ _VALUE_START = re.compile(r"\S")
 Record = dict[str, Any]
 
 
-def read_records(text: Text, is_header: IsHeader, form: str) -> Scan:
+def read_records(text: Text, is_header: IsHeader, form: str, *, unwrap: bool) -> Scan:
     """A missing or null value is an empty cell. Any other value but a string stays JSON."""
     header = _keys(_records(text))
-    if not is_header(header) and is_header(inner_header := _keys(_wrapped_records(text))):
+    if unwrap and not is_header(header) and is_header(inner_header := _keys(_wrapped_records(text))):
         return Scan(inner_header, _rows(_wrapped_records(text), inner_header), form)
     return Scan(header, _rows(_records(text), header), form)
 

@@ -55,6 +55,23 @@ def find_header(rows: Iterable[Row], is_header: IsHeader) -> int | None:
     return next((number for number, row in enumerate(islice(rows, HEADER_WITHIN)) if is_header(row.cells)), None)
 
 
+def refuse_second_header(rows: Iterable[Row], is_header: IsHeader) -> None:
+    """The first row passes for a header. If a wider one below it does too, the first may be only a title."""
+    top = islice(rows, HEADER_WITHIN)
+    first = next(top)
+    for row in top:
+        if _width(row) > _width(first) and is_header(row.cells):
+            raise ValueError(
+                f"{first.place} and {row.place} could each be the header, and the second has more columns; delete any"
+                " title above the header, name every column, and put text that holds a separator in double quotes"
+            )
+
+
+def _width(row: Row) -> int:
+    """Up to the last cell that is filled in."""
+    return max((number for number, cell in enumerate(row.cells, 1) if cell), default=0)
+
+
 def scan_from(rows: Iterable[Row], form: str) -> Scan:
     """The first row is the header."""
     rest = iter(rows)
@@ -63,11 +80,15 @@ def scan_from(rows: Iterable[Row], form: str) -> Scan:
 
 
 def _body(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
-    """Empty rows are left out, as are the repeats of the header in joined exports."""
+    """Empty rows are left out, as are the repeats of the header in joined exports.
+
+    With only one column, a row that is like the header may well be data, such as "word" in a list of words.
+    """
+    has_one_column = sum(map(bool, header)) == 1
     for row in rows:
         if any(row.cells[len(header) :]):
             raise misfit(row, header)
-        if any(row.cells) and row.cells != header:
+        if any(row.cells) and (has_one_column or row.cells != header):
             yield row
 
 
