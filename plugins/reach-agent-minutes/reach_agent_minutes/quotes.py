@@ -26,7 +26,7 @@ class Source:
     """A text that is quoted. `name` is what a complaint to the model calls it."""
 
     def __init__(self, text: str, name: str) -> None:
-        self._text, self._name = unicodedata.normalize("NFC", text.replace("\r\n", "\n")), name
+        self._text, self._name = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text)), name
         self._words = list(_WORD.finditer(self._text))
         folded = [_fold(word[0]) for word in self._words]
         self._joined = f" {' '.join(folded)} "

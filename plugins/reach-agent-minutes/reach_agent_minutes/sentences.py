@@ -6,12 +6,23 @@ _END = re.compile(
     r"""
       [。！？]+ [”’」）]*
     | (?<!\b[A-Z]) (?<!\b[DM]r) (?<!\bMs) (?<!\bMrs) [.!?] ["”’)]* (?=[ ]+[^\sa-z\d])
-    | \n (?![ \t]*[a-z]) | (?<=[.!?\n]) \n   # a small letter continues a wrapped line
+    | \n (?![ \t]*[a-z](?!\))) | (?<=[.!?\n]) \n   # a small letter continues a wrapped line, but not as in a)
     """,
     re.VERBOSE,
 )
 _OPEN_ENDED_LINE = re.compile(r"(?:\b(?:not|never|to|that|if|unless|whether|until|and|or|of|the)|[,，不未])[ \t]*\n")
-_LIST_MARK = re.compile(r"[ \t]*(?:(?:[-*+•]|\d+[.)])[ \t]+|\d+、)")
+_LIST_MARK = re.compile(
+    r"""
+    [ \t]* (?:
+          (?: [-*+–—] | \d+[.)] | [a-z]\) ) [ \t]+
+        | (?: [•·●○◦▪■\uf0a7\uf0b7] | \d+[、）] | [(（]\d\d?[)）] ) [ \t]*   # U+F0A7 and U+F0B7 are Word's bullets
+        | (?: - | \d+[.．)] ) (?=[^\W\d])   # typed without a space, and not as in -5 or 1.5
+    )
+    """,
+    re.VERBOSE,
+)
+_UNDERLINE = re.compile(r"[-=]{3,}\s*$")
+_STATEMENT = re.compile(r"[:：]|[.!?。！？][\W_]*$")
 _HEADING_MARK = re.compile(r"#+ +")
 
 
@@ -32,7 +43,8 @@ def lead_in(text: str, position: int) -> str:
         is_item = _LIST_MARK.match(line)
         if _indent(line) > depth or (is_item and _indent(line) == depth):  # an earlier part of the same list
             continue
-        return _label(line) if is_item or _HEADING_MARK.match(line) or _ends_in_colon(line) else ""
+        if not _UNDERLINE.match(line):
+            return _label(line) if is_item or _is_heading(line) else ""
     return ""
 
 
@@ -45,6 +57,11 @@ def unmarked(text: str) -> str:
 
 def _starts_block(text: str, position: int) -> bool:
     return text.startswith(("\n", "#"), position) or bool(_LIST_MARK.match(text, position))
+
+
+def _is_heading(line: str) -> bool:
+    """A heading that is copied from a word processor has no mark. It only lacks a sentence's punctuation."""
+    return bool(_HEADING_MARK.match(line)) or _ends_in_colon(line) or not _STATEMENT.search(line)
 
 
 def _ends_in_colon(line: str) -> bool:

@@ -46,6 +46,18 @@ def test_a_quote_is_widened_to_its_sentence_and_so_keeps_its_not(quote, sentence
         ("Rejected:\n- Buy disks\n\nBo moves it\n", "Bo moves it"),
         ("- Rejected:\n  - Buy disks\n- Bo moves it\n", "Bo moves it"),
         ("We met.\n- Bo moves it\n", "Bo moves it"),
+        ("Present: Ann, Bo\n- Bo moves it\n", "Bo moves it"),
+        ("**Rejected**\n- Bo moves it\n", "Rejected: Bo moves it"),
+        ("Rejected\n--------\n\n- Bo moves it\n", "Rejected: Bo moves it"),
+        ("Rejected ideas\n\uf0b7\tBuy disks\n\uf0b7\tBo moves it\n", "Rejected ideas: Bo moves it"),
+        ("Rejected:\n\u2013 Buy disks\n\u2013 Bo moves it\n", "Rejected: Bo moves it"),
+        ("Rejected:\n-Buy disks\n-Bo moves it\n", "Rejected: Bo moves it"),
+        ("Rejected:\na) Buy disks\nb) Bo moves it\n", "Rejected: Bo moves it"),
+        ("Rejected:\r- Buy disks\r- Bo moves it\r", "Rejected: Bo moves it"),
+        ("否决：\n（1）买盘\n（2）Bo moves it\n", "否决: Bo moves it"),
+        ("否决：\n1.买盘\n2.Bo moves it\n", "否决: Bo moves it"),
+        ("-5 is when Bo moves it\n", "-5 is when Bo moves it"),
+        ("1.5 is when Bo moves it\n", "1.5 is when Bo moves it"),
     ],
 )
 def test_a_quote_keeps_the_line_that_introduces_it(minutes, shown):
