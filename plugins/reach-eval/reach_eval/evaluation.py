@@ -11,6 +11,7 @@ from reach_core import LANES, PERSON, Agent, AgentOptions, Config, Reach, Unknow
 from reach_core.extend import suggest
 from reach_eval.cases import Case
 from reach_eval.differences import are_equal_as_typed, changed_fields
+from reach_eval.expectations import as_typed, respelt, unknown_fields
 from reach_eval.judging import Judge, Scores
 from reach_eval.recording import RecordedCall, calls_in
 from reach_eval.report import CaseResult, Heading, Report, Side
@@ -61,6 +62,7 @@ class Evaluation:
             judge=options.judge,
             recorded_versions={} if self.target.stages else dict(versions.most_common()),
             passed_over=sorted(runner.passed_over),
+            not_asked_again=sorted(runner.not_asked_again),
             spent_tokens=spent.tokens,
             spent_cost=spent.cost,
         )
@@ -72,10 +74,18 @@ class Evaluation:
         after, stop = (None, ending) if isinstance(ending, Stop) else (ending, None)
         changed: list[str] = []
         if after and after.failure is None and before.failure is None:
-            changed = changed_fields(before.output, after.output, is_expected=case.is_expected)
+            wanted = before.output
+            if case.is_expected:
+                typed = as_typed(self.target, after.output)
+                wanted = respelt(wanted, after.output, typed)
+                if judge and (unknown := next(unknown_fields(wanted, after.output, typed), None)):
+                    stop = Stop(f"the result has no field {unknown!r}, which is expected")
+            changed = changed_fields(wanted, after.output, is_expected=case.is_expected)
             if changed and are_equal_as_typed(self.target, before.output, after.output):
                 changed = []
-        scores = await judge.score_both(runner, case, after, has_changed=bool(changed)) if judge and after else Scores()
+        scores: Scores | Stop = Scores()
+        if judge and after and not stop:
+            scores = await judge.score_both(runner, case, after, has_changed=bool(changed))
         if isinstance(scores, Stop):
             stop, scores = scores, Scores()
         return CaseResult(

@@ -79,6 +79,8 @@ class Heading:
     recorded_versions: dict[str, int]
     passed_over: list[str]
     """Agents that have changed, and came from the recording since they asked no model."""
+    not_asked_again: list[str]
+    """Agents that asked a model, and came from the recording since their version is the same."""
     spent_tokens: int
     spent_cost: float
 

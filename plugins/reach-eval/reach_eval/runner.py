@@ -48,6 +48,8 @@ class Runner:
     def __init__(self, reach: Reach, gate: Gate, rules: Rules, options: Options) -> None:
         self.passed_over: set[str] = set()
         """The agents that have changed, and still came from the recording."""
+        self.not_asked_again: set[str] = set()
+        """The agents whose models' answers came from the recording."""
         self._reach = reach
         self._gate = gate
         self._rules = rules
@@ -147,6 +149,7 @@ class Runner:
         if not (outcome := case_run.ending or Recording(chain).outcome()):
             return Stop(f"it was cancelled: {chain[-1].call.history[-1].reason}")
         self.passed_over.update(each.call.agent for each in case_run.answered if self._rules.has_changed(each))
+        self.not_asked_again.update(each.call.agent for each in case_run.answered if each.uses_complete)
         spent = total([*calls_in(chain), *case_run.answered])  # the recorded side counts those calls too
         outcome.usage, outcome.model_time = spent.usage, spent.model_time
         return outcome

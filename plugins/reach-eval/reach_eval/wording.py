@@ -49,6 +49,11 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Run with the model {report.model}.")
     for name in report.passed_over:
         lines.append(f"{name} has changed, but asks no model, so it came from the recording. --allow {name} runs it.")
+    for name in report.not_asked_again:
+        lines.append(
+            f"{name} has the same version, so its answers came from the recording."
+            f" If you edited a file that it reads, try `reach eval {name}`."
+        )
     cost = f", at a cost of {_money(report.spent_cost)}" if report.spent_cost else ""
     return [*lines, f"The evaluation used {report.spent_tokens:,} tokens{cost}."]
 

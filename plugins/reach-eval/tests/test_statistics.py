@@ -49,7 +49,14 @@ def report(scores, stopped=0):
         return CaseResult(**values, changed=changed, before_run=old, after_run=new, stopped=stop)
 
     heading = Heading(
-        agent="a", model=None, judge="j", recorded_versions={}, passed_over=[], spent_tokens=0, spent_cost=0
+        agent="a",
+        model=None,
+        judge="j",
+        recorded_versions={},
+        passed_over=[],
+        not_asked_again=[],
+        spent_tokens=0,
+        spent_cost=0,
     )
     return summarise(heading, [case(*pair) for pair in scores] + [case(None, None, "a step")] * stopped)
 

@@ -118,3 +118,12 @@ def test_failures_are_paired_and_a_race_keeps_its_winner(lab, echo):
     saved = lab.evaluate("flaky", "--cases", "cases.jsonl")
     assert saved["measures"]["failures"] == failures
     assert sorted(case["input"] for case in saved["cases"] if not case["is_expected"]) == [0, 1]
+
+
+def test_the_report_names_a_child_whose_model_was_not_asked_again(lab, echo):
+    """It may read its prompt from a file as it runs, and then an edit does not change its version."""
+    lab.app(TREE, echo)
+    lab.record("top", ["a"])
+    lab.edit("Be good.", "Loud. Shout.")
+    assert lab.evaluate("top")["not_asked_again"] == ["steady"]
+    assert "`reach eval steady`" in lab.project.run("eval", "top").stdout

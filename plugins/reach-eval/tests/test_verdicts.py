@@ -107,3 +107,50 @@ def test_a_set_in_another_order_is_no_change():
     def tags() -> set[str]: ...
 
     assert are_equal_as_typed(tags, ["a", "b"], ["b", "a"]) and not are_equal_as_typed(tags, ["a"], ["b"])
+
+
+INVOICES = """
+    from datetime import UTC, datetime
+    from decimal import Decimal
+    from pydantic import BaseModel
+    from reach_core import agent
+
+    class Line(BaseModel):
+        price: Decimal
+
+    class Invoice(BaseModel):
+        number: str = "12.50"
+        sent: datetime = datetime(2027, 1, 31, 10, tzinfo=UTC)
+        tags: set[int] = {1, 2}
+        lines: list[Line] = [Line(price=Decimal("12.50"))]
+
+    @agent
+    def invoice(text: str) -> Invoice:
+        return Invoice()
+
+    class Graded(BaseModel):
+        output: Invoice
+
+    @agent
+    def judge(graded: Graded) -> bool:
+        return True
+"""
+
+
+def expecting(lab, server, *results):
+    lab.app(INVOICES, server)
+    lab.project.write("cases.jsonl", "\n".join(json.dumps({"input": "a", "expected": each}) for each in results))
+
+
+def test_an_expected_value_may_be_spelt_in_another_way_than_the_output(lab, echo):
+    right = {"sent": "2027-01-31T11:00:00+01:00", "tags": [2, 1], "lines": [{"price": 12.5}]}
+    wrong = {"number": "12.5", "sent": "2027-01-31T11:00:00Z", "tags": [1], "lines": [{"price": "cheap"}]}
+    expecting(lab, echo, right, wrong)
+    found = lab.evaluate("invoice", "--cases", "cases.jsonl")
+    assert [case["changed"] for case in found["cases"]] == [[], ["number", "sent", "tags", "lines"]]
+
+
+def test_a_misspelt_expected_field_does_not_get_past_a_judge(lab, echo):
+    expecting(lab, echo, {"number": "7"}, {"Number": "7"})
+    found = lab.evaluate("invoice", "--cases", "cases.jsonl", "--judge", "judge", "--fail-if-worse", check=1)
+    assert [case["stopped"] for case in found["cases"]] == [None, "the result has no field 'Number', which is expected"]
