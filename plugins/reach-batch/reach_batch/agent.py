@@ -37,6 +37,9 @@ async def run_batch(ctx: Context, job: Job) -> str:
     name = f"{job.name}-{await ctx.now():%Y%m%dT%H%M%S}"
 
     async def begin() -> None:
+        # `reach run` serves only its own task, so without a worker nobody would ever start the rows.
+        if not Host(reach).takes_any_task and not await reach.overview.served():
+            raise Failure("no worker is running to serve the rows: start `reach worker`, or use `reach batch run`")
         with _as_failure():
             await start(reach, replace(job, name=name, file=root / job.file), say=ctx.log.info)
 

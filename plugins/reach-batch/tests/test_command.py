@@ -95,3 +95,12 @@ def test_progress_shows_rows_failures_spending_and_time_left():
     spent = {"tokens": 15_000, "cost": 0.25, "max_tokens": None, "max_cost": 2}
     status = Status(name="b", agent="a", state="running", created_at=None, rows=5000, **counts, **spent)
     assert progress_line(status, 10) == "1,000/5,000 rows · 10 failed · 15,000 tokens, cost 0.2500 of 2 · 6.7 min left"
+
+
+def test_the_nightly_agent_run_by_hand_says_that_it_needs_a_worker(sqlite_project):
+    project = sqlite_project
+    project.app(APP)
+    project.configure(apps=["app.py", "reach_batch.agent"])
+    project.write("in.csv", "text\na\n")
+    done = project.run("run", "run_batch", '{"agent": "spend", "file": "in.csv", "name": "n"}', check=1)
+    assert "no worker is running" in done.stderr and project.json("batch", "list") == []
