@@ -196,3 +196,13 @@ def test_a_workbook_has_the_same_line_breaks_as_text(read, tmp_path):
     book.active.append(["a_x000D_\nb"])  # as Excel stores a Windows line break
     book.save(tmp_path / "in")
     assert read(None, shout) == ["a\nb"]
+
+
+@pytest.mark.parametrize("content", ["Details,,Values\nid,title,amount\n1,a,5\n", "id,,amount\n1,a,5\n"])
+def test_a_whole_row_does_not_lose_a_column_without_a_name(read, content):
+    with pytest.raises(InvalidPayload, match="line 2 has a value in column 2, which has no name"):
+        read(content, untyped)
+
+
+def test_an_empty_column_needs_no_name(read):
+    assert read("id,,amount,\n1,,5,\n", untyped) == [{"id": "1", "amount": "5"}]

@@ -1,6 +1,6 @@
 """Cases in a file: a table that a person has written, or a sample that `--save` has kept."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +53,11 @@ class _Reader:
         has_input, is_json = _INPUT in self._columns, table.rows[0].is_json
         if not (has_input and is_json):
             is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
-            header = ["" if name.casefold() in (_EXPECTED, _RECORDING) else name for name in table.header]
+            not_input = [name for name in table.header if name.casefold() in (_EXPECTED, _RECORDING)]
             layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
-            self._inputs = _prepared(layout, header, table.rows)
+            self._inputs = _prepared(layout, table, without=not_input)
         if not is_json:
-            self._results = _prepared(layout_for(output_schema, None, _EXPECTED), table.header, table.rows)
+            self._results = _prepared(layout_for(output_schema, None, _EXPECTED), table)
 
     def case(self, row: Row) -> Case:
         data = json.encode(self._inputs.payload(row) if self._inputs else self._value(row, _INPUT))
@@ -77,9 +77,9 @@ class _Reader:
         return row.value(self._columns[name]) if name in self._columns else None
 
 
-def _prepared(layout: Layout, header: list[str], rows: list[Row]) -> Layout:
-    layout.use_header(header)
-    for row in rows:
+def _prepared(layout: Layout, table: Table, without: Container[str] = ()) -> Layout:
+    layout.use_header(table.header, without)
+    for row in table.rows:
         layout.study(row)
     return layout
 

@@ -23,8 +23,8 @@ class Place(BaseModel):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, output):
-        target = agent(lambda place: None, name="target", input=Place, output=output)
+    def read(content, output, takes=Place):
+        target = agent(lambda place: None, name="target", input=takes, output=output)
         (tmp_path / "cases.csv").write_text(content)
         intake = Intake(target.name, target, target.input.schema(), Config.load().limits)
         return case_files.read(tmp_path / "cases.csv", intake, target.output.schema())
@@ -55,3 +55,8 @@ def test_an_expected_cell_is_read_by_the_type_of_the_result(read, output, cell, 
 def test_a_row_that_could_never_pass_is_named(read, row, cause):
     with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
         read(f"Country;Expected\n{row}\n", Place)
+
+
+def test_an_agent_that_takes_a_dict_gets_every_column_but_the_expected_one(read):
+    [case] = read("city,Expected,country\nOslo,yes,NO\n", bool, takes=dict)
+    assert (case.input, case.before.output) == ('{"city":"Oslo","country":"NO"}', True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 from reach_tables.cells import CellReader, Schema, choices_of
@@ -31,8 +32,10 @@ class Layout(ABC):
     @abstractmethod
     def _locate(self, header: list[str]) -> dict[str, CellReader]: ...
 
-    def use_header(self, header: list[str]) -> None:
-        self._header, self._readers = header, self._locate(header)
+    def use_header(self, header: list[str], without: Container[str] = ()) -> None:
+        """`without` names the columns that are no part of a payload."""
+        self._header = header
+        self._readers = self._locate(["" if name in without else name for name in header])
 
     def describe(self) -> str:
         return ", ".join(f'{name} from "{self._header[reader.column]}"' for name, reader in self._readers.items())
@@ -141,6 +144,15 @@ class WholeRow(Layout):
 
     def describe(self) -> str:
         return "each row as a dict of " + ", ".join(f'"{name}"' for name in self._readers)
+
+    def study(self, row: Row) -> None:
+        """Only the first column may go without a name, as the row numbers that pandas and R write do."""
+        for column, name in enumerate(self._header[1:], 1):
+            if not name and row.has(column):
+                raise ValueError(
+                    f"{row.place} has a value in column {column + 1}, which has no name; name every column, in one row"
+                )
+        super().study(row)
 
     def payload(self, row: Row) -> Any:
         given = {name: reader for name, reader in self._readers.items() if row.has(reader.column) or not row.is_json}
