@@ -77,10 +77,10 @@ EVERYTHING = """
 
 
 def contents(project):
-    """All that the live store holds."""
+    """All that the live store holds, except what expires by itself."""
     if project.settings["storage"].startswith("sqlite"):
         with closing(sqlite3.connect(next(project.folder.glob(".reach/*.db")))) as database:
-            return list(database.iterdump())
+            return [line for line in database.iterdump() if not line.startswith('INSERT INTO "hints"')]
     with redis.Redis.from_url(project.settings["storage"]) as client:
         lasting = [key for key in client.keys(f"*{project.settings['namespace']}*") if client.ttl(key) == -1]
         return {key: client.dump(key) for key in lasting}
