@@ -15,13 +15,16 @@ from reach_core.errors import UsageError
 
 LONGEST_WAIT = 50 * 365 * 86_400
 _TRUSTED_FOR = 10
+_SMALLEST_STEP = 0.001
+"""A smaller change in the machine's clock is not worth a round trip."""
 _TOLERANCE = 0.005
 """Timers are set again once the clock has moved this far, in one step or in many."""
 
 
 class Clock:
     def __init__(self) -> None:
-        self._offset = self._offset_of_timers = time.time() - time.monotonic()
+        # An offset is how far a clock is ahead of `time.monotonic()`, which nobody can set.
+        self._offset = self._offset_of_timers = self._offset_of_machine = _machine_offset()
         self._set_at = 0.0
         self._timers: dict[asyncio.Future[None], tuple[float, asyncio.TimerHandle]] = {}
         self._of_services: set[asyncio.Future[None]] = set()
@@ -33,8 +36,9 @@ class Clock:
 
     @property
     def is_stale(self) -> bool:
-        """Whether it may have drifted since the store's last reply, or stood still while the machine slept."""
-        return time.time() - self._set_at > _TRUSTED_FOR
+        """Whether it may have drifted since the store's last reply, or the machine has slept or had its clock set."""
+        step = _machine_offset() - self._offset_of_machine
+        return time.time() - self._set_at > _TRUSTED_FOR or abs(step) > _SMALLEST_STEP
 
     def now(self) -> float:
         """Seconds since the epoch."""
@@ -58,11 +62,14 @@ class Clock:
         """Take in the time from a reply to a request that was sent at the monotonic time `asked_at`.
 
         The store read its clock at some moment between the request and now, which gives a range for the true time.
-        This clock moves only as far as it must to be in that range. So one that was right stays right, however long
-        the reply waited, and what a process does after another gets a later id.
+        This clock takes any step that the machine's has taken, since the store may be on the same machine, and then
+        moves only as far as it must to be in that range. So one that was right stays right, however long the reply
+        waited, and what a process does after another gets a later id.
         """
+        step = _machine_offset() - self._offset_of_machine
+        self._offset_of_machine += step
         least, most = store_time - time.monotonic(), store_time - asked_at
-        self._offset, self._set_at = min(max(self._offset, least), most), time.time()
+        self._offset, self._set_at = min(max(self._offset + step, least), most), time.time()
         if abs(self._offset - self._offset_of_timers) > _TOLERANCE:
             self._offset_of_timers = self._offset
             for future, (when, handle) in list(self._timers.items()):
@@ -94,3 +101,8 @@ class Clock:
         _, handle = self._timers.pop(future)
         handle.cancel()
         self._of_services.discard(future)
+
+
+def _machine_offset() -> float:
+    """Read twice, because a process that is paused between the two clocks gets too little."""
+    return max(time.time() - time.monotonic(), time.time() - time.monotonic())

@@ -4,6 +4,8 @@ import asyncio
 import os
 import time
 
+import pytest
+
 from reach_core import Context, agent
 from tests.support.project import until, until_state
 
@@ -103,6 +105,25 @@ async def test_a_sender_whose_replies_are_read_late_keeps_its_place_in_the_order
             await sender.task(tasks[0].id).send("number", number)
         await prompt.serve([collect])
         assert await tasks[0].result() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("step", [0.02, 5])
+async def test_the_order_of_sending_holds_when_the_machines_clock_is_set_forward(sqlite_project, monkeypatch, step):
+    async with sqlite_project.open() as prompt, sqlite_project.open() as busy:
+        store = busy._runtime.store
+
+        async def answered_and_then_blocked(batch, exchange=store.exchange):
+            reply = await exchange(batch)
+            time.sleep(0.2)
+            return reply
+
+        monkeypatch.setattr(store, "exchange", answered_and_then_blocked)
+        tasks = [await sender.submit(collect, 0) for sender in (busy, prompt)]
+        monkeypatch.setattr(time, "time", lambda before=time.time: before() + step)
+        for sender in (prompt, busy):
+            monkeypatch.setattr(sender._runtime.store, "_clock", time.time)
+        tasks += [await sender.submit(collect, 0) for sender in (prompt, prompt, busy, prompt, busy)]
+        assert [task.id for task in tasks] == sorted(task.id for task in tasks)
 
 
 async def test_a_clock_that_has_drifted_ahead_is_set_back(project, monkeypatch):

@@ -30,6 +30,20 @@ async def test_a_timer_follows_many_small_steps_forward():
     await asyncio.wait_for(timer, 5)
 
 
+def test_a_pause_between_reading_the_machines_two_clocks_does_not_set_this_one_back(monkeypatch):
+    pauses = [0.2]
+
+    def read_and_then_paused(read=time.time):
+        now = read()
+        time.sleep(pauses.pop() if pauses else 0)
+        return now
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", read_and_then_paused)
+        clock = Clock()
+    assert time.time() - 0.1 < clock.now()
+
+
 def test_a_deadline_is_a_plain_float():
     class Seconds(float):  # as numpy's is
         def __radd__(self, other):

@@ -109,6 +109,7 @@ async def test_the_inbox_answers_questions_edits_text_and_discards_in_bulk(conso
     await console.visit(page, "/review")
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()
     question = await console.parked("approve", "是否批准退款？")
+    await expect(page.get_by_label("No", exact=True)).to_be_visible()  # it stays open while the others arrive
     text = await console.parked("proofread", '\n"bad"\n  line\n')
     others = [(await console.stuck())[0] for _ in range(2)]
 
