@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from contextlib import suppress
 from datetime import timedelta
 from enum import Enum
@@ -102,15 +103,16 @@ async def test_a_signal_that_does_not_fit_is_set_aside(project):
 
 
 @pytest.mark.parametrize(("in_time", "result"), [(True, 5), (False, "released")])
-async def test_with_no_worker_up_the_time_of_sending_decides(project, in_time, result):
-    async with project.open(order) as reach:
-        task = await reach.submit(order, 1.5)
+async def test_with_no_worker_up_the_time_of_sending_decides(sqlite_project, monkeypatch, in_time, result):
+    async with sqlite_project.open(order) as reach:
+        task = await reach.submit(order, 3600)
         await until_state(task, "suspended")
-    async with project.open() as reach:
+    async with sqlite_project.open() as reach:
         task = reach.task(task.id)
         if in_time:
             await task.send("payment", {"cents": 5})
-        await asyncio.sleep(1.5)
+        monkeypatch.setattr(reach._runtime.store, "_clock", lambda: time.time() + 3601)
+        await reach._runtime.connection.flush()  # its reply sets the engine's clock
         if not in_time:
             await task.send("payment", {"cents": 5})
         await reach.serve([order])
