@@ -15,7 +15,7 @@ from reach_core.errors import UsageError
 
 LONGEST_WAIT = 50 * 365 * 86_400
 _TRUSTED_FOR = 10
-_SMALLEST_STEP = 0.001
+_SMALLEST_STEP = 0.0001
 """A smaller change in the machine's clock is not worth a round trip."""
 _TOLERANCE = 0.005
 """Timers are set again once the clock has moved this far, in one step or in many."""
