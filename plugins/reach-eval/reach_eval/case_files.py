@@ -1,6 +1,7 @@
 """Cases in a file: a table that a person has written, or a sample that `--save` has kept."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,13 @@ from reach_tables import Layout, Row, Table, layout_for, read_tables
 from reach_core import UsageError
 from reach_core.cli import Intake
 from reach_eval.cases import Case
+from reach_eval.expected_cells import ExpectedCells
+from reach_eval.expected_results import ExpectedResults
 from reach_eval.recording import Outcome, Recording
+from reach_eval.result_types import ResultType
 
 _INPUT, _EXPECTED, _RECORDING = "input", "expected", "recording"
+_UNTYPED_CELL = "untyped_cell"
 
 
 def save(path: Path, cases: Iterable[Case]) -> None:
@@ -20,17 +25,19 @@ def save(path: Path, cases: Iterable[Case]) -> None:
     lines = []
     for case in cases:
         expected = {_EXPECTED: case.before.output} if case.before.failure is None else {}
+        if case.is_untyped_cell:
+            expected[_UNTYPED_CELL] = True
         lines.append({_INPUT: Raw(case.input), **expected, _RECORDING: case.recording})
     path.write_bytes(json.Encoder().encode_lines(lines))
 
 
-def read(path: Path, intake: Intake, output_schema: dict[str, Any]) -> list[Case]:
+def read(path: Path, intake: Intake, result_type: ResultType) -> list[Case]:
     """Raises `UsageError`, with the place, for the first row that is no case."""
     try:
         tables = read_tables(path, _is_header)
         if len(tables) != 1 or not _is_header(tables[0].header) or not tables[0].rows:
             raise ValueError(f"it should hold one table, with the columns `{_EXPECTED}` and `{_INPUT}` or its fields")
-        reader = _Reader(tables[0], intake, output_schema)
+        reader = _Reader(tables[0], intake, result_type)
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     cases = []
@@ -43,21 +50,26 @@ def read(path: Path, intake: Intake, output_schema: dict[str, Any]) -> list[Case
 
 
 class _Reader:
-    """JSON's `input` and `expected` are taken as they are. Cells are read by the agent's types, through a layout."""
+    """JSON's `input` is taken as it is. Cells, and every expected result, are read by the agent's types."""
 
-    def __init__(self, table: Table, intake: Intake, output_schema: dict[str, Any]) -> None:
+    def __init__(self, table: Table, intake: Intake, result_type: ResultType) -> None:
         self._intake = intake
+        if sum(name.casefold() == _EXPECTED for name in table.header) > 1:
+            raise ValueError(f"several columns are named `{_EXPECTED}`; rename all but one")
         self._columns = {name.casefold(): column for column, name in enumerate(table.header)}
         self._inputs: Layout | None = None
-        self._results: Layout | None = None
+        self._cells: ExpectedCells | None = None
+        self._results = ExpectedResults(result_type)
         has_input, is_json = _INPUT in self._columns, table.rows[0].is_json
         if not (has_input and is_json):
-            is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
-            not_input = [name for name in table.header if name.casefold() in (_EXPECTED, _RECORDING)]
-            layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
-            self._inputs = _prepared(layout, table, without=not_input)
+            self._inputs = _layout_of_inputs(table, intake, has_input=has_input)
         if not is_json:
-            self._results = _prepared(layout_for(output_schema, None, _EXPECTED), table)
+            if _EXPECTED not in self._columns:
+                raise ValueError(f"it has no column `{_EXPECTED}`")
+            self._cells = ExpectedCells(table, self._columns[_EXPECTED], result_type)
+        for row in filter(self._has_expected, table.rows):
+            with suppress(ValueError):  # `case` raises it again, for the first bad row
+                self._results.study(self._as_given(row))
 
     def case(self, row: Row) -> Case:
         data = json.encode(self._inputs.payload(row) if self._inputs else self._value(row, _INPUT))
@@ -65,20 +77,34 @@ class _Reader:
         saved = self._value(row, _RECORDING) if row.is_json else None
         recording = convert(saved, Recording) if saved else None
         before = (recording and recording.outcome()) or Outcome()
-        is_expected = _EXPECTED in self._columns and row.has(self._columns[_EXPECTED])
-        if is_expected:
-            before.output = self._results.payload(row) if self._results else self._value(row, _EXPECTED)
+        if is_expected := self._has_expected(row):
+            before.output = self._expected(row)
             before.failure = None
         elif before.failure is None:
-            raise ValueError("it has no expected result")
-        return Case(row.place, data.decode(), before, recording, is_expected)
+            hint = ": fill it in, with `null` if it is `None`" if self._cells and self._cells.takes_none else ""
+            raise ValueError(f"it has no expected result{hint}")
+        is_untyped_cell = self._cells.leaves_type_open if self._cells else self._value(row, _UNTYPED_CELL) is True
+        return Case(row.place, data.decode(), before, recording, is_expected, is_untyped_cell)
+
+    def _has_expected(self, row: Row) -> bool:
+        return _EXPECTED in self._columns and row.has(self._columns[_EXPECTED])
+
+    def _as_given(self, row: Row) -> Any:
+        return self._cells.read(row) if self._cells else self._value(row, _EXPECTED)
+
+    def _expected(self, row: Row) -> Any:
+        given = self._as_given(row)
+        is_json = row.is_json or isinstance(given, dict | list)
+        return self._results.read(given) if is_json else self._results.check(given)
 
     def _value(self, row: Row, name: str) -> Any:
         return row.value(self._columns[name]) if name in self._columns else None
 
 
-def _prepared(layout: Layout, table: Table, without: Container[str] = ()) -> Layout:
-    layout.use_header(table.header, without)
+def _layout_of_inputs(table: Table, intake: Intake, *, has_input: bool) -> Layout:
+    is_one_column = has_input and _INPUT not in intake.schema.get("properties", ())
+    layout = layout_for(intake.schema, intake.parameter, _INPUT if is_one_column else None)
+    layout.use_header(table.header, [name for name in table.header if name.casefold() in (_EXPECTED, _RECORDING)])
     for row in table.rows:
         layout.study(row)
     return layout

@@ -26,6 +26,8 @@ class Case:
     recording: Recording | None = None
     is_expected: bool = False
     """Whether `before` is the right result, and not only an earlier one."""
+    is_untyped_cell: bool = False
+    """Whether the expected result is a cell that could be text or JSON, since the result's type takes both."""
 
 
 async def sample(

@@ -98,9 +98,7 @@ async def evaluate(
 
         async def work() -> Report:
             if source:
-                chosen = case_files.read(
-                    source, await Intake.of(live, agent), (await live.describe(agent)).output_schema
-                )
+                chosen = case_files.read(source, await Intake.of(live, agent), evaluation.result_type)
                 chosen = cases.choose(chosen, size or len(chosen))
             elif not (chosen := await cases.sample(live, evaluation.target, size or _SAMPLE, since, against)):
                 raise UsageError(f"no such call of {agent} has ended: run it first, widen the choice, or give --cases")

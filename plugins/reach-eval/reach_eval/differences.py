@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from msgspec import DecodeError, json
+from msgspec import json
 
 from reach_core import Agent, InvalidPayload
 
@@ -22,24 +22,24 @@ def are_equal_as_typed(agent: Agent[Any, Any], before: Any, after: Any) -> bool:
     return False
 
 
-def changed_fields(before: Any, after: Any, *, is_expected: bool) -> list[str]:
-    """Their dotted paths. A list counts as one field. Of an expected result, only the fields that it gives count."""
-    if (
-        is_expected and isinstance(before, str) and not isinstance(after, str)
-    ):  # a cell, where the result declares no type
-        with suppress(DecodeError):
-            before = json.decode(before.lower() if isinstance(after, bool) else before)
-    elif (
-        is_expected and isinstance(before, int | float) and isinstance(after, str)
-    ):  # which a workbook has made a number
-        before = json.encode(before).decode()
-    return [".".join(path) or WHOLE for path in _paths(before, after, is_expected)]
+def changed_fields(before: Any, after: Any) -> list[str]:
+    """Their dotted paths. A list counts as one field."""
+    return [".".join(path) or WHOLE for path in _paths(before, after)]
 
 
-def _paths(before: Any, after: Any, is_expected: bool) -> Iterator[tuple[str, ...]]:
+def is_same(before: Any, after: Any) -> bool:
+    """As `==` for plain JSON, except that `true` is not 1, at any depth."""
     if isinstance(before, dict) and isinstance(after, dict):
-        for name in before if is_expected and before else before | after:
-            for path in _paths(before.get(name, _ABSENT), after.get(name, _ABSENT), is_expected):
+        return before.keys() == after.keys() and all(is_same(before[name], after[name]) for name in before)
+    if isinstance(before, list) and isinstance(after, list):
+        return len(before) == len(after) and all(map(is_same, before, after))
+    return bool(before == after) and isinstance(before, bool) == isinstance(after, bool)
+
+
+def _paths(before: Any, after: Any) -> Iterator[tuple[str, ...]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            for path in _paths(before.get(name, _ABSENT), after.get(name, _ABSENT)):
                 yield name, *path
-    elif before != after or isinstance(before, bool) != isinstance(after, bool):
+    elif not is_same(before, after):
         yield ()

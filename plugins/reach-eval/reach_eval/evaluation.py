@@ -10,11 +10,12 @@ from msgspec import json
 from reach_core import LANES, PERSON, Agent, AgentOptions, Config, Reach, UnknownAgent, UsageError
 from reach_core.extend import suggest
 from reach_eval.cases import Case
-from reach_eval.differences import are_equal_as_typed, changed_fields
-from reach_eval.expectations import as_typed, respelt, unknown_fields
+from reach_eval.comparison import compare
+from reach_eval.expectations import CannotCompare
 from reach_eval.judging import Judge, Scores
 from reach_eval.recording import RecordedCall, calls_in
 from reach_eval.report import CaseResult, Heading, Report, Side
+from reach_eval.result_types import ResultType
 from reach_eval.rules import Rules, absent_agents
 from reach_eval.runner import Options, Runner
 from reach_eval.runs import Stop
@@ -28,6 +29,7 @@ class Evaluation:
         self._live = live
         self._options = options
         self.target = self._runnable(agent)
+        self.result_type = ResultType(self.target, live.config)
         self._judge = self._runnable(options.judge) if options.judge else None
         if options.model and options.model not in (models := live.config.models):
             hint = suggest(options.model, models) or f"; reach.toml has {', '.join(models) or 'none'}"
@@ -73,19 +75,16 @@ class Evaluation:
         before = case.before
         after, stop = (None, ending) if isinstance(ending, Stop) else (ending, None)
         changed: list[str] = []
-        if after and after.failure is None and before.failure is None:
-            wanted = before.output
-            if case.is_expected:
-                typed = as_typed(self.target, after.output)
-                wanted = respelt(wanted, after.output, typed)
-                if judge and (unknown := next(unknown_fields(wanted, after.output, typed), None)):
-                    stop = Stop(f"the result has no field {unknown!r}, which is expected")
-            changed = changed_fields(wanted, after.output, is_expected=case.is_expected)
-            if changed and are_equal_as_typed(self.target, before.output, after.output):
-                changed = []
         scores: Scores | Stop = Scores()
-        if judge and after and not stop:
-            scores = await judge.score_both(runner, case, after, has_changed=bool(changed))
+        if after:
+            try:
+                comparison = compare(case, after, self.target, self.result_type)
+            except CannotCompare as error:
+                stop = Stop(str(error))
+            else:
+                changed = comparison.changed
+                if judge:
+                    scores = await judge.score_both(runner, case, comparison)
         if isinstance(scores, Stop):
             stop, scores = scores, Scores()
         return CaseResult(

@@ -75,6 +75,9 @@ def _decide(cases: list[CaseResult], stopped: int, measures: dict[str, Paired], 
     if changed and not is_judged:
         reason = f"{changed:,} of {count:,} outputs changed. To learn if for better or worse, name a --judge."
         return _Finding("not judged", reason, False)
+    if unexpected and not any(case.before_run.score or (case.after_run and case.after_run.score) for case in cases):
+        reason = "The judge gave 0 to every output and every expected result. Have it score a right one above 0."
+        return _Finding("not judged", reason, False)
 
     if score and score.trend == "rose":
         return _Finding("better", "The judge's scores rose.", True)

@@ -1,12 +1,12 @@
 """From a table's cells to cases."""
 
 from datetime import date
-from typing import Any, Literal
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, field_validator
 from reach_eval import case_files
-from reach_eval.differences import changed_fields
+from reach_eval.result_types import ResultType
 
 from reach_core import Config, UsageError, agent
 from reach_core.cli import Intake
@@ -27,7 +27,7 @@ def read(tmp_path):
         target = agent(lambda place: None, name="target", input=takes, output=output)
         (tmp_path / "cases.csv").write_text(content)
         intake = Intake(target.name, target, target.input.schema(), Config.load().limits)
-        return case_files.read(tmp_path / "cases.csv", intake, target.output.schema())
+        return case_files.read(tmp_path / "cases.csv", intake, ResultType(target, Config.load()))
 
     return read
 
@@ -41,12 +41,11 @@ def read(tmp_path):
         (Literal["bug", "wish"], "Bug", "bug"),
         (date, "31.01.2027", "2027-01-31"),
         (str, "007", "007"),
-        (Any, "TRUE", True),
     ],
 )
 def test_an_expected_cell_is_read_by_the_type_of_the_result(read, output, cell, result):
     [case] = read(f"Country;Expected\nNO;{cell}\n", output)
-    assert changed_fields(case.before.output, result, is_expected=True) == []
+    assert case.before.output == result
 
 
 @pytest.mark.parametrize(

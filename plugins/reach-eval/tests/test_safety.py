@@ -220,7 +220,7 @@ def test_a_target_that_is_itself_a_side_effect_needs_allowing(lab, name):
         approved = agent(lambda: do("approved"), name="approved", approval=True)
     """)
     lab.project.configure(gateway={"script": {"command": ["sh", "-c", "echo script >> done.txt"], "retries": 3}})
-    lab.project.write("cases.jsonl", '{"input": null, "expected": null}')
+    lab.project.write("cases.jsonl", '{"input": null, "expected": ""}')
     assert f"add --allow {name}" in lab.project.run("eval", name, "--cases", "cases.jsonl", check=2).stderr
     assert lab.side_effects() == []
     assert lab.evaluate(name, "--cases", "cases.jsonl", "--allow", name)["compared"] == 1

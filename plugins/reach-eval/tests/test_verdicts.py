@@ -90,7 +90,7 @@ def test_a_table_gives_expected_results_and_a_bad_row_is_named(lab, echo):
     lab.project.write("cases.csv", 'My cases\nFirst;Second;Expected\n1;2;{"total": 3}\n\n5;;{"total": 6}\n')
     found = lab.evaluate("add", "--cases", "cases.csv", "--fail-if-worse", check=1)
     assert (found["verdict"], [case["changed"] for case in found["cases"]]) == ("worse", [[], ["total"]])
-    lab.project.write("cases.jsonl", "\n".join(json.dumps({"input": {"first": n}, "expected": 1}) for n in (1, "x")))
+    lab.project.write("cases.jsonl", "\n".join(json.dumps({"input": {"first": n}, "expected": {}}) for n in (1, "x")))
     assert "cases.jsonl, item 2: " in lab.project.run("eval", "add", "--cases", "cases.jsonl", check=2).stderr
 
 
@@ -144,13 +144,13 @@ def expecting(lab, server, *results):
 
 def test_an_expected_value_may_be_spelt_in_another_way_than_the_output(lab, echo):
     right = {"sent": "2027-01-31T11:00:00+01:00", "tags": [2, 1], "lines": [{"price": 12.5}]}
-    wrong = {"number": "12.5", "sent": "2027-01-31T11:00:00Z", "tags": [1], "lines": [{"price": "cheap"}]}
+    wrong = {"number": "12.5", "sent": "2027-01-31T11:00:00Z", "tags": [1], "lines": [{"price": 12.05}]}
     expecting(lab, echo, right, wrong)
     found = lab.evaluate("invoice", "--cases", "cases.jsonl")
     assert [case["changed"] for case in found["cases"]] == [[], ["number", "sent", "tags", "lines"]]
 
 
-def test_a_misspelt_expected_field_does_not_get_past_a_judge(lab, echo):
+def test_a_misspelt_expected_field_is_named_before_anything_runs(lab, echo):
     expecting(lab, echo, {"number": "7"}, {"Number": "7"})
-    found = lab.evaluate("invoice", "--cases", "cases.jsonl", "--judge", "judge", "--fail-if-worse", check=1)
-    assert [case["stopped"] for case in found["cases"]] == [None, "the result has no field 'Number', which is expected"]
+    refusal = lab.project.run("eval", "invoice", "--cases", "cases.jsonl", "--judge", "judge", check=2).stderr
+    assert "item 2: expected has the field 'Number', which the agent's result lacks" in refusal

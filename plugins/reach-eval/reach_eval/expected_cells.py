@@ -1,0 +1,57 @@
+"""The column `expected` of a CSV file or a workbook."""
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec import DecodeError, json
+from reach_tables import Row, Table, layout_for
+
+from reach_eval.result_types import ResultType
+from reach_eval.schemas import choices_of, options_of, takes_any_text, takes_anything
+from reach_eval.single_values import schema_for_cells
+
+_NULL = "null"
+
+
+class ExpectedCells:
+    """Reads them as a batch's cells are read, and `null` as `None` if the result can be that."""
+
+    def __init__(self, table: Table, column: int, result_type: ResultType) -> None:
+        choices = choices_of(result_type.schema, result_type.schema)
+        not_null = [choice for choice in choices if choice.get("type") != "null"]
+        self._column = column
+        self._may_be_anything = result_type.may_be_anything
+        is_untyped = self._may_be_anything or any(map(takes_anything, choices))
+        takes_text = any(map(takes_any_text, choices))
+        self.takes_none = is_untyped or not_null != choices or any(None in options_of(choice) for choice in choices)
+        self.leaves_type_open = is_untyped or (takes_text and len(not_null) > 1)
+        """Whether the cell `3` could be text or a number, so that only an output can tell."""
+        self._takes_text = takes_text
+        self._layout = layout_for(schema_for_cells(choices), None, table.header[column])
+        self._layout.use_header(table.header)
+        for row in table.rows:
+            self._layout.study(row)
+
+    def read(self, row: Row) -> Any:
+        """Of a row whose cell is filled in. A `ValueError` says what is wrong with it."""
+        text = row.cell(self._column)
+        if self.takes_none and text.casefold() == _NULL:
+            return None
+        if self.takes_none and self._takes_text and text == "None":
+            raise ValueError("the expected `None` could be text or no value: write `null`, or use JSON lines for text")
+        try:
+            return self._layout.payload(row)
+        except ValueError:
+            if self._may_be_anything:
+                return row.value(self._column)
+            raise
+
+
+def in_the_type_of(output: Any, cell: Any) -> Any:
+    """A cell whose type was left open is text if the output is text, and otherwise JSON."""
+    if isinstance(cell, str) and not isinstance(output, str):
+        with suppress(DecodeError):
+            return json.decode(cell.lower() if isinstance(output, bool) else cell)
+    if isinstance(cell, int | float) and isinstance(output, str):  # a workbook has made a number of it
+        return json.encode(cell).decode()
+    return cell
