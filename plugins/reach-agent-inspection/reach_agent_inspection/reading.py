@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from reach_tables import Row, Scan, Table, UnreadableText, scan_tables
+from reach_tables import Footer, Row, Scan, Table, UnreadableText, scan_tables
 
 from reach_agent_inspection.columns import ColumnFinder
 from reach_agent_inspection.dates import read_dates
@@ -48,7 +48,13 @@ def read_tickets(
 
 
 def _collect(scan: Scan, most: int | None) -> Table:
-    rows = list(islice(scan.rows, None if most is None else most + 2))  # one too many, and a footer
+    rows: list[Row] = []
+    try:
+        for row in islice(scan.rows, None if most is None else most + 2):  # one too many, and a footer
+            rows.append(row)
+    except Footer:
+        if not _is_footer(rows[-1]):
+            raise
     if rows and _is_footer(rows[-1]):
         rows.pop()
     if most is not None and len(rows) > most:
@@ -73,6 +79,9 @@ def _describe(table: Table, columns: dict[str, int]) -> str:
 
 def _records(table: Table, columns: dict[str, int]) -> Iterator[tuple[str, Record]]:
     for row in table.rows:
+        for number in columns.values():
+            if fault := row.fault(number):
+                raise ValueError(f'{row.place}: column "{table.header[number]}": {fault}')
         record = {field: row.cell(number) for field, number in columns.items()}
         record["id"] = re.sub(r"^(\d+)\.0$", r"\1", record.get("id", ""))
         yield row.place, record

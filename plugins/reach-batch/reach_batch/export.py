@@ -1,7 +1,6 @@
 """A batch as a table: every row of its input, in order, with what has become of it."""
 
 import asyncio
-import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +15,6 @@ from reach_core import Reach, UsageError
 
 _MOST_FIELDS = 100
 """Results with more keys than this, such as counts by word, stay whole in one column."""
-_NEGATIVE_NUMBER = re.compile(r"-(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,6})?")
 
 
 def check_ending(path: Path) -> Path:
@@ -36,14 +34,9 @@ async def export(reach: Reach, batch: Batch, path: Path) -> None:
                 fields.note(standing.result)
                 spool.write(json.encode((row.cells, standing)) + b"\n")
         spool.seek(0)
-        is_csv, is_jsonl = path.suffix.lower() == ".csv", path.suffix.lower() == ".jsonl"
+        is_jsonl = path.suffix.lower() == ".jsonl"
         rows = (
-            [
-                *(map(_sign_kept, cells) if is_csv else cells),
-                standing.state,
-                *fields.cells(standing.result),
-                standing.reason,
-            ]
+            [*cells, standing.state, *fields.cells(standing.result), standing.reason]
             for cells, standing in map(json.Decoder(tuple[list[Any], Standing]).decode, spool)
         )
         header = _header(batch.plan.header, fields.names)
@@ -89,9 +82,3 @@ def _numbered(header: Iterable[str]) -> list[str]:
             unique = f"{name} {(times := times + 1)}"
         names[unique] = None
     return list(names)
-
-
-def _sign_kept(cell: Cell) -> Cell:
-    """As text, a negative number from a CSV file would be taken for a formula, and get an apostrophe."""
-    number: Cell = json.decode(cell) if isinstance(cell, str) and _NEGATIVE_NUMBER.fullmatch(cell) else cell
-    return number

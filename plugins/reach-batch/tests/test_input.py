@@ -55,7 +55,7 @@ def read(tmp_path):
     "content",
     [
         'item_id,price,paid,size,due,tags,note\n007,1234.5,true,large,2027-01-31,"[""a""]",x\n中文,,,,,,\n',
-        'Sales\n\nItem ID;PRICE;Paid;Size;Due;Tags\r\n007;1.234,50;YES;Large;31.01.2027;["a"]\r\n;;\r\n中文;;;;;\r\n',
+        'Sales\n\nItem ID;PRICE;Paid;Size;Due;Tags\r\n;;\r\n007;1.234,50;YES;Large;31.01.2027;["a"]\r\n中文;;;;;\r\n',
         'Item-Id\tPrice\tPaid\tSize\tDue\tTags\n007\t1,234.50\t1\tLARGE\t31/Jan/27\t["a"]\n中文\t\n'.encode("utf-16"),
         '{"ITEM_ID": "007", "price": 1234.5, "paid": true, "size": "large", "due": "2027/01/31", "tags": ["a"]}\n\n'
         '{"ITEM_ID": "中文", "price": null}',
@@ -71,7 +71,7 @@ def test_columns_become_fields_however_the_file_was_saved(read, content):
     [
         ("price", ["1.234", "7,5", "−２"], [1234, 7.5, -2]),
         ("price", ["1,234", "7.5"], [1234, 7.5]),
-        ("price", ["1.234", "2"], [1.234, 2]),
+        ("price", ["1.234", "0.125"], [1.234, 0.125]),
         ("units", ["1,000", "1,200"], [1000, 1200]),
         ("due", ["01/02/2027", "31/01/2027"], ["2027-02-01", "2027-01-31"]),
         ("due", ["01/02/27", "01/31/27"], ["2027-01-02", "2027-01-31"]),

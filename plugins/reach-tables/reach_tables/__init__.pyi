@@ -1,3 +1,4 @@
+from .bodies import Footer as Footer
 from .dates import depends_on_day_first as depends_on_day_first
 from .dates import looks_like_date as looks_like_date
 from .dates import read_date as read_date
@@ -9,6 +10,7 @@ from .rows import Row as Row
 from .rows import Scan as Scan
 from .rows import Table as Table
 from .rows import plain_name as plain_name
+from .sameness import is_same_cell as is_same_cell
 from .text import UnreadableText as UnreadableText
 from .writing import ENDINGS as ENDINGS
 from .writing import Cell as Cell

@@ -4,8 +4,10 @@ import json
 from datetime import time
 from typing import Any
 
+from reach_tables.decimal_marks import DecimalMarks
 from reach_tables.rows import Row
 from reach_tables.spellings import Dates, Numbers
+from reach_tables.times import iso_time
 
 Schema = dict[str, Any]
 
@@ -38,6 +40,10 @@ class CellReader:
             self._numbers = Numbers(whole="number" not in self._types, exact=self._takes_text)
         self._dates = Dates() if self._formats & {"date", "date-time"} else None
 
+    @property
+    def takes_numbers(self) -> bool:
+        return self._numbers is not None
+
     def study(self, row: Row) -> None:
         if (spelling := self._numbers or self._dates) and isinstance(row.value(self.column), str):
             spelling.study(row.cell(self.column))
@@ -60,25 +66,33 @@ class CellReader:
             raise ValueError("it is empty")
         return ""
 
-    def read(self, row: Row) -> Any:
+    def read(self, row: Row, marks: DecimalMarks) -> Any:
+        if fault := row.fault(self.column):
+            raise ValueError(fault)
         value, text = row.value(self.column), row.cell(self.column)
         if isinstance(value, str):
             if "number" in self._types and self._numbers and self._numbers.fits(text):
-                return self._numbers.read(text)  # also for a `Decimal`, whose schema takes any text too
-            return value if self._takes_text else self._from_text(text)
+                return self._numbers.read_in_file(text, marks)  # also for a `Decimal`, whose schema takes any text too
+            return value if self._takes_text else self._from_text(text, marks)
         if value is not None and self._types <= {"string", "null"}:
-            return text if self._takes_text else self._from_text(text)
+            return text if self._takes_text else self._from_text(text, marks)
+        if "boolean" in self._types and not self._numbers and value in (0, 1):
+            return bool(value)
         return value
 
-    def _from_text(self, text: str) -> Any:
+    def _from_text(self, text: str, marks: DecimalMarks) -> Any:
         if len(alike := [option for option in self._options if str(option).casefold() == text.casefold()]) == 1:
             return alike[0]
         if self._numbers:
-            return self._numbers.read(text)
+            return self._numbers.read_in_file(text, marks)
+        if "time" in self._formats and (clock := iso_time(text)):
+            return clock
         if self._dates:
             moment = self._dates.read(text)
             is_date = "date-time" not in self._formats and moment.time() == time.min
             return (moment.date() if is_date else moment).isoformat()
+        if self._formats - {None} == {"time"}:
+            raise ValueError(f"{text[:40]!r} cannot be read as a time: write it like 17:20")
         if "boolean" in self._types:
             return _TRUTHS.get(text.casefold(), text)
         if self._types & {"array", "object"}:

@@ -4,13 +4,16 @@ import csv
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from reach_tables.rows import HEADER_WITHIN, IsHeader, Row, Scan, find_header, misfit, refuse_second_header, scan_from
+from reach_tables.bodies import scan_from
+from reach_tables.headers import HEADER_WITHIN, find_header, refuse_second_header
+from reach_tables.rows import IsHeader, Row, Scan
 from reach_tables.text import Text
 
 SEPARATORS = "\t;|,"
 """If two fit equally well, the earlier is taken: commas are the likeliest to be part of the text."""
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
+_LONGEST_ID = 20
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
@@ -23,11 +26,27 @@ def read_delimited(text: Text, is_header: IsHeader, form: str) -> Iterator[Scan]
     possible = [separator for separator in SEPARATORS if starts[separator] == start]
     if with_columns := [each for each in possible if len(next(_top(text, each, start)).cells) > 1]:
         possible = [max(with_columns, key=lambda each: _fit(_top(text, each, start)))]
+        _refuse_title(text, possible[0], starts)
     for separator in possible:
         refuse_second_header(_top(text, separator, start), is_header)
     separator = possible[-1]  # a single column does not show its separator, and is read with commas
-    header, rows, _ = scan_from(islice(_split(text, separator, strict=True), start, None), form)
-    yield Scan(header, _whole(rows, header), form)
+    header, rows, _ = scan_from(lambda: islice(_split(text, separator, strict=True), start, None), form)
+    yield Scan(header, _unmerged(rows, header), form)
+
+
+def _refuse_title(text: Text, separator: str, starts: dict[str, int | None]) -> None:
+    """A title such as `Orders, January` passes for a header at its comma, above a table with another separator."""
+    title, *below = _top(text, separator, starts[separator] or 0)
+    unsplit = {row.place for row in below if len(row.cells) == 1}
+    for other, start in starts.items():
+        if start is None or other == separator:
+            continue
+        header = next(_top(text, other, start))
+        if header.place in unsplit and len(header.cells) > 1 and _fit(_top(text, other, start)) == 1:
+            raise ValueError(
+                f"{title.place} is separated by {separator!r} and the table from {header.place} on by {other!r};"
+                " delete the title above the table, or use one separator throughout"
+            )
 
 
 def _top(text: Text, separator: str, start: int = 0) -> Iterator[Row]:
@@ -42,11 +61,27 @@ def _fit(rows: Iterator[Row]) -> float:
     return lengths.count(wanted) / max(len(lengths), 1)
 
 
-def _whole(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
+def _unmerged(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
     for row in rows:
-        if len(row.cells) == 1 and len(header) > 1:  # most likely the rest of the row above
-            raise misfit(row, header)
+        if len(header) > 1 and _holds_rows(row, len(header)):
+            raise ValueError(
+                f"{row.place}: a quotation mark joins lines that each look like a row; if they are rows, put the cells"
+                ' that hold a " in double quotes and write it as "", and if they are one cell, save the file as .xlsx'
+            )
         yield row
+
+
+def _holds_rows(row: Row, width: int) -> bool:
+    """Whether each line of the row is like a row itself: `"Broken screen` quotes all up to a later `27"`."""
+    lines = [line.split(row.separator) for line in row.separator.join(row.cells).split("\n") if line]
+    if len(lines) < 2 or any(len(cells) != width for cells in lines):
+        return False
+    first_cells = [cells[0] for cells in lines]
+    if row.separator == "\t":
+        return all(first_cells)  # a tab that starts a line is an indent, as in a stack trace
+    # Any line of prose may have a comma, so here the lines must also be numbered in turn.
+    numbers = [int(cell) for cell in first_cells if cell.isdecimal() and len(cell) <= _LONGEST_ID]
+    return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(lines)))
 
 
 def _split(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[Row]:
@@ -55,7 +90,7 @@ def _split(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[Ro
     line = 1
     try:
         for cells in reader:
-            yield Row(f"line {line}", [cell.strip() for cell in cells])
+            yield Row(f"line {line}", [cell.strip() for cell in cells], separator=separator)
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(

@@ -6,6 +6,8 @@ from collections.abc import Container
 from typing import Any
 
 from reach_tables.cells import CellReader, Schema, choices_of
+from reach_tables.decimal_marks import DecimalMarks
+from reach_tables.headers import HEADER_WITHIN
 from reach_tables.rows import Row, plain_name
 
 _USUAL_NAMES = ("input", "text")
@@ -21,6 +23,8 @@ class Layout(ABC):
         self._schema = schema
         self._header: list[str] = []
         self._readers: dict[str, CellReader] = {}
+        self._number_columns: set[int] = set()
+        self._marks = DecimalMarks(self._number_columns)
 
     @abstractmethod
     def is_header(self, cells: list[str]) -> bool: ...
@@ -36,6 +40,8 @@ class Layout(ABC):
         """`without` names the columns that are no part of a payload."""
         self._header = header
         self._readers = self._locate(["" if name in without else name for name in header])
+        self._number_columns = {reader.column for reader in self._readers.values() if reader.takes_numbers}
+        self._marks = DecimalMarks(self._number_columns)
 
     def describe(self) -> str:
         return ", ".join(f'{name} from "{self._header[reader.column]}"' for name, reader in self._readers.items())
@@ -44,13 +50,15 @@ class Layout(ABC):
         """Every row is studied before any is made a payload."""
         for reader in self._readers.values():
             reader.study(row)
+        if self._number_columns:
+            self._marks.study(row)
 
     @abstractmethod
     def payload(self, row: Row) -> Any: ...
 
     def _read(self, row: Row, reader: CellReader) -> Any:
         try:
-            return reader.blank(row) if reader.is_blank(row) else reader.read(row)
+            return reader.blank(row) if reader.is_blank(row) else reader.read(row, self._marks)
         except ValueError as error:
             raise ValueError(f'column "{self._header[reader.column]}": {error}') from None
 
@@ -89,6 +97,7 @@ class Fields(Layout):
         self._required: list[str] = model.get("required", [])
         self._missing = self._required
         """The fewest fields that any row has lacked so far, for the complaint."""
+        self._studied = 0
 
     def is_header(self, cells: list[str]) -> bool:
         names = set(map(plain_name, cells))
@@ -111,6 +120,20 @@ class Fields(Layout):
 
     def describe(self) -> str:
         return super().describe() + "".join(f", no {name} column" for name in self._fields if name not in self._readers)
+
+    def study(self, row: Row) -> None:
+        """A title such as `Title,Open tickets` passes for the header if the other fields have defaults."""
+        self._studied += 1
+        is_near_top = self._studied <= HEADER_WITHIN and not row.is_json
+        if is_near_top and self._fields_named(row.cells) > self._fields_named(self._header):
+            raise ValueError(
+                f"{row.place} names more of the fields than the row that was taken for the header,"
+                f" which starts with {self._header[0][:40]!r}; delete any title above the header"
+            )
+        super().study(row)
+
+    def _fields_named(self, cells: list[str]) -> int:
+        return len(set(map(plain_name, cells)) & set(map(plain_name, self._fields)))
 
     def payload(self, row: Row) -> Any:
         return {

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from reach_tables.rows import IsHeader, Row, Scan, find_header, refuse_second_header, scan_from
+from reach_tables.bodies import scan_from
+from reach_tables.headers import find_header, refuse_second_header
+from reach_tables.rows import IsHeader, Row, Scan
 
 WIDEST_SPAN = 1000  # as in browsers
 
@@ -25,7 +29,7 @@ def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iter
         rows = [Row(f"table {number} row {place}", cells) for place, cells in enumerate(_grid(table), 1)]
         if (start := find_header(rows, is_header)) is not None:
             refuse_second_header(rows[start:], is_header)
-            yield scan_from(rows[start:], form)
+            yield scan_from(partial(islice, rows, start, None), form)
 
 
 def _mark_breaks(page: LexborHTMLParser) -> None:

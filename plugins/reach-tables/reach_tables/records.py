@@ -25,7 +25,7 @@ def read_records(text: Text, is_header: IsHeader, form: str, *, unwrap: bool) ->
 def _rows(records: Iterable[Record], header: list[str]) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
         values = {column: record[key] for column, key in enumerate(header) if key in record}
-        yield Row(f"item {number}", [_show(record.get(key)) for key in header], values, is_json=True)
+        yield Row(f"item {number}", [cell_text(record.get(key)) for key in header], values, is_json=True)
 
 
 def _records(text: Text) -> Iterator[Record]:
@@ -87,7 +87,7 @@ def _keys(records: Iterable[Record]) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
-def _show(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None:
         return ""
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

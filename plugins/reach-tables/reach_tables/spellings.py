@@ -1,7 +1,5 @@
 """Numbers and dates, whose spelling differs from place to place. A column as a whole shows which one it uses."""
 
-import re
-import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -9,13 +7,11 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from reach_tables.dates import read_date
+from reach_tables.decimal_marks import DecimalMarks
+from reach_tables.numerals import MARKS, plain_number
 
 _T = TypeVar("_T")
 
-_BY_DECIMAL_MARK = {
-    ".": re.compile(r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, '’]\d{3})+)(?:\.\d+)?(?:[eE][+-]?\d{1,2})?"),
-    ",": re.compile(r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[. '’]\d{3})+)(?:,\d+)?(?:[eE][+-]?\d{1,2})?"),
-}
 _LONGEST = 80
 
 
@@ -56,15 +52,28 @@ class Numbers(Spelling[float | str]):
 
     def __init__(self, *, whole: bool, exact: bool) -> None:
         what, example = ("whole number", "1234") if whole else ("number", "1234.5")
-        way: Callable[..., float | str | None] = _plain_number if exact else partial(_number, whole=whole)
-        super().__init__(what, example, [partial(way, mark=mark) for mark in ".,"])
+        way: Callable[..., float | str | None] = plain_number if exact else partial(_number, whole=whole)
+        self._by_mark = {mark: partial(way, mark=mark) for mark in MARKS}
+        super().__init__(what, example, list(self._by_mark.values()))
         self._is_whole = whole
 
-    def read(self, text: str) -> float | str:
-        """With nothing to the contrary in its column, `1.234` is what it is in JSON."""
-        is_plain = len(self._ways) > 1 and not self._is_whole and "," not in text
-        readings = self._readings(text, self._ways[:1]) if is_plain else None
-        return readings.pop() if readings else super().read(text)
+    def read_in_file(self, text: str, marks: DecimalMarks) -> float | str:
+        """As `read`, but where the column leaves `1.250` open, the rest of the file may settle it."""
+        if len(self._readings(text, self._ways)) < 2:
+            return self.read(text)
+        try:
+            mark = marks.verdict()
+        except ValueError as doubt:
+            as_decimal = f"{text.replace(',', '.')}0"
+            as_thousands = text.replace(".", "").replace(",", "")
+            raise ValueError(
+                f"{text!r} can be read as more than one {self._what}, and {doubt}:"
+                f" write it as {as_thousands} or as {as_decimal}"
+            ) from None
+        # The point is only what is assumed. That is too little to go on for `1,250`, or for a whole number `1.000`.
+        if mark == "." and (self._is_whole or "," in text):
+            return self.read(text)
+        return self._readings(text, [self._by_mark[mark]]).pop()
 
 
 class Dates(Spelling[datetime]):
@@ -72,16 +81,8 @@ class Dates(Spelling[datetime]):
         super().__init__("date", "2027-01-31", [partial(read_date, day_first=first) for first in (False, True)])
 
 
-def _plain_number(text: str, *, mark: str) -> str | None:
-    """Without the marks between thousands, and with a point in place of the decimal mark."""
-    text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    if not re.search(r"\d", text) or not _BY_DECIMAL_MARK[mark].fullmatch(text):
-        return None
-    return re.sub(rf"[^\deE+\-{mark}]", "", text).replace(mark, ".")
-
-
 def _number(text: str, *, mark: str, whole: bool) -> float | None:
-    if not (plain := _plain_number(text, mark=mark)):
+    if not (plain := plain_number(text, mark=mark)):
         return None
     with suppress(ValueError):
         return int(plain)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,7 @@ EXCEL_CELL_CHARACTERS = 32_767
 EXCEL_DIGITS = 15
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_NEGATIVE_NUMBER = re.compile(r"-[.,]?[0-9][0-9.,'’ \xa0\u202f]*(?:[eE][+-]?[0-9]+)?")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
@@ -56,8 +58,10 @@ def _flat(cell: Cell) -> str | float | None:
 
 
 def _without_formula(cell: Cell) -> Cell:
-    """CSV has no types, so only an apostrophe keeps a spreadsheet from running such text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+    """CSV has no types, so only an apostrophe keeps a spreadsheet from running such text. A number runs nothing."""
+    if not isinstance(cell, str) or _NEGATIVE_NUMBER.fullmatch(cell):
+        return cell
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

@@ -5,8 +5,19 @@ import openpyxl
 import pytest
 from reach_tables import write_table
 
-FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "＝1"]
-TEXTS = ["中文", "007", 'a;=1,"b"\nc', "{=1}", "https://example.com", "<r><t>a</t></r>", "<r>&</r>"]
+FORMULAS = ["=1+1", "+1", "-1+1", "-E5", "@SUM(A1)", "\t=1", "＝1"]
+TEXTS = [
+    "-1",
+    "-10.50",
+    "-1.234,5",
+    "中文",
+    "007",
+    'a;=1,"b"\nc',
+    "{=1}",
+    "https://example.com",
+    "<r><t>a</t></r>",
+    "<r>&</r>",
+]
 
 
 def test_in_a_workbook_text_stays_text_and_numbers_stay_numbers(tmp_path):

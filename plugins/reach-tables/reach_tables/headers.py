@@ -1,0 +1,74 @@
+"""Which row is a table's header, and whether it may be only a title."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from reach_tables.dates import looks_like_date
+from reach_tables.numerals import amounts
+from reach_tables.rows import IsHeader, Row
+
+HEADER_WITHIN = 50
+
+
+def find_header(rows: Iterable[Row], is_header: IsHeader) -> int | None:
+    """The number of rows above the header, or `None` if no row near the top is one."""
+    return next((number for number, row in enumerate(islice(rows, HEADER_WITHIN)) if is_header(row.cells)), None)
+
+
+def refuse_second_header(rows: Iterable[Row], is_header: IsHeader) -> None:
+    """The first row passes for a header. Refuse it if one below does too, and something marks the first as a title."""
+    first, *below = islice(rows, HEADER_WITHIN)
+    for number, row in enumerate(below):
+        if row.cells == first.cells or _width(row) < _width(first) or not is_header(row.cells):
+            continue
+        if doubt := _doubt(first, below[:number], row, below[number + 1 :]):
+            raise ValueError(f"{first.place} and {row.place} could each be the header, and {doubt}")
+
+
+def _doubt(first: Row, between: list[Row], second: Row, rest: list[Row]) -> str | None:
+    """What speaks for the second row as the header, and how to settle it."""
+    if _width(second) > _width(first):
+        return (
+            "the second has more columns; delete any title above the header, name every column,"
+            " and put text that holds a separator in double quotes"
+        )
+    if _is_caption(second) or not any(row.filled for row in rest):
+        return None
+    is_next = all(_is_caption(row) for row in between if row.filled)
+    has_only_names = not any(map(_is_value, second.cells))
+    # Some programs write an empty line after every row. That sets nothing apart.
+    is_set_apart = bool(between) and not between[-1].filled and bool(rest[0].filled)
+
+    if is_next and _is_caption(first) and (has_only_names or is_set_apart):
+        return "the first reads like a caption; delete it if it is one, or else the colon in it"
+    if is_next and has_only_names and sum(map(_is_value, first.cells)) == 1:
+        return "the first holds a date or a number; delete it if it is a title, or else put a word in that name"
+    if is_set_apart and has_only_names and (is_next or _starts_values(between, rest)):
+        return "an empty row is above the second; delete any title above the header, or else the empty row"
+    return None
+
+
+def _is_caption(row: Row) -> bool:
+    """As in `Exported:,2027-01-05`."""
+    has_colon = [cell.endswith((":", "：")) for cell in row.filled]
+    return has_colon[:1] == [True] and not all(has_colon)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(amounts(cell)) or looks_like_date(cell)
+
+
+def _starts_values(above: list[Row], below: list[Row]) -> bool:
+    """Whether a column has only numbers or dates below a row, but not above it."""
+    return any(
+        _has_only_values(below, column) and not _has_only_values(above, column) for column in range(_width(below[0]))
+    )
+
+
+def _has_only_values(rows: list[Row], column: int) -> bool:
+    return all(_is_value(row.cell(column)) for row in rows if row.filled)
+
+
+def _width(row: Row) -> int:
+    """Up to the last cell that is filled in."""
+    return max((number for number, cell in enumerate(row.cells, 1) if cell), default=0)

@@ -1,0 +1,116 @@
+"""Rows that add up the others, and so are no data.
+
+A label alone proves nothing, since a customer may be called Total. Nor does a sum alone: 3 follows 1 and 2 in any list.
+So a row is refused only for two signs together.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from reach_tables.numerals import amounts
+from reach_tables.rows import Row
+
+_WORDS = (
+    r"(?:grand |sub-?)?total(?:s|e|es|t)?|sum|summe|gesamt(?:summe|ergebnis)?|zwischensumme|insgesamt|totaal|somme"
+    r"|suma|summa|razem|celkem|toplam|итого|всего|合计|总计|小计|合計|總計|総計|小計|합계|총계"
+)
+_LABEL = re.compile(rf"(?:{_WORDS}) ?[:：]?", re.IGNORECASE)
+_IN_LABEL = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)  # as in "North Total" or "Total 2027"
+_LONGEST_LABEL = 40
+_ROUNDING = 0.011  # a sum of rounded amounts may be a cent off
+
+
+def may_be_total(row: Row) -> bool:
+    """A quick look at the first cell that is filled in."""
+    label = row.filled[0]
+    return len(label) <= _LONGEST_LABEL and bool(_IN_LABEL.search(label))
+
+
+def refuse_totals(rows: Iterable[tuple[Row, bool]]) -> None:
+    """`rows` are a table's data, each with whether an empty row sets it apart from the rows above."""
+    rest = iter(rows)
+    first, is_set_apart = next(rest)
+    last = first
+    above, below_first = _Columns(), _Columns()
+    for row, is_row_set_apart in rest:
+        above.add(last)
+        below_first.add(row)
+        if _is_labelled_sum(row, above):
+            raise _refusal(row, "it adds up the rows above it")
+        last, is_set_apart = row, is_row_set_apart
+    if _is_labelled_sum(first, below_first):
+        raise _refusal(first, "it adds up the rows below it")
+    if above.rows and (sign := _sign_at_the_end(last, above, is_set_apart=is_set_apart)):
+        raise _refusal(last, sign)
+
+
+class _Columns:
+    """What some rows hold, column by column."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.filled: Counter[int] = Counter()
+        self.numbers: Counter[int] = Counter()
+        self._sums: dict[tuple[int, str], float] = defaultdict(float)
+        """By column and decimal mark."""
+
+    def add(self, row: Row) -> None:
+        self.rows += 1
+        for column, cell in enumerate(row.cells):
+            readings = amounts(cell)
+            self.filled[column] += bool(cell)
+            self.numbers[column] += bool(readings)
+            for mark, amount in readings.items():
+                self._sums[column, mark] += amount
+
+    def sums_in(self, row: Row, *, fewest_terms: int) -> int:
+        """How many of the row's cells are the sum of their column."""
+        columns = [column for column in range(len(row.cells)) if self.numbers[column] >= fewest_terms]
+        return sum(self._is_sum(row.cell(column), column) for column in columns)
+
+    def _is_sum(self, cell: str, column: int) -> bool:
+        return any(
+            amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=_ROUNDING)
+            for mark, amount in amounts(cell).items()
+        )
+
+    def miss_a_cell_in(self, row: Row) -> bool:
+        """Whether the row leaves a column empty that all of these fill in."""
+        return any(times == self.rows and not row.cell(column) for column, times in self.filled.items())
+
+
+def _is_labelled_sum(row: Row, others: _Columns) -> bool:
+    if not may_be_total(row) or not others.sums_in(row, fewest_terms=2):
+        return False
+    label, *figures = row.filled
+    return bool(_LABEL.fullmatch(label)) or all(map(amounts, figures))
+
+
+def _sign_at_the_end(row: Row, above: _Columns, *, is_set_apart: bool) -> str | None:
+    """The last row is where totals usually stand, so there weaker signs count too."""
+    label, *figures = row.filled
+    if _LABEL.fullmatch(label):
+        label_column = row.cells.index(label)
+        is_sum_or_count = above.sums_in(row, fewest_terms=1) or str(above.rows) in figures
+        if is_set_apart:
+            return "an empty row sets it apart"
+        if label.endswith((":", "：")):
+            return "its label ends with a colon"
+        if above.numbers[label_column] == above.rows:
+            return "its label stands in a column of numbers"
+        if is_sum_or_count and above.miss_a_cell_in(row):
+            return "it adds up or counts the rows above it"
+    lacks_first_cell = not row.cell(0) and above.filled[0] == above.rows
+    if (is_set_apart or lacks_first_cell) and not amounts(row.cell(0)):
+        numbers = sum(bool(amounts(cell)) for cell in row.cells)
+        if numbers and above.sums_in(row, fewest_terms=2) == numbers:
+            return "it adds up the rows above it"
+    return None
+
+
+def _refusal(row: Row, sign: str) -> ValueError:
+    return ValueError(
+        f"{row.place} looks like a total, since {sign}; delete it, or if it is data, move it elsewhere among the rows"
+    )
