@@ -13,6 +13,7 @@ from pydantic import AfterValidator, with_config
 
 from reach_batch.batches import find_batch
 from reach_batch.export import check_ending, export
+from reach_batch.serving import missing_worker
 from reach_batch.starting import Order, start
 from reach_batch.status import read_status
 from reach_core import Context, Failure, Reach, UsageError, agent
@@ -37,10 +38,12 @@ async def run_batch(ctx: Context, job: Job) -> str:
     name = f"{job.name}-{await ctx.now():%Y%m%dT%H%M%S}"
 
     async def begin() -> None:
-        # `reach run` serves only its own task, so without a worker nobody would ever start the rows.
-        if not Host(reach).takes_any_task and not await reach.overview.served():
-            raise Failure("no worker is running to serve the rows: start `reach worker`, or use `reach batch run`")
         with _as_failure():
+            # Checked first: a batch that nobody serves would never end, and spend once a worker came.
+            if missing := await missing_worker(reach, job.agent, job.priority):
+                raise Failure(
+                    f"no worker is running to serve {missing}: start `reach worker`, or use `reach batch run`"
+                )
             await start(reach, replace(job, name=name, file=root / job.file), say=ctx.log.info)
 
     async def is_at_work() -> bool:

@@ -31,7 +31,7 @@ class Source:
 
     @property
     def digest(self) -> str:
-        """Of the cells, so it is the same if the table is saved again in another way."""
+        """Of the cells' text, so it is the same in another encoding or with another separator."""
         return self._hash.hexdigest()
 
     def read(self, path: Path, *, sheet: str | None, encoding: str | None) -> None:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 from reach_tables import layout_for
 
 from reach_batch.batches import Batch, Plan, create_unless_named, store_rows
+from reach_batch.matching import has_same_rows
 from reach_batch.source import Source
 from reach_core import Lane, Reach, UsageError
 from reach_core.cli import Intake, count, say
@@ -61,7 +62,7 @@ async def start(reach: Reach, order: Order, *, say: Callable[[str], object] = sa
             created_at=await reach.overview.now(),
         )
         batch = await create_unless_named(Host(reach), plan)
-        _refuse_another(batch.plan, plan)
+        await _refuse_another(batch, plan, source)
         if batch.plan != plan:
             say(f"Batch {order.name} has been started before: rows that have ended do not run again.")
             await _resume(batch, order)
@@ -78,11 +79,12 @@ async def _resume(batch: Batch, order: Order) -> None:
     )
 
 
-def _refuse_another(stored: Plan, wanted: Plan) -> None:
+async def _refuse_another(batch: Batch, wanted: Plan, source: Source) -> None:
+    stored = batch.plan
     for differs, what in (
         (stored.agent != wanted.agent, f"for the agent {stored.agent}"),
         (stored.column != wanted.column, f"with --column {stored.column}" if stored.column else "without --column"),
-        (stored.digest != wanted.digest, "with other rows than this file has"),
+        (not await has_same_rows(batch, source), "with other rows than this file has"),
     ):
         if differs:
             raise UsageError(

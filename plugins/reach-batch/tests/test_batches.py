@@ -1,8 +1,11 @@
 """Batches on both stores, served by workers in this process."""
 
 import csv
+import io
 from collections import Counter
 from contextlib import AsyncExitStack
+from datetime import date
+from decimal import Decimal
 from itertools import islice
 from types import SimpleNamespace
 
@@ -224,6 +227,64 @@ async def test_an_agent_runs_a_batch_and_exports_it_or_fails_on_a_bad_file(proje
         for mistake in {"max_cots": 5}, {"max_cost": 0}, {"name": "a/b"}, {"output": "out.txt"}:
             with pytest.raises(InvalidPayload, match=next(iter(mistake))):
                 await reach.submit(run_batch, job | mistake)
+
+
+@pytest.mark.parametrize(
+    ("served", "wanted", "missing"),
+    [([], "measure", "measure"), ([tidy], "measure", "measure"), ([tidy], "tidy_and_measure", "measure")],
+)
+async def test_the_agent_starts_no_batch_that_no_worker_would_serve(project, served, wanted, missing):
+    (project.folder / "in.csv").write_text(numbers(2))
+    async with project.open(run_batch, *served, plugins=[Plugin()]) as reach:
+        with pytest.raises(CallFailed, match=f"no worker is running to serve {missing} in the lane normal"):
+            await reach.run("run_batch", {"agent": wanted, "file": "in.csv", "name": "n"}, timeout=10)
+        with pytest.raises(CallFailed, match="unknown agent 'mesure'"):
+            await reach.run("run_batch", {"agent": "mesure", "file": "in.csv", "name": "n"}, timeout=10)
+        assert not await storing.named_batches(Host(reach))
+
+
+async def test_the_agent_leaves_a_pipelines_rows_to_another_worker(project, opened):
+    (project.folder / "in.csv").write_text(numbers(2))
+    job = {"agent": "tidy_and_measure", "file": "in.csv", "name": "n"}
+    async with opened.worker(), project.open(run_batch, plugins=[Plugin()]) as reach:
+        assert "2 completed" in await reach.run("run_batch", job, timeout=30)
+
+
+class Entry(BaseModel):
+    code: str
+    amount: Decimal
+    paid: bool = False
+
+
+@agent
+async def book(entry: Entry) -> Decimal:
+    return entry.amount
+
+
+async def test_the_same_cells_in_a_workbook_resume_the_batch_and_other_cells_do_not(project, batches):
+    def workbook(*row):
+        saved, file = openpyxl.Workbook(), io.BytesIO()
+        saved.active.append(["code", "amount", "paid", "due", "fee"])
+        saved.active.append(row)
+        saved.save(file)
+        return file.getvalue()
+
+    async with project.open(book) as reach:
+        first = await batches.start(reach, "book", "code;amount;paid;due;fee\n1.10;10,50;true;31.01.2027;2,00\n")
+        same = ["1.10", 10.5, True, date(2027, 1, 31), 2]
+        assert (await batches.start(reach, "book", workbook(*same))).id == first.id
+        for column, other in enumerate(["1.1", 10.6, False, date(2027, 1, 30), 3]):
+            with pytest.raises(UsageError, match="other rows"):
+                await batches.start(reach, "book", workbook(*same[:column], other, *same[column + 1 :]))
+
+
+async def test_negative_numbers_are_exported_as_they_are(project, batches, tmp_path):
+    async with project.open(book) as reach:
+        batch = await batches.start(reach, "book", "code;amount\na;-10,50\nb;+2\n")
+        await batches.until(reach, batch)
+        await export(reach, await batch.reread(), path := tmp_path / "out.csv")
+        assert '"a","-10,50","completed","-10.50"' in path.read_text(encoding="utf-8")
+        assert (await batches.start(reach, "book", path.read_bytes(), name="again")).plan.rows == 2
 
 
 async def test_the_cap_holds_on_three_workers_with_one_notice_and_is_raised_at_once(opened, batches, model):
