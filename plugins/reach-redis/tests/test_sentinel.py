@@ -84,8 +84,8 @@ async def test_tasks_run_on_through_a_failover(tmp_path):
                 assert admin.wait(1, 30_000) == 1
             master.kill()
             resume.set()
-            with replica.admin() as admin:
-                await asyncio.to_thread(wait_until, lambda: admin.info()["role"] == "master")
+            with sentinel.admin() as watcher:  # not the replica, whose clients are cut off as it is promoted
+                await asyncio.to_thread(wait_until, lambda: watcher.sentinel_master("Main")["port"] == replica.port)
             assert [await task.result(timeout=60) for task in tasks] == [4 * number + 200 for number in range(20)]
             assert len(begun) == 40
             assert await reach.run(total, 50) == 400
