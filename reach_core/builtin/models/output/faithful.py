@@ -225,6 +225,7 @@ def _initialised(model: type[BaseModel], fields: object) -> object:
 
 @lru_cache(maxsize=256)
 def _validator_within_init(model: type[BaseModel]) -> SchemaValidator:
+    model.model_rebuild()  # for one with `defer_build`
     schema: Any = model.__pydantic_core_schema__
     definitions = {definition["ref"]: definition for definition in schema.get("definitions", ())}
 
