@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from reach_core import InvalidPayload, agent
+from reach_core import Context, InvalidPayload, agent
 
 
 @dataclass
@@ -135,3 +135,51 @@ async def test_plain_json_under_any_is_no_reason_to_refuse(sqlite_project, kind,
 async def test_a_field_outside_init_may_hold_a_lock(sqlite_project):
     async with sqlite_project.open(echo := echo_of(Job)) as reach:
         assert (await reach.run(echo, Job("tidy"))).name == "tidy"
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+    photo: bytes | None = None
+
+
+class Rename(BaseModel):
+    name: str | None = None
+
+
+class Contact(Rename):
+    email: str | None = None
+
+
+@pytest.mark.parametrize("given", [{"name": "Bo"}, {"email": None}, {"photo": b"\xff"}, {}])
+async def test_an_optional_field_that_was_left_out_stays_unset(sqlite_project, given):
+    def copy(patch) -> list[Patch]:
+        return [patch]
+
+    @agent
+    async def changes(ctx: Context, patch: Patch) -> dict:
+        [copied] = await ctx.step(copy, patch)
+        return copied.model_dump(exclude_unset=True)
+
+    async with sqlite_project.open(changes) as reach:
+        assert await reach.run(changes, given) == given
+        assert await reach.run(changes, Patch(**given)) == given
+
+
+async def test_a_result_has_every_field_for_a_caller_without_its_type(sqlite_project):
+    @agent
+    async def by_name(ctx: Context) -> dict:
+        return await ctx.call("echo", {"name": "Bo"})
+
+    async with sqlite_project.open(by_name, echo_of(Patch)) as reach:
+        assert await reach.run(by_name) == {"name": "Bo", "email": None, "photo": None}
+
+
+async def test_an_unset_field_is_stored_where_it_tells_members_of_a_union_apart(sqlite_project):
+    async with sqlite_project.open(echo := echo_of(Rename | Contact)) as reach:
+        assert await reach.run(echo, Contact(name="Bo")) == Contact(name="Bo")
+
+
+async def test_an_input_may_have_keys_that_its_member_of_a_union_ignores(sqlite_project):
+    async with sqlite_project.open(echo := echo_of(Rename | dict)) as reach:
+        assert await reach.run(echo, {"name": "Bo", "sender": "ann"}) == Rename(name="Bo")

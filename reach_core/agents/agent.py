@@ -129,7 +129,7 @@ class Agent(Generic[In, Out]):
         if declared is UNTYPED:
             return ANY
         optional = self.parameter and self.parameter.default is not self.parameter.empty  # `None` asks for the default
-        return Codec(Optional[declared] if optional else declared, self._input_schema)  # noqa: UP045
+        return Codec(Optional[declared] if optional else declared, self._input_schema, role="input")  # noqa: UP045
 
     @cached_property
     def output(self) -> Codec:

@@ -35,6 +35,8 @@ class Profile(Struct, kw_only=True):
     options: dict[Lane, dict[str, Any]]
     input_schema: dict[str, Any] = {}
     output_schema: dict[str, Any] = {}
+    schemas_by_name: dict[str, dict[str, Any]] = {}
+    """Of the "payload" and the "result" as they are stored, where the two above give their fields aliases."""
     inner: tuple[str, ...] | None = None
     """For a group, the names of its inner agents, which only `describe` fills in. `None` for any other agent."""
 
@@ -262,4 +264,6 @@ class Directory:
             last = agent.stages[-1] if agent.stages else agent
             profile.input_schema = agent.input.schema()
             profile.output_schema = {} if isinstance(last, str) else agent.result_from(last.name).schema()
+            by_name = {"payload": agent.input.schema_by_name(), "result": agent.output.schema_by_name()}
+            profile.schemas_by_name = {part: schema for part, schema in by_name.items() if schema}
         return profile

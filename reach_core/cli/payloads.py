@@ -73,6 +73,8 @@ class Intake:
                 raise UsageError(f"{self._what} is missing: give INPUT, --file or --each") from None
 
     def from_text(self, text: str) -> Any:
+        if self._takes_bytes:
+            return text.encode(errors="surrogateescape")
         return self.from_json(json.encode(text) if self._is_text(text) else text.encode())
 
     def from_json(self, data: bytes) -> Any:
@@ -95,6 +97,8 @@ class Intake:
     def from_file(self, file: BinaryIO) -> Any:
         if self._first and self._first.reader:
             return _read_with(self._first.reader, file)  # the file may be far larger than the payload made of it
+        if self._takes_bytes:
+            return self._within_limit(file.read(self._limits.payload_bytes + 1), file.name)
         with _as_text(file) as reader:
             text = reader.read(self._limits.payload_bytes + 1)
         self._to_utf8(text, file.name)
@@ -118,6 +122,9 @@ class Intake:
             data = text.encode()
         except UnicodeEncodeError:
             raise InvalidPayload(f"{name} {_NOT_TEXT}") from None
+        return self._within_limit(data, name)
+
+    def _within_limit(self, data: bytes, name: str) -> bytes:
         if len(data) > self._limits.payload_bytes:
             raise LimitExceeded(f"{name} is larger than limits.payload_bytes = {self._limits.payload_bytes:,}")
         return data
@@ -133,6 +140,10 @@ class Intake:
         except DecodeError:
             return True
         return False
+
+    @property
+    def _takes_bytes(self) -> bool:
+        return [choice.get("format") for choice in self._choices] == ["base64url"]
 
     @property
     def _allows_text(self) -> bool:

@@ -1,12 +1,13 @@
 """A person's edit is stored as it was written, or refused. Types forgive more than that: they drop and convert."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from reach_core.errors import InvalidPayload
-from reach_core.protocol.codec import ANY, Codec
+from reach_core.protocol.codec import ANY, Codec, SchemaCheck
 
 
 def check_kept(given: Any, codec: Codec, stored: bytes, what: str) -> None:
@@ -17,8 +18,17 @@ def check_kept(given: Any, codec: Codec, stored: bytes, what: str) -> None:
             raise InvalidPayload(f"{what} is invalid at {lost[0]}")
 
 
-def check_known(given: Any, schema: dict[str, Any], what: str) -> None:
-    """Refuse a field that the schema neither names nor says anything about."""
+def check_fits_one(given: Any, schemas: list[dict[str, Any]], what: str) -> None:
+    """Refuse an edit that fits none of the schemas, with the complaint of the last."""
+    for schema in schemas[:-1]:
+        with suppress(InvalidPayload):
+            return _check_fits(given, schema, what)
+    return _check_fits(given, schemas[-1], what)
+
+
+def _check_fits(given: Any, schema: dict[str, Any], what: str) -> None:
+    """Also refuse a field that the schema neither names nor says anything about."""
+    SchemaCheck(schema)(given, what)
     closed = validators.extend(Draft202012Validator, {"properties": _closed})  # type: ignore[no-untyped-call]
     for error in closed(schema).iter_errors(given):
         raise InvalidPayload(f"{what} is invalid at {error.json_path}: {(error.context or [error])[0].message[:200]}")

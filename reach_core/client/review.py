@@ -24,7 +24,7 @@ from reach_core.client.failures import calls_to_retry
 from reach_core.client.review_items import ReviewItem, failed_item, matches, read_items
 from reach_core.errors import Conflict, UnknownAgent, UsageError
 from reach_core.protocol import keys
-from reach_core.protocol.codec import ANY, SchemaCheck, digest
+from reach_core.protocol.codec import ANY, digest
 from reach_core.protocol.codes import CODES, Code
 from reach_core.protocol.envelope import approval_of, payload_of, read_envelope
 from reach_core.protocol.journal import read_entries
@@ -277,10 +277,10 @@ class Review:
 
     async def _encode(self, call: Call, value: Any, part: str) -> bytes:
         """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
-        from reach_core.client.edits import check_kept, check_known  # jsonschema is slow to import
+        from reach_core.client.edits import check_fits_one, check_kept  # jsonschema is slow to import
 
         directory, limits = self._runtime.directory, self._runtime.config.limits
-        what, schema = f"the {part} for {call.agent}", call.answer_schema or {}
+        what, schemas = f"the {part} for {call.agent}", [call.answer_schema or {}]
         data = ANY.encode(value, what, limits)
         if agent := directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]:
             codec = agent.input if part == "payload" else agent.output
@@ -290,11 +290,11 @@ class Review:
         if call.agent != PERSON:
             try:
                 profile, _ = await directory.find(call.agent)
-                schema = profile.input_schema if part == "payload" else profile.output_schema
+                schemas = [profile.input_schema if part == "payload" else profile.output_schema]
+                schemas += filter(None, [profile.schemas_by_name.get(part)])
             except UnknownAgent:
                 pass  # no worker has ever served it, and the first that does will check
-        SchemaCheck(schema)(ANY.decode(data, what), what)
-        check_known(ANY.decode(data, what), schema, what)
+        check_fits_one(ANY.decode(data, what), schemas, what)
         return data
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,10 +13,12 @@ from reach_core.agents.agent import Agent
 from reach_core.agents.directory import AgentRef
 from reach_core.calls.commit import Commit
 from reach_core.calls.runtime import Runtime
+from reach_core.calls.stored import load
 from reach_core.config import Lane, check_lane
-from reach_core.errors import StoreUnavailable, UsageError
+from reach_core.errors import InvalidPayload, StoreUnavailable, UsageError
 from reach_core.protocol import keys
-from reach_core.protocol.codec import check_limits, fingerprint
+from reach_core.protocol.codec import Codec, check_limits, fingerprint
+from reach_core.protocol.envelope import payload_of
 from reach_core.protocol.placement import check_key, check_placement
 from reach_core.protocol.records import Account, Call
 
@@ -27,6 +30,7 @@ class Submission(NamedTuple):
     runtime: Runtime
     commit: Commit
     call: Call
+    input: Codec
     signature: bytes
     """What an earlier task with the same key must have, to count as this one."""
 
@@ -52,9 +56,22 @@ class Submission(NamedTuple):
         if not record:
             return None
         id = record["task"].decode()
-        if record["payload"] != self.signature:
+        if record["payload"] != self.signature and await self._signature_now(id) != self.signature:
             raise UsageError(f"key {call.key!r} of {call.called} belongs to task {id}, with another payload or session")
         return id
+
+    async def _signature_now(self, task_id: str) -> bytes | None:
+        """The earlier task's by today's type, which a deploy may have given another optional field."""
+        [request] = await self.runtime.store.pick([(keys.call(task_id), keys.REQUEST)])
+        for stored in await load(self.runtime.connection, [task_id]):
+            with suppress(InvalidPayload):
+                return _signature(self.input, payload_of(request or b""), stored.call.session)
+        return None
+
+
+def _signature(codec: Codec, payload: bytes, session: str | None) -> bytes:
+    """With the session, or one user's key could be answered with another's task."""
+    return (fingerprint(codec.decode(payload, "the input"), payload) + (session or "")).encode()
 
 
 async def prepare(
@@ -84,8 +101,7 @@ async def prepare(
     call, signature = commit.new_call(destination, priority, None), b""
     call.pool, call.is_awaited = pool, is_awaited and runtime.store.hint_bytes > 0
     if (key := check_key(key)) is not None:
-        # With the session, or one user's key could be answered with another's task.
-        signature = (fingerprint(destination.input.decode(data, what), data) + (placement.session or "")).encode()
+        signature = _signature(destination.input, data, placement.session)
         commit.reserve_key(call, key, signature)
     commit.start_task(call, data, placement)
-    return Submission(runtime, commit, call, signature)
+    return Submission(runtime, commit, call, destination.input, signature)

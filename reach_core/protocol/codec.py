@@ -1,29 +1,34 @@
 """Typed values to JSON and back, within the limits. What would come back as something else is refused."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from inspect import Parameter, iscoroutine
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, JsonValue, PydanticUserError, Secret, TypeAdapter, ValidationError
-from pydantic_core import CoreConfig, ErrorDetails, to_jsonable_python
+from pydantic_core import CoreConfig, ErrorDetails, SchemaSerializer, SchemaValidator, to_jsonable_python
 
 from reach_core.config import Limits
 from reach_core.errors import InvalidPayload, LimitExceeded, UsageError
 from reach_core.protocol.explicit_form import COLLECTIONS, ExplicitForm, fields_of, form_of, is_record, is_tagged
 from reach_core.protocol.losses import NOT_FINITE, fields_outside_init, losses, survey
+from reach_core.protocol.unset_fields import serializer_without_unset
 from reach_core.protocol.usual_form import FormWithLists
 
 UNTYPED: Any = Parameter.empty
 """The type of a value without an annotation. Only plain JSON and bytes can come back the same without one."""
 
+Role = Literal["input", "step", "result"]
+"""What the value is to an agent. Only a result may be read without its type, and only an input is made elsewhere."""
+
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
+_UNION = "'type': 'union'"
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # How some features of a type show in the `repr` of its core schema.
@@ -32,7 +37,7 @@ _ODD_KEYS = {f"'keys_schema': {{'type': '{kind}'" for kind in ("nullable", "tupl
 _OWN_CODE = ("'function-", "'post_init': True", "'post_init': '")  # validators, `__post_init__`, `model_post_init`
 # The features that change some values and keep others, and what to say of a value that has changed.
 _CHANGES = {
-    "'type': 'union'": "would come back as another member of its union: annotate one type",
+    _UNION: "would come back as another member of its union: annotate one type",
     **dict.fromkeys(_ODD_KEYS, "has keys that would come back as text: use text, or numbers"),
     "'serialization_exclude_if'": "has a field that exclude_if leaves out, which would come back as its default",
     "'ser_json_temporal'": "holds a time that would come back changed: remove ser_json_temporal from its type",
@@ -45,21 +50,25 @@ _STEP = {ord("["): 1, ord("]"): -1}
 class Codec:
     """Encodes and decodes one type. `what` names the value in errors, which never quote the value itself."""
 
-    def __init__(self, annotation: Any, schema: dict[str, Any] | None = None) -> None:
+    def __init__(self, annotation: Any, schema: dict[str, Any] | None = None, *, role: Role = "result") -> None:
         self.annotation = annotation
         self._schema = schema
+        self._role = role
         self._config: ConfigDict | None = _LOSSLESS
         self._at_risk = lru_cache(maxsize=64)(self._find_at_risk)
+        self._sparse_serializer = lru_cache(self._make_sparse_serializer)
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
         annotation: Any = JsonValue if self.annotation is UNTYPED else self.annotation
         try:
             try:
-                return TypeAdapter(annotation, config=self._config)
+                adapter = TypeAdapter(annotation, config=self._config)
             except PydanticUserError:  # a model, dataclass or typed dict brings its own configuration
                 self._config = None
-                return TypeAdapter(annotation)
+                adapter = TypeAdapter(annotation)
+            adapter.rebuild(raise_errors=False)  # a model with `defer_build` has no schema before this
+            return adapter
         except PydanticUserError as error:
             advice = error.message if error.code == "typed-dict-version" else "use a type that pydantic can serialise"
             raise UsageError(f"{annotation!r} cannot be stored: {advice}") from error
@@ -76,9 +85,21 @@ class Codec:
         return FormWithLists(self._adapter.core_schema, cast(CoreConfig, self._config or {}))
 
     @cached_property
+    def _python_validator(self) -> SchemaValidator:
+        """Text in the place of bytes stands for its UTF-8 here, and for base64 only in JSON."""
+        if not (self._explicit.has_bytes and self._config):
+            return cast(SchemaValidator, self._usual.validator)
+        return FormWithLists(TypeAdapter(self.annotation).core_schema, {}).validator
+
+    @cached_property
     def _is_doubtful(self) -> bool:
         """Whether the usual form can be written without an error, and yet be read back as another value."""
         return self._explicit.has_doubtful_names or self._explicit.has_doubtful_bytes
+
+    @cached_property
+    def _may_mistake_dict(self) -> bool:
+        """Whether a dict that an agent returns as `User | dict` can be made a `User`, less its other keys."""
+        return self._role != "input" and _UNION in self._hazards and self._explicit.has_any
 
     @cached_property
     def _reads_tags(self) -> bool:
@@ -93,6 +114,13 @@ class Codec:
         except PydanticUserError:
             return {}
 
+    def schema_by_name(self) -> dict[str, Any] | None:
+        """The JSON Schema with each field under its name, as it is stored. `None` if no field has an alias."""
+        if self._schema is None and self._explicit.has_aliases:
+            with suppress(PydanticUserError):
+                return self._adapter.json_schema(by_alias=False)
+        return None
+
     @cached_property
     def schema_as_json(self) -> bytes:
         return msgspec.json.encode(self.schema())
@@ -101,41 +129,27 @@ class Codec:
         try:
             if self._is_doubtful:
                 return self._validate_doubtful(value)
-            return self._usual.validator.validate_python(value, by_name=True, by_alias=True)
+            return self._python_validator.validate_python(value, by_name=True, by_alias=True)
         except ValidationError as error:
             if self.annotation is UNTYPED and all(map(_is_about_bytes, error.errors())):
                 return value
             raise self._explain(error, what) from None
 
     def encode(self, value: object, what: str, limits: Limits) -> bytes:
-        """The usual form if the value comes back from it, or else the explicit one."""
         kinds = survey(value, what, limits)
-        at_risk = kinds and self._at_risk(kinds)
         if self.annotation is UNTYPED:
             if kinds:  # else it is plain JSON
                 self.validate(value, what)  # only as a check, since it would make text of binary keys
         elif self.annotation is not Any:
-            value = self.validate(value, what)
-        try:
-            data = self._dump(value, is_explicit=False)
-        except ValueError as error:
-            if "depth exceeded" in str(error):
-                raise _too_deep(what, limits.payload_depth) from None
-            problem: str | None = f"cannot be stored as JSON: {error}"
-        else:
-            check_limits(data, what, limits)
-            is_in_doubt = at_risk or self._is_doubtful or self._hazards or self._is_unreadable(data, kinds)
-            if not is_in_doubt or not (problem := self._problem(value, data, at_risk, is_explicit=False)):
-                return data
-            if not (at_risk or self._is_doubtful):
-                raise InvalidPayload(f"{what} {problem}")
-        try:
-            data = self._dump(value, is_explicit=True)
-        except ValueError:
-            raise InvalidPayload(f"{what} {problem}") from None
-        check_limits(data, what, limits)
-        if problem := self._problem(value, data, at_risk, is_explicit=True):
-            raise InvalidPayload(f"{what} {problem}")
+            given, value = value, self.validate(value, what)
+            if Iterable in kinds:  # validation has read it into a list or a dict
+                kinds = survey(value, what, limits)
+            elif self._may_mistake_dict:
+                with suppress(ValidationError):  # take the member that leaves no key over, and see if that comes back
+                    value = self._python_validator.validate_python(given, by_name=True, by_alias=True, extra="forbid")
+        data, is_explicit = self._write(value, kinds, what, limits)
+        if self._role != "result" and b"null" in data:  # a reader without the type expects every field
+            return self._without_unset(value, data, is_explicit=is_explicit)
         return data
 
     def decode(self, data: bytes | str, what: str) -> Any:
@@ -155,8 +169,44 @@ class Codec:
         except ValueError:  # bytes that are not UTF-8
             return self._explicit.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
 
+    def _write(self, value: object, kinds: frozenset[type], what: str, limits: Limits) -> tuple[bytes, bool]:
+        """The first form that the value comes back from, and whether that is the explicit one."""
+        at_risk, problem = kinds and self._at_risk(kinds), None
+        for is_explicit in (True, False) if self._explicit.has_bytes_to_tag else (False, True):
+            try:
+                data = self._dump(value, is_explicit=is_explicit)
+            except ValueError as error:
+                if "depth exceeded" in str(error):
+                    raise _too_deep(what, limits.payload_depth) from None
+                problem = problem or f"cannot be stored as JSON: {error}"
+                continue
+            check_limits(data, what, limits)
+            may_need_explicit = at_risk or self._is_doubtful
+            is_in_doubt = may_need_explicit or self._hazards or self._is_unreadable(data, kinds)
+            if not is_in_doubt or not (problem := self._problem(value, data, at_risk, is_explicit=is_explicit)):
+                return data, is_explicit
+            if not may_need_explicit:
+                break
+        raise InvalidPayload(f"{what} {problem}")
+
+    def _without_unset(self, value: object, data: bytes, *, is_explicit: bool) -> bytes:
+        """`data` less the unset fields, unless the value needs those to come back."""
+        if self._is_doubtful or not self._explicit.classes:
+            return data
+        sparse = self._sparse_serializer(is_explicit).to_json(value, by_alias=False, round_trip=True, warnings=False)
+        if sparse == data or not self._hazards:
+            return sparse
+        with suppress(Exception):  # a validator that misses a key may raise anything
+            if self.decode(sparse, "it") == self.decode(data, "it"):  # fields tell the members of a union apart
+                return sparse
+        return data
+
+    def _make_sparse_serializer(self, is_explicit: bool) -> SchemaSerializer:
+        form = self._explicit if is_explicit else self._usual
+        return serializer_without_unset(form.core_schema, cast(CoreConfig, self._config or {}))
+
     def _validate_doubtful(self, value: object) -> Any:
-        validate = self._usual.validator.validate_python
+        validate = self._python_validator.validate_python
         with suppress(ValidationError):  # a typed dict that is already valid has its fields under their names
             if (by_name := validate(value, by_name=True, by_alias=False)) == value:
                 return by_name

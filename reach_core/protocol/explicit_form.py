@@ -1,8 +1,8 @@
 """A second JSON form, for the values that the usual one cannot carry.
 
-Values are usually stored with each field under its name, and bytes as the type's own configuration has them, which
-in a model is UTF-8 text. That fails for binary data, for bytes where the type is `Any`, and for a field whose name is
-another field's alias. The explicit form puts each field under the alias that it is read by, and writes bytes as
+Values are usually stored as pydantic writes them, with each field under its name. That fails for a field whose name
+is another field's alias, and for bytes: it makes text of them, which the next agent's type may read in another encoding
+or leave as text. The explicit form puts each field under the alias that it is read by, and writes bytes as
 `{"~reach:base64": "..."}`. Any string may be stored text, so only something other than a string can mark bytes.
 """
 
@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, SchemaValidator, core_schema, to_json
 
 from reach_core.protocol.usual_form import AS_LIST, Node, map_nodes
@@ -32,6 +33,8 @@ class ExplicitForm:
 
     def __init__(self, schema: CoreSchema, config: CoreConfig) -> None:
         self.has_bytes = False
+        self.has_bytes_to_tag = False
+        """Whether it has bytes other than those of a model that names an encoding for them."""
         self.has_iterables = False
         self.has_any = False
         """Whether the type leaves a part open, as `Any`, a bare `dict` and a model that allows extra fields do."""
@@ -42,21 +45,21 @@ class ExplicitForm:
         self.has_doubtful_bytes = False
         """Whether a model writes its bytes in one encoding and reads them in another."""
         self._config = config
-        self._has_aliases = False
+        self.has_aliases = False
         self._has_validator_of_raw_input = False
-        self._schema = self._rewritten(schema, {})
+        self.core_schema = self._rewritten(schema, {})
         # A "before" or "wrap" validator sees the keys as they were stored, and may know a field only by its alias.
-        self.has_doubtful_names |= self._has_aliases and self._has_validator_of_raw_input
+        self.has_doubtful_names |= self.has_aliases and self._has_validator_of_raw_input
 
     # A model's prebuilt validator and serialiser would take the place of the changed nodes inside it.
     @cached_property
     def validator(self) -> SchemaValidator:
-        return SchemaValidator(self._schema, self._config, _use_prebuilt=False)
+        return SchemaValidator(self.core_schema, self._config, _use_prebuilt=False)
 
     @cached_property
     def serializer(self) -> SchemaSerializer:
         config = self._config | CoreConfig(ser_json_bytes="utf8")  # for the bytes that a custom serialiser returns
-        return SchemaSerializer(self._schema, config, _use_prebuilt=False)
+        return SchemaSerializer(self.core_schema, config, _use_prebuilt=False)
 
     def comparable(self, value: object) -> object:
         """The value as dicts and lists. What stands under `Any` is its JSON, since no more than that comes back."""
@@ -80,7 +83,7 @@ class ExplicitForm:
             node |= _TAGGING
         match node["type"]:
             case "bytes":
-                return self._tagged_bytes(node, owner.get("config", {}))
+                return self._tagged_bytes(node, owner)
             case "any":
                 self.has_any = True
                 return core_schema.no_info_after_validator_function(with_bytes, _TAGGING | node, ref=node.get("ref"))
@@ -97,8 +100,10 @@ class ExplicitForm:
                 self._write_as_read({field["name"]: field for field in node["fields"]}, owner)
         return node
 
-    def _tagged_bytes(self, node: Node, config: Node) -> CoreSchema:
+    def _tagged_bytes(self, node: Node, owner: Node) -> CoreSchema:
+        config = owner.get("config", {})
         self.has_bytes = True
+        self.has_bytes_to_tag |= owner.get("type") != "model" or "ser_json_bytes" not in config
         self._compare_encodings(config, config)
         writer = core_schema.wrap_serializer_function_ser_schema(_tag, schema=node, when_used="json")
         return core_schema.no_info_before_validator_function(_untag, node, ref=node.get("ref"), serialization=writer)
@@ -115,7 +120,7 @@ class ExplicitForm:
             paths = _paths(field.get("validation_alias", name))
             field["serialization_alias"] = next((path[0] for path in paths if len(path) == 1), name)
             aliases = {path[0] for path in paths} - {name}
-            self._has_aliases |= bool(aliases)
+            self.has_aliases |= bool(aliases)
             if aliases & fields.keys() or (aliases and any_alias_is_doubtful):
                 self.has_doubtful_names = True
 
@@ -195,4 +200,6 @@ _TAGGING = {"serialization": core_schema.plain_serializer_function_ser_schema(_w
 @lru_cache(maxsize=256)
 def form_of(kind: Any) -> ExplicitForm:
     """The form of a class that pydantic has made, for where it stands in the place of `Any`."""
-    return ExplicitForm(kind.__pydantic_core_schema__, {})
+    adapter = TypeAdapter(kind)
+    adapter.rebuild()  # a model with `defer_build` has no schema before this
+    return ExplicitForm(adapter.core_schema, {})

@@ -5,7 +5,7 @@ thing that can be lost, and `losses` compares only a value that holds one with w
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from math import isfinite
 from typing import Any
@@ -30,7 +30,8 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
     The weight is a floor on the JSON's size. It must be well past the limit, as a type may leave fields out.
     Returns the kinds of thing in it that JSON does not have: `bytes`, `float` for NaN or infinity, `dict` for keys
     that are binary or of several types, `Secret`, `Enum` for a member that stands for neither text nor a whole number,
-    the class of each model and dataclass, and `object` for the rest.
+    the class of each model and dataclass, `Iterable` for a generator or the like that it cannot look into, and `object`
+    for the rest.
     """
     most = 2 * limits.payload_bytes
     if type(value) is int or (type(value) is str and len(value) <= most):
@@ -76,6 +77,8 @@ def survey(value: object, what: str, limits: Limits) -> frozenset[type]:
                     is_plain = False
                     if isinstance(item, COLLECTIONS):
                         below.append(item)
+                    elif hasattr(kind, "__iter__") and not isinstance(item, str):
+                        kinds |= {Iterable}
         if weight > most:
             raise LimitExceeded(f"{what} has over {weight:,} bytes; limits.payload_bytes = {limits.payload_bytes:,}")
         if not (level := below):
@@ -89,7 +92,9 @@ def losses(sent: Any, read: Any, *, is_model_as_json: bool = False) -> Iterator[
     Where the type is `Any`, a model comes back as its JSON, in which a field's own serialiser may make text of bytes.
     """
     parts: Any = ()
-    if isinstance(sent, RootModel) and not is_record(read):
+    if type(read) is BaseModel:
+        yield f"would lose every field, as its type says only BaseModel: annotate it as {type(sent).__name__}"
+    elif isinstance(sent, RootModel) and not is_record(read):
         parts, is_model_as_json = [(sent.root, read)], True
     elif is_record(sent) and (is_record(read) or isinstance(read, dict)):
         fields, kept = fields_of(sent), fields_of(read) if is_record(read) else read

@@ -19,10 +19,10 @@ class FormWithLists:
     """Reads and writes a type that holds an `Iterable`. For any other, pydantic's `TypeAdapter` is the usual form."""
 
     def __init__(self, schema: CoreSchema, config: CoreConfig) -> None:
-        schema = map_nodes(_with_lists, schema)
+        self.core_schema = map_nodes(_with_lists, schema)
         # A model's prebuilt validator and serialiser would take the place of the changed nodes inside it.
-        self.validator = SchemaValidator(schema, config, _use_prebuilt=False)
-        self.serializer = SchemaSerializer(schema, config, _use_prebuilt=False)
+        self.validator = SchemaValidator(self.core_schema, config, _use_prebuilt=False)
+        self.serializer = SchemaSerializer(self.core_schema, config, _use_prebuilt=False)
 
 
 def map_nodes(change: Callable[[Node], object], part: Any) -> Any:

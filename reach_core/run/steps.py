@@ -35,7 +35,7 @@ async def step(run: Run, bound: partial[Any], key: str | None, output: Any) -> A
     name = getattr(function, "__qualname__", type(function).__qualname__)
     if key is not None or output is not UNTYPED:
         _refuse_own_parameters(bound, name, {"key": key is not None, "output": output is not UNTYPED})
-    codec = codec_for(_result_type(function) if output is UNTYPED else output)
+    codec = codec_for(_result_type(function) if output is UNTYPED else output, role="step")
     captured = Captured(function, run.resources)
     try:
         inputs = arguments_of(bound, run.resources) | captured.digests

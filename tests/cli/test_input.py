@@ -29,6 +29,10 @@ def untyped(value):
     return [value]
 
 @agent
+def in_hex(data: bytes) -> str:
+    return data.hex()
+
+@agent
 def greet(name: str = "world") -> str:
     return f"hello {name}"
 """
@@ -43,6 +47,7 @@ def greet(name: str = "world") -> str:
         (["untyped", "some text"], ["some text"]),
         (["untyped", "[1]"], [[1]]),
         (["greet"], "hello world"),
+        (["in_hex", "name"], "6e616d65"),
     ],
 )
 def test_input_is_text_or_json_by_the_agents_type(app, arguments, result):
@@ -75,6 +80,12 @@ def test_a_file_is_decoded_as_utf8_with_or_without_a_mark(app):
     assert app.json("run", "echo", "--file", "marked.txt") == "你好\n"
     assert app.json("run", "echo", "-", input="piped") == "piped"
     assert "gbk.txt is not UTF-8" in app.run("run", "echo", "--file", "gbk.txt", check=2).stderr
+
+
+def test_an_agent_that_takes_bytes_gets_a_file_as_it_is(app):
+    app.app(READERS, "readers.py")
+    (app.folder / "scan.pdf").write_bytes(b"%PDF\xe2\r\n")
+    assert app.json("run", "in_hex", "--file", "scan.pdf") == "25504446e20d0a"
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])

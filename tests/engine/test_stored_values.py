@@ -24,7 +24,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from reach_core import InvalidPayload, agent
+from reach_core import File, InvalidPayload, agent
 from reach_core.config import Limits
 from reach_core.protocol.codec import ANY, UNTYPED, Codec, SchemaCheck, digest
 from reach_core.testing import Sandbox
@@ -144,14 +144,25 @@ def test_aliases_and_bytes_come_back(kind, value):
 @pytest.mark.parametrize(
     ("kind", "value", "stored"),
     [
-        (Upload, Upload(data=b"aGk="), b'{"data":"aGk="}'),
-        (bytes, b"hi", b'"aGk="'),
+        (File, File(content=b"hi", name="a", type="b"), b'{"content":"aGk=","name":"a","type":"b"}'),
         (Issue, Issue(key="OPS-7", id="10045"), b'{"id":"OPS-7","internal_id":"10045"}'),
     ],
 )
 def test_the_usual_form_is_written_and_read_where_it_serves(kind, value, stored):
     assert Codec(kind).encode(value, "it", Limits()) == stored
     assert Codec(kind).decode(stored, "it") == value
+
+
+def test_bytes_that_format_1_stored_as_text_are_read():
+    assert Codec(Upload).decode(b'{"data":"aGk="}', "it") == Upload(data=b"aGk=")
+    assert Codec(bytes).decode(b'"aGk="', "it") == b"hi"
+
+
+def test_a_model_that_is_built_at_its_first_use_is_looked_into():
+    class Deferred(BaseModel, defer_build=True):
+        data: bytes
+
+    assert stored(Deferred, {"data": BINARY}) == Deferred(data=BINARY)
 
 
 def test_a_key_given_by_alias_fills_only_that_field():
@@ -234,6 +245,25 @@ def test_bytes_survive_an_edit_of_their_json(kind, value):
     assert stored(Any, as_edited, reader=kind) == value
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "reader", "expected"),
+    [
+        (dict[str, bytes], {"data": b"name"}, Upload, Upload(data=b"name")),
+        (Upload, Upload(data=b"name"), dict[str, bytes], {"data": b"name"}),
+        (Upload, Upload(data=b"name"), Any, {"data": b"name"}),
+        (list[Blob], [Blob(b"name")], list[Upload], [Upload(data=b"name")]),
+        (bytes, b"name", Any, b"name"),
+    ],
+)
+def test_bytes_reach_a_next_stage_of_another_type(kind, value, reader, expected):
+    assert stored(kind, value, reader) == expected
+
+
+def test_text_that_python_gives_for_bytes_is_not_read_as_base64():
+    assert stored(bytes, "name") == b"name"
+    assert stored(list[Blob], [{"data": "hello world"}]) == [Blob(b"hello world")]
+
+
 def test_bytes_fit_a_published_schema():
     check = SchemaCheck(Codec(Upload).schema())
     check(stored(Any, Upload(data=BINARY)), "it")
@@ -306,6 +336,10 @@ class Customer(ById):
         (SerializeAsAny[Upload], Signed(data=b"a"), "would lose signer"),
         (Any, Parcel(content=Signed(data=b"a")), "would lose signer"),
         (Blob, NamedBlob(b"a", "b"), "would lose name"),
+        (Iterable[Upload], {"a": Signed(data=b"a")}.values(), "would lose signer"),
+        (list[Upload], map(Signed.model_validate, [{"data": b"a"}]), "would lose signer"),
+        (list[BaseModel], [ById(id=1)], "would lose every field, .* annotate it as ById"),
+        (ById | dict, {"id": 1, "rows": [2]}, "another member of its union"),
         (list[ById], [Customer(id=1, name="Ann")], "would lose name"),
         (dict, {b"a": 1}, "keys"),
         (Any, [{"1": "a", 1: "b"}], "keys"),
@@ -382,6 +416,7 @@ def test_what_would_come_back_as_something_else_or_not_at_all_is_refused(kind, v
 def test_an_iterable_comes_back_as_a_list():
     assert stored(Iterable[int], (n for n in range(3))) == [0, 1, 2]
     assert stored(Counted, Counted(numbers=[1, 2])).numbers == [1, 2]
+    assert stored(Iterable[dict], ({"data": data} for data in [b"abc"])) == [{"data": b"abc"}]
     assert stored(tuple[Any, Iterable[bytes]], (b"a", [b"\xff"])) == (b"a", [b"\xff"])
 
 
@@ -397,6 +432,25 @@ def test_the_messages_of_the_model_sdks_come_back():
     call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
     messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
     assert stored(list[ChatCompletionMessageParam], messages) == messages
+
+
+@pytest.mark.parametrize("role", ["step", "result"])
+def test_the_replies_of_the_model_sdks_come_back(role):
+    from anthropic.types import Message
+    from openai.types.chat import ChatCompletion
+
+    call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    message = {"role": "assistant", "content": None, "tool_calls": [call], "reasoning_content": "Hm."}
+    choice = {"index": 0, "finish_reason": "tool_calls", "message": message}
+    blocks = [{"type": "text", "text": "Hi"}, {"type": "tool_use", "id": "1", "name": "look_up", "input": {"a": 1}}]
+    usage = {"input_tokens": 1, "output_tokens": 2}
+    for reply in (  # as the SDKs make them, without validation
+        ChatCompletion.construct(id="1", object="chat.completion", created=1, model="m", choices=[choice]),
+        Message.construct(id="1", type="message", role="assistant", model="m", content=blocks, usage=usage),
+    ):
+        codec = Codec(type(reply), role=role)
+        assert codec.decode(codec.encode(reply, "it", Limits()), "it").model_dump() == reply.model_dump()
+        assert stored(Any, [reply, BINARY]) == [reply.model_dump(), BINARY]
 
 
 def test_a_field_of_another_type_is_stored_if_it_can_be_read():

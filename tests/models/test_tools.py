@@ -259,6 +259,19 @@ async def test_a_generator_gives_a_list():
     assert model.prompts[-1].results == ["[0,1]", "Error: That is too many.", '["one"]']
 
 
+async def test_an_agent_that_takes_bytes_gets_what_the_model_wrote_in_base64():
+    received = []
+
+    @agent
+    def save(data: bytes) -> None:
+        received.append(data)
+
+    model, helper = ScriptedModel(call_tool("save", data="aGk="), "Done."), desk(save)
+    async with Sandbox(helper, save, model=model) as reach:
+        await reach.run(helper, "Save it.")
+    assert received == [b"hi"]
+
+
 class Payment(BaseModel):
     amount: Decimal = Decimal(0)
     due: datetime | None = None

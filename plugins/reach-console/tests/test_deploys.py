@@ -8,7 +8,7 @@ from reach_console import site
 from tests.support.project import until, until_state
 
 SOURCE = """
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from reach_core import agent, pipeline
 
@@ -80,6 +80,30 @@ async def test_the_console_uses_its_own_code_whenever_that_has_the_workers_types
     assert 'name="value/dry_run"' not in (await console.http.get("/start?agent=send")).text
     refusal = await console.http.post("/api/tasks", json={"agent": "send", "payload": {"to": "ann"}})
     assert "that is no address" in refusal.json()["error"]
+
+
+def test_a_key_finds_its_task_after_a_deploy_has_added_a_field(sqlite_project):
+    def submit(address, check=0):
+        return sqlite_project.run("submit", "send", f'{{"to": "{address}"}}', "--key", "welcome", check=check)
+
+    sqlite_project.app(OLD, "mail.py")
+    first = submit("ann@example.com")
+    sqlite_project.app(NEW, "mail.py")
+    assert submit("ann@example.com").stdout == first.stdout
+    assert "another payload" in submit("bo@example.com", check=2).stderr
+
+
+@pytest.mark.parametrize("key", ["copy_to", "copyTo"])
+async def test_an_edit_may_name_a_field_as_it_is_shown_or_by_its_alias(start_console, sqlite_project, key):
+    console = await start_console_with(OLD, start_console, sqlite_project)
+    await start_worker(sqlite_project, SOURCE.format(new_field='copy_to: str = Field("", alias="copyTo")'))
+    stuck = await console.worker.submit("send", {"to": "full@example.com"})
+    await until_state(stuck, "manual_review")
+
+    retry, mail = f"/api/review/{stuck.id}/retry", {"to": "ann@example.com"}
+    assert (await console.http.post(retry, json={"payload": mail | {"copy": "bo"}})).status_code == 422
+    assert (await console.http.post(retry, json={"payload": mail | {key: "bo"}})).status_code == 204
+    assert await stuck.result() == mail | {"copy_to": "bo"}
 
 
 async def test_a_console_that_stops_answers_those_who_wait_for_a_result(console):

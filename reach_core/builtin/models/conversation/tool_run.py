@@ -101,7 +101,8 @@ class ToolRun:
             return await self._refuse(_invalid(error))
         agent = self._toolbox.agent(tool.own_name)
         try:
-            value = await self._ctx.call(agent, self._arguments.as_written(payload), key=self._key)
+            payload = self._toolbox.as_input(tool.own_name, self._arguments.as_written(payload))
+            value = await self._ctx.call(agent, payload, key=self._key)
         except (InvalidPayload, LimitExceeded) as error:
             if self._effect:  # the payload was accepted, so this is about the result or the task
                 raise

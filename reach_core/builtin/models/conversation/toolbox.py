@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from reach_core import Agent, Context, Profile, UsageError
 from reach_core.builtin.models.conversation.function_tools import (
@@ -59,6 +60,13 @@ class Toolbox:
         """
         if (agent := self._code_of(name)) and agent.input.annotation not in (Any, UNTYPED):
             _validator_of(agent).validate(payload, arguments)
+
+    def as_input(self, name: str, payload: object) -> object:
+        """The payload, with bytes in the place of the base64 that the tool's schema asked the model for."""
+        agent = self._code_of(name)
+        if agent and b'"base64url"' in agent.input.schema_as_json:
+            return agent.input.decode(to_json(payload), "the input")
+        return payload
 
     def _code_of(self, name: str) -> Agent[Any, Any] | None:
         tool = self.by_name.get(name)
