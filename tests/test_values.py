@@ -2,13 +2,14 @@
 
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from enum import Enum
 from typing import Annotated, Any
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Discriminator, Field, SecretStr, Tag, model_serializer
 
 from reach_core import Context, InvalidPayload, agent
 
@@ -175,9 +176,52 @@ async def test_a_result_has_every_field_for_a_caller_without_its_type(sqlite_pro
         assert await reach.run(by_name) == {"name": "Bo", "email": None, "photo": None}
 
 
-async def test_an_unset_field_is_stored_where_it_tells_members_of_a_union_apart(sqlite_project):
-    async with sqlite_project.open(echo := echo_of(Rename | Contact)) as reach:
-        assert await reach.run(echo, Contact(name="Bo")) == Contact(name="Bo")
+def by_keys(value):
+    return "contact" if "email" in dict(value) else "rename"
+
+
+ByKeys = Annotated[Annotated[Rename, Tag("rename")] | Annotated[Contact, Tag("contact")], Discriminator(by_keys)]
+
+
+class Letter(BaseModel):
+    to: Contact
+
+    @model_serializer(mode="wrap")
+    def with_address(self, write):
+        fields = write(self)
+        return fields | {"address": fields["to"]["email"]}
+
+
+class Bound(BaseModel, ser_json_inf_nan="strings"):
+    most: float
+    unit: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Rename | Contact, Contact(name="Bo")),
+        (ByKeys, Contact(name="Bo")),
+        (Letter, Letter(to=Contact(name="Bo"))),
+        (Bound, Bound(most=float("inf"))),
+    ],
+)
+async def test_an_unset_field_is_stored_where_the_value_needs_it(sqlite_project, kind, value):
+    async with sqlite_project.open(echo := echo_of(kind)) as reach:
+        assert await reach.run(echo, value) == value
+
+
+async def test_an_iterable_beside_an_unset_field_arrives_whole(sqlite_project):
+    class Amounts(BaseModel):
+        amounts: Iterable[int]
+        note: str | None = None
+
+    @agent
+    def total(bill: Amounts) -> int:
+        return sum(bill.amounts)
+
+    async with sqlite_project.open(total) as reach:
+        assert await reach.run(total, Amounts(amounts=[1, 2])) == 3
 
 
 async def test_an_input_may_have_keys_that_its_member_of_a_union_ignores(sqlite_project):

@@ -148,7 +148,8 @@ class Codec:
                 with suppress(ValidationError):  # take the member that leaves no key over, and see if that comes back
                     value = self._python_validator.validate_python(given, by_name=True, by_alias=True, extra="forbid")
         data, is_explicit = self._write(value, kinds, what, limits)
-        if self._role != "result" and b"null" in data:  # a reader without the type expects every field
+        is_read_by_type = self._role != "result"  # a reader without the type expects every field
+        if is_read_by_type and Iterable not in kinds and b"null" in data:  # an iterator can be written only once
             return self._without_unset(value, data, is_explicit=is_explicit)
         return data
 
@@ -185,19 +186,18 @@ class Codec:
             is_in_doubt = may_need_explicit or self._hazards or self._is_unreadable(data, kinds)
             if not is_in_doubt or not (problem := self._problem(value, data, at_risk, is_explicit=is_explicit)):
                 return data, is_explicit
-            if not may_need_explicit:
+            if not (is_explicit or may_need_explicit):
                 break
         raise InvalidPayload(f"{what} {problem}")
 
     def _without_unset(self, value: object, data: bytes, *, is_explicit: bool) -> bytes:
-        """`data` less the unset fields, unless the value needs those to come back."""
+        """`data` less the unset fields, unless the value needs them, as to tell the members of a union apart."""
         if self._is_doubtful or not self._explicit.classes:
             return data
-        sparse = self._sparse_serializer(is_explicit).to_json(value, by_alias=False, round_trip=True, warnings=False)
-        if sparse == data or not self._hazards:
-            return sparse
-        with suppress(Exception):  # a validator that misses a key may raise anything
-            if self.decode(sparse, "it") == self.decode(data, "it"):  # fields tell the members of a union apart
+        with suppress(Exception):  # a validator or serialiser that misses a key may raise anything
+            serializer = self._sparse_serializer(is_explicit)
+            sparse = serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
+            if sparse == data or self.decode(sparse, "it") == self.decode(data, "it"):
                 return sparse
         return data
 

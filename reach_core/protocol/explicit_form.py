@@ -1,9 +1,9 @@
 """A second JSON form, for the values that the usual one cannot carry.
 
 Values are usually stored as pydantic writes them, with each field under its name. That fails for a field whose name
-is another field's alias, and for bytes: it makes text of them, which the next agent's type may read in another encoding
-or leave as text. The explicit form puts each field under the alias that it is read by, and writes bytes as
-`{"~reach:base64": "..."}`. Any string may be stored text, so only something other than a string can mark bytes.
+is another field's alias, for binary data in a model, which writes bytes as UTF-8, and for bytes outside a model, whose
+base64 the next agent's type may take for text. The explicit form puts each field under the alias that it is read by,
+and writes bytes as `{"~reach:base64": "..."}`. Any string may be stored text, so no string can mark bytes.
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ class ExplicitForm:
     def __init__(self, schema: CoreSchema, config: CoreConfig) -> None:
         self.has_bytes = False
         self.has_bytes_to_tag = False
-        """Whether it has bytes other than those of a model that names an encoding for them."""
+        """Whether it has bytes outside a model that the usual form would write as base64."""
         self.has_iterables = False
         self.has_any = False
         """Whether the type leaves a part open, as `Any`, a bare `dict` and a model that allows extra fields do."""
@@ -92,8 +92,11 @@ class ExplicitForm:
                 return node | AS_LIST | _TAGGING
             case "function-before" | "function-wrap":
                 self._has_validator_of_raw_input = True
+                return _untagged_first(node)
             case "model" | "dataclass":
                 self.classes.add(node["cls"])
+                if node.get("custom_init"):
+                    return _untagged_first(node)
             case "model-fields" | "typed-dict":
                 self._write_as_read(node["fields"], owner)
             case "dataclass-args":
@@ -103,7 +106,8 @@ class ExplicitForm:
     def _tagged_bytes(self, node: Node, owner: Node) -> CoreSchema:
         config = owner.get("config", {})
         self.has_bytes = True
-        self.has_bytes_to_tag |= owner.get("type") != "model" or "ser_json_bytes" not in config
+        is_base64 = owner.get("config", self._config).get("ser_json_bytes") == "base64"
+        self.has_bytes_to_tag |= is_base64 and owner.get("type") != "model"
         self._compare_encodings(config, config)
         writer = core_schema.wrap_serializer_function_ser_schema(_tag, schema=node, when_used="json")
         return core_schema.no_info_before_validator_function(_untag, node, ref=node.get("ref"), serialization=writer)
@@ -170,6 +174,12 @@ def _untag(value: object) -> object:
         with suppress(ValueError):
             return b64decode(value[BYTES_TAG], validate=True)
     return value
+
+
+def _untagged_first(node: Node) -> CoreSchema:
+    """For a node that hands its input to the user's code, which knows nothing of tags."""
+    inner = {key: value for key, value in node.items() if key != "ref"}
+    return core_schema.no_info_before_validator_function(with_bytes, inner, ref=node.get("ref"))
 
 
 def _with_tags(value: Any) -> object:

@@ -285,7 +285,7 @@ class Score(BaseModel):
         ({"mean": float("nan")}, "NaN or infinity"),
         (Score(best=1, label="Fine", extra=(1, 2)), None),
         (Hidden(), None),
-        (Either(body=b"hi"), None),
+        (Either(body=b"hi"), "another member of its union"),
         (Either(body="hi"), None),
     ],
 )

@@ -15,6 +15,7 @@ from pydantic import (
     AliasPath,
     Base64Bytes,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     RootModel,
@@ -103,6 +104,24 @@ class Mixed(BaseModel):
     raw: set[bytes]
 
 
+class Measured(BaseModel):
+    data: bytes
+    size: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def measure(cls, fields):
+        return fields | {"size": len(fields["data"])}
+
+
+class MeasuredByInit(BaseModel):
+    data: Annotated[bytes, BeforeValidator(lambda data: data.strip())]
+    size: int = 0
+
+    def __init__(self, **fields):
+        super().__init__(**fields | {"size": len(fields["data"])})
+
+
 class SwappedRow(TypedDict):
     a: Annotated[int, Field(alias="b")]
     b: Annotated[int, Field(alias="a")]
@@ -135,6 +154,9 @@ class Row(TypedDict):
         (list[Mixed], [Mixed(encoded=b"aGk=", raw=set())]),
         (SwappedRow, {"a": 1, "b": 2}),
         (Row, {"data": BINARY}),
+        (Measured, Measured(data=BINARY)),
+        (tuple[bytes, Measured], (b"a", Measured(data=b"text"))),
+        (MeasuredByInit | Issue, MeasuredByInit(data=BINARY)),
     ],
 )
 def test_aliases_and_bytes_come_back(kind, value):
@@ -144,6 +166,7 @@ def test_aliases_and_bytes_come_back(kind, value):
 @pytest.mark.parametrize(
     ("kind", "value", "stored"),
     [
+        (Upload, Upload(data=b"aGk="), b'{"data":"aGk="}'),
         (File, File(content=b"hi", name="a", type="b"), b'{"content":"aGk=","name":"a","type":"b"}'),
         (Issue, Issue(key="OPS-7", id="10045"), b'{"id":"OPS-7","internal_id":"10045"}'),
     ],
@@ -154,7 +177,7 @@ def test_the_usual_form_is_written_and_read_where_it_serves(kind, value, stored)
 
 
 def test_bytes_that_format_1_stored_as_text_are_read():
-    assert Codec(Upload).decode(b'{"data":"aGk="}', "it") == Upload(data=b"aGk=")
+    assert Codec(list[Blob]).decode(b'[{"data":"aGk="}]', "it") == [Blob(b"hi")]
     assert Codec(bytes).decode(b'"aGk="', "it") == b"hi"
 
 
@@ -249,8 +272,8 @@ def test_bytes_survive_an_edit_of_their_json(kind, value):
     ("kind", "value", "reader", "expected"),
     [
         (dict[str, bytes], {"data": b"name"}, Upload, Upload(data=b"name")),
-        (Upload, Upload(data=b"name"), dict[str, bytes], {"data": b"name"}),
-        (Upload, Upload(data=b"name"), Any, {"data": b"name"}),
+        (Upload, Upload(data=b"name"), dict[str, str], {"data": "name"}),
+        (Upload, Upload(data=BINARY), Any, {"data": BINARY}),
         (list[Blob], [Blob(b"name")], list[Upload], [Upload(data=b"name")]),
         (bytes, b"name", Any, b"name"),
     ],
@@ -262,6 +285,10 @@ def test_bytes_reach_a_next_stage_of_another_type(kind, value, reader, expected)
 def test_text_that_python_gives_for_bytes_is_not_read_as_base64():
     assert stored(bytes, "name") == b"name"
     assert stored(list[Blob], [{"data": "hello world"}]) == [Blob(b"hello world")]
+
+
+def test_bytes_that_their_type_decodes_come_back_decoded():
+    assert stored(list[Base64Bytes], [b"aGVsbG8="]) == [b"hello"]
 
 
 def test_bytes_fit_a_published_schema():
