@@ -8,7 +8,7 @@ from importlib.resources import files
 from reach_tables import Table, looks_like_date, plain_name
 
 from reach_agent_inspection.settings import Columns
-from reach_agent_inspection.tickets import Ticket
+from reach_agent_inspection.tickets import PARTS, Ticket
 
 _ISSUE_KEY = re.compile(r"[A-Z][A-Z0-9_]+-\d+")
 
@@ -55,6 +55,10 @@ class ColumnFinder:
         if "created" in self._names and "created" not in found and len(table.rows) > 1:
             _refuse_unknown_dates(table, found)
         return found
+
+    def text_columns(self, header: list[str]) -> list[int]:
+        """The positions of the title and the body."""
+        return [number for field, number in self._by_name(header).items() if field in PARTS]
 
     def _by_name(self, header: list[str]) -> dict[str, int]:
         positions: dict[str, int] = {}

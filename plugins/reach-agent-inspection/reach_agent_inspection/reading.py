@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from reach_tables import Footer, Row, Scan, Table, UnreadableText, scan_tables
+from reach_tables import Scan, Table, UnreadableText, scan_tables
 
 from reach_agent_inspection.columns import ColumnFinder
 from reach_agent_inspection.dates import read_dates
@@ -18,7 +18,7 @@ Record = dict[str, str]
 
 # Jira's "Excel" export puts the parent's key before a sub-task's title, and ends with Jira's own version and build.
 _JIRA_PARENT = ".parentIssue"
-_JIRA_FOOTER = re.compile(r"Jira \d[\w.-]{0,40}#\d", re.IGNORECASE)
+_JIRA_FOOTER = re.compile(r"^Generated (?:at|by) .* using Jira \d|Jira \d[\w.-]{0,40}#\d+-\w", re.IGNORECASE)
 
 
 def read_tickets(
@@ -29,9 +29,10 @@ def read_tickets(
     A table with more than `most` tickets is refused before the rest is read. `say` is told how each table was read.
     """
     finder = ColumnFinder(settings.columns)
+    scans = scan_tables(path, finder.is_header, encoding=settings.encoding, is_note=_is_footer, leave_out=_JIRA_PARENT)
     try:
-        with closing(scan_tables(path, finder.is_header, encoding=settings.encoding, leave_out=_JIRA_PARENT)) as scans:
-            tables = [_collect(scan, most) for scan in scans]
+        with closing(scans):
+            tables = [_collect(scan, finder, most) for scan in scans]
     except UnreadableText as error:
         raise ValueError(f'{error}, or name its encoding under [inspection], such as encoding = "big5"') from None
     if not tables:
@@ -47,16 +48,11 @@ def read_tickets(
     return [Ticket.model_validate({**record, "created": dates.get(place)}) for place, record in records.items()]
 
 
-def _collect(scan: Scan, most: int | None) -> Table:
-    rows: list[Row] = []
-    try:
-        for row in islice(scan.rows, None if most is None else most + 2):  # one too many, and a footer
-            rows.append(row)
-    except Footer:
-        if not _is_footer(rows[-1]):
-            raise
-    if rows and _is_footer(rows[-1]):
-        rows.pop()
+def _collect(scan: Scan, finder: ColumnFinder, most: int | None) -> Table:
+    """A formula that was filled down below the tickets makes no ticket, unless it is to give a title or a body."""
+    texts = finder.text_columns(scan.header)
+    tickets = (row for row in scan.rows if not row.has_only_faults or any(map(row.fault, texts)))
+    rows = list(islice(tickets, None if most is None else most + 1))
     if most is not None and len(rows) > most:
         raise ValueError(
             f"the file has more than the {most:,} tickets that fit one report; split it, or raise limits.payload_bytes"
@@ -64,8 +60,8 @@ def _collect(scan: Scan, most: int | None) -> Table:
     return Table(scan.header, rows, scan.form)
 
 
-def _is_footer(row: Row) -> bool:
-    filled = [cell for cell in row.cells if cell]
+def _is_footer(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
     return len(filled) == 1 and bool(_JIRA_FOOTER.search(filled[0]))
 
 

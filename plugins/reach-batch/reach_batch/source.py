@@ -66,6 +66,8 @@ class Source:
         self.header, self.description = scan.header, f"{scan.form}: {self._layout.describe()}"
         self._hash.update(msgspec.json.encode(scan.header))
         for row in scan.rows:
+            if self._layout.skips(row):
+                continue
             self._layout.study(row)
             self._hash.update(json.dumps([row.cell(column) for column in range(len(scan.header))]).encode())
             pickle.dump(row, self._spool)

@@ -204,5 +204,13 @@ def test_a_whole_row_does_not_lose_a_column_without_a_name(read, content):
         read(content, untyped)
 
 
+def test_a_formula_that_is_filled_down_in_another_column_makes_no_rows(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["word", "helper"], ["a", 1], [None, "#N/A"], [None, "=LEN(A4)"]):
+        book.active.append(row)
+    book.save(tmp_path / "in")
+    assert read(None, shout) == ["a"]
+
+
 def test_an_empty_column_needs_no_name(read):
     assert read("id,,amount,\n1,,5,\n", untyped) == [{"id": "1", "amount": "5"}]

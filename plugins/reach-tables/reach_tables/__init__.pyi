@@ -1,4 +1,3 @@
-from .bodies import Footer as Footer
 from .dates import depends_on_day_first as depends_on_day_first
 from .dates import looks_like_date as looks_like_date
 from .dates import read_date as read_date

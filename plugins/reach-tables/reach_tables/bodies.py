@@ -1,29 +1,31 @@
 """The rows below a header: which are data, which are left out, and which get the file refused."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
-from reach_tables.rows import Row, Scan
+from reach_tables.rows import IsNote, Row, Scan
 from reach_tables.totals import may_be_total, refuse_totals
 
 
-class Footer(ValueError):
-    """The table ends with a row that looks like a note. It has been given as a row, like all those above it."""
-
-
-def scan_from(read: Callable[[], Iterable[Row]], form: str) -> Scan:
+def scan_from(read: Callable[[], Iterable[Row]], form: str, is_note: IsNote | None) -> Scan:
     """`read` gives the header and the rows below it. It is called a second time if a column has to be added up."""
     rows = iter(read())
     header = next(rows)
     if header.faults:
         raise ValueError(f"{header.place}, the header: {next(iter(header.faults.values()))}")
-    return Scan(header.cells, _checked(rows, header.cells, read), form)
+    return Scan(header.cells, _checked(rows, header.cells, read, is_note), form)
 
 
-def _checked(rows: Iterable[Row], header: list[str], read: Callable[[], Iterable[Row]]) -> Iterator[Row]:
+def _checked(
+    rows: Iterable[Row], header: list[str], read: Callable[[], Iterable[Row]], is_note: IsNote | None
+) -> Iterator[Row]:
     notes = _Notes()
     has_suspect = False
     last, is_last_set_apart = None, False
-    for row, is_set_apart in _filled(rows):
+    for row, is_set_apart in _filled(rows, is_note):
+        if row.has_only_faults:  # whether it is data depends on the columns that the caller reads
+            yield row
+            continue
         if _repeats(row, header):
             notes.refuse_title()
             continue
@@ -33,17 +35,18 @@ def _checked(rows: Iterable[Row], header: list[str], read: Callable[[], Iterable
         last, is_last_set_apart = row, is_set_apart
         yield row
     if last and (has_suspect or is_last_set_apart or not last.cell(0)):
-        again = iter(read())
-        next(again)
-        refuse_totals((row, is_set_apart) for row, is_set_apart in _filled(again) if not _repeats(row, header))
+        again = _filled(islice(read(), 1, None), is_note)
+        refuse_totals((row, is_apart) for row, is_apart in again if not (row.has_only_faults or _repeats(row, header)))
     notes.refuse_footer()
 
 
-def _filled(rows: Iterable[Row]) -> Iterator[tuple[Row, bool]]:
-    """Each row that is not empty, and whether an empty row sets it apart from rows that stand close together."""
+def _filled(rows: Iterable[Row], is_note: IsNote | None) -> Iterator[tuple[Row, bool]]:
+    """Each row that is neither empty nor a note, and whether an empty row sets it apart from a block of rows."""
     follows_gap = False
     previous_follows_gap = True
     for row in rows:
+        if is_note and is_note(row.cells):
+            continue
         if any(row.cells):
             yield row, follows_gap and not previous_follows_gap
             previous_follows_gap = follows_gap
@@ -66,8 +69,6 @@ def _refuse_broken(row: Row, header: list[str]) -> None:
             f"{row.place}: the header has {len(header)} cells and this row has 1; delete it if it is a title or a"
             " footer, and if it is the rest of the row above, put that text in double quotes"
         )
-    if row.faults and len(row.faults) == len(row.filled):  # whichever columns are used, the row has nothing for them
-        raise ValueError(f"{row.place}: {next(iter(row.faults.values()))}")
 
 
 class _Notes:
@@ -98,7 +99,7 @@ class _Notes:
 
     def refuse_footer(self) -> None:
         if self._suspect and self._is_set_apart:
-            raise Footer(
+            raise ValueError(
                 f"{self._suspect.place} looks like a footer, with one cell filled in below an empty row;"
                 " delete it, or if it is data, delete the empty row"
             )

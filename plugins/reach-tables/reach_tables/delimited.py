@@ -1,23 +1,24 @@
 """CSV and its relatives."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from reach_tables.bodies import scan_from
 from reach_tables.headers import HEADER_WITHIN, find_header, refuse_second_header
-from reach_tables.rows import IsHeader, Row, Scan
+from reach_tables.rows import IsHeader, IsNote, Row, Scan
 from reach_tables.text import Text
 
 SEPARATORS = "\t;|,"
 """If two fit equally well, the earlier is taken: commas are the likeliest to be part of the text."""
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
-_LONGEST_ID = 20
+_ID = re.compile(r"(?P<project>\w+-)?(?P<number>\d{1,20})")
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
-def read_delimited(text: Text, is_header: IsHeader, form: str) -> Iterator[Scan]:
+def read_delimited(text: Text, is_header: IsHeader, is_note: IsNote | None, form: str) -> Iterator[Scan]:
     # The right separator is the one that gives a header; commas in prose mislead any sniffer. A wrong one can make a
     # header too, of a line further down, so the highest counts.
     starts = {separator: find_header(_top(text, separator), is_header) for separator in SEPARATORS}
@@ -30,7 +31,7 @@ def read_delimited(text: Text, is_header: IsHeader, form: str) -> Iterator[Scan]
     for separator in possible:
         refuse_second_header(_top(text, separator, start), is_header)
     separator = possible[-1]  # a single column does not show its separator, and is read with commas
-    header, rows, _ = scan_from(lambda: islice(_split(text, separator, strict=True), start, None), form)
+    header, rows, _ = scan_from(lambda: islice(_split(text, separator, strict=True), start, None), form, is_note)
     yield Scan(header, _unmerged(rows, header), form)
 
 
@@ -76,12 +77,14 @@ def _holds_rows(row: Row, width: int) -> bool:
     lines = [line.split(row.separator) for line in row.separator.join(row.cells).split("\n") if line]
     if len(lines) < 2 or any(len(cells) != width for cells in lines):
         return False
-    first_cells = [cells[0] for cells in lines]
-    if row.separator == "\t":
-        return all(first_cells)  # a tab that starts a line is an indent, as in a stack trace
-    # Any line of prose may have a comma, so here the lines must also be numbered in turn.
-    numbers = [int(cell) for cell in first_cells if cell.isdecimal() and len(cell) <= _LONGEST_ID]
-    return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(lines)))
+    # Any line of prose may have a comma or a tab, so the lines must also start with ids that belong together.
+    ids = [found for cells in lines if (found := _ID.fullmatch(cells[0]))]
+    if len(ids) < len(lines) or len({found["project"] for found in ids}) > 1:
+        return False
+    if ids[0]["project"]:
+        return row.separator == "\t"
+    steps = {int(below["number"]) - int(above["number"]) for above, below in pairwise(ids)}
+    return steps in ({1}, {-1})
 
 
 def _split(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[Row]:

@@ -17,6 +17,25 @@ _WITHOUT_RESULT = re.compile(_FORMULA + rb"(?!" + _RESULT + rb">[^<\s])(?P<empty
 _WITH_ZERO = re.compile(_FORMULA + _RESULT + rb">0<")
 _TO_BE_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 
+_UNKNOWN = "="
+_NO_FORMULA = re.compile(r"=\s*[=<>*/^&].*|.*=\s*", re.DOTALL)  # no formula starts or ends with such an operator
+_QUOTED = r'"(?:[^"]|"")*+"'
+_ADDRESS = rf'(?:{_QUOTED}|[^"(),;])++'
+_CONSTANT = re.compile(rf"=(?P<shown>{_QUOTED})")
+_LINK = re.compile(rf"=HYPERLINK\((?:{_ADDRESS}[,;])?\s*(?P<shown>{_QUOTED}|\d+)\s*\)", re.IGNORECASE)
+
+
+def evident_text(formula: str) -> str | None:
+    """What the cell is meant to show, if that takes no calculation.
+
+    openpyxl stores any text that starts with `=` as a formula, also a heading such as `=== Steps ===`.
+    """
+    if found := _CONSTANT.fullmatch(formula) or _LINK.fullmatch(formula):
+        return found["shown"].removeprefix('"').removesuffix('"').replace('""', '"')
+    if formula != _UNKNOWN and _NO_FORMULA.fullmatch(formula):
+        return formula
+    return None
+
 
 class Formulas:
     def __init__(self, file: BinaryIO) -> None:
@@ -78,4 +97,4 @@ def _gives_empty_text(xml: bytes, formula: re.Match[bytes]) -> bool:
 
 def _text(formula: object) -> str:
     """openpyxl gives an object for an array formula."""
-    return formula if isinstance(formula, str) else getattr(formula, "text", None) or "="
+    return formula if isinstance(formula, str) else getattr(formula, "text", None) or _UNKNOWN

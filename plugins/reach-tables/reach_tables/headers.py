@@ -5,9 +5,10 @@ from itertools import islice
 
 from reach_tables.dates import looks_like_date
 from reach_tables.numerals import amounts
-from reach_tables.rows import IsHeader, Row
+from reach_tables.rows import IsHeader, Row, plain_name
 
 HEADER_WITHIN = 50
+_NO_VALUE = frozenset({"n/a", "#n/a", "na", "nan", "null", "none", "unknown", "tbd"})
 
 
 def find_header(rows: Iterable[Row], is_header: IsHeader) -> int | None:
@@ -41,9 +42,14 @@ def _doubt(first: Row, between: list[Row], second: Row, rest: list[Row]) -> str 
 
     if is_next and _is_caption(first) and (has_only_names or is_set_apart):
         return "the first reads like a caption; delete it if it is one, or else the colon in it"
-    if is_next and has_only_names and sum(map(_is_value, first.cells)) == 1:
+    if not has_only_names:
+        return None
+    # Among text, a row of names looks like any other. It stands out only above numbers or dates.
+    heads_values = _heads_values(between, second, rest)
+    shares_a_name = not set(map(plain_name, first.filled)).isdisjoint(map(plain_name, second.filled))
+    if is_next and heads_values and sum(map(_is_value, first.cells)) == 1:
         return "the first holds a date or a number; delete it if it is a title, or else put a word in that name"
-    if is_set_apart and has_only_names and (is_next or _starts_values(between, rest)):
+    if is_set_apart and (heads_values or (is_next and shares_a_name)):
         return "an empty row is above the second; delete any title above the header, or else the empty row"
     return None
 
@@ -58,11 +64,14 @@ def _is_value(cell: str) -> bool:
     return bool(amounts(cell)) or looks_like_date(cell)
 
 
-def _starts_values(above: list[Row], below: list[Row]) -> bool:
-    """Whether a column has only numbers or dates below a row, but not above it."""
-    return any(
-        _has_only_values(below, column) and not _has_only_values(above, column) for column in range(_width(below[0]))
-    )
+def _heads_values(above: list[Row], row: Row, below: list[Row]) -> bool:
+    """Whether the row has a name in a column whose numbers or dates start right below it."""
+    for column, cell in enumerate(row.cells):
+        is_name = any(map(str.isalpha, cell)) and cell.casefold() not in _NO_VALUE
+        is_continued = any(each.filled for each in above if not _is_caption(each)) and _has_only_values(above, column)
+        if is_name and _has_only_values(below, column) and not is_continued:
+            return True
+    return False
 
 
 def _has_only_values(rows: list[Row], column: int) -> bool:

@@ -46,6 +46,10 @@ class Layout(ABC):
     def describe(self) -> str:
         return ", ".join(f'{name} from "{self._header[reader.column]}"' for name, reader in self._readers.items())
 
+    def skips(self, row: Row) -> bool:
+        """Whether the row holds nothing but a workbook's faults, all in columns that are not read."""
+        return row.has_only_faults and not any(row.fault(reader.column) for reader in self._readers.values())
+
     def study(self, row: Row) -> None:
         """Every row is studied before any is made a payload."""
         for reader in self._readers.values():

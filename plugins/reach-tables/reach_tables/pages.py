@@ -9,7 +9,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from reach_tables.bodies import scan_from
 from reach_tables.headers import find_header, refuse_second_header
-from reach_tables.rows import IsHeader, Row, Scan
+from reach_tables.rows import IsHeader, IsNote, Row, Scan
 
 WIDEST_SPAN = 1000  # as in browsers
 
@@ -18,7 +18,7 @@ _LINE_BREAK, _BLOCK_EDGE = "\u2028", "\u2029"
 _BLOCKS = "p, div, li, tr, td, th, pre, blockquote, h1, h2, h3, h4, h5, h6"
 
 
-def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iterator[Scan]:
+def read_page(html: str, is_header: IsHeader, is_note: IsNote | None, form: str, leave_out: str) -> Iterator[Scan]:
     """Each table that has a header. A table inside a cell is part of that cell's text."""
     page = LexborHTMLParser(html)
     for selector in filter(None, ("script, style", leave_out)):
@@ -29,7 +29,7 @@ def read_page(html: str, is_header: IsHeader, form: str, leave_out: str) -> Iter
         rows = [Row(f"table {number} row {place}", cells) for place, cells in enumerate(_grid(table), 1)]
         if (start := find_header(rows, is_header)) is not None:
             refuse_second_header(rows[start:], is_header)
-            yield scan_from(partial(islice, rows, start, None), form)
+            yield scan_from(partial(islice, rows, start, None), form, is_note)
 
 
 def _mark_breaks(page: LexborHTMLParser) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 IsHeader = Callable[[list[str]], bool]
+IsNote = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):
@@ -25,6 +26,11 @@ class Row(NamedTuple):
     def filled(self) -> list[str]:
         """The cells that have text."""
         return list(filter(None, self.cells))
+
+    @property
+    def has_only_faults(self) -> bool:
+        """As the rows below a table have, if a formula was filled down too far."""
+        return len(self.faults) == len(self.filled) if self.faults else False
 
     def fault(self, column: int) -> str | None:
         return self.faults.get(column) if self.faults else None

@@ -48,8 +48,8 @@ class Text:
     def __iter__(self) -> Iterator[str]:
         self._file.seek(0)
         try:
-            yield self._file.readline().removeprefix("\ufeff")
-            yield from iter(self._file.readline, "")
+            for line in iter(self._file.readline, ""):
+                yield line.removeprefix("\ufeff")  # files that were joined each bring their byte order mark
         except UnicodeError:
             raise _unreadable(f"{self.encoding} text") from None
 

@@ -1,7 +1,7 @@
 """Rows that add up the others, and so are no data.
 
 A label alone proves nothing, since a customer may be called Total. Nor does a sum alone: 3 follows 1 and 2 in any list.
-So a row is refused only for two signs together.
+So a row is refused only for two signs together, and a weak sign needs a sum that is too long to be chance.
 """
 
 import math
@@ -17,7 +17,9 @@ _WORDS = (
     r"|suma|summa|razem|celkem|toplam|итого|всего|合计|总计|小计|合計|總計|総計|小計|합계|총계"
 )
 _LABEL = re.compile(rf"(?:{_WORDS}) ?[:：]?", re.IGNORECASE)
-_IN_LABEL = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)  # as in "North Total" or "Total 2027"
+_GROUP_LABEL = re.compile(r".+ Total|Total \d{4}")  # as in "North Total", which a spreadsheet's subtotals have
+_IN_LABEL = re.compile(rf"(?<![\w-])(?:{_WORDS})(?![\w-])", re.IGNORECASE)  # "Total sales", but also "Fix sum"
+_TERMS_BEYOND_CHANCE = 5
 _LONGEST_LABEL = 40
 _ROUNDING = 0.011  # a sum of rounded amounts may be a cent off
 
@@ -70,6 +72,11 @@ class _Columns:
         columns = [column for column in range(len(row.cells)) if self.numbers[column] >= fewest_terms]
         return sum(self._is_sum(row.cell(column), column) for column in columns)
 
+    def add_up_to(self, row: Row, *, fewest_terms: int) -> bool:
+        """Whether the row has numbers, and each is the sum of its column."""
+        numbers = sum(bool(amounts(cell)) for cell in row.cells)
+        return numbers > 0 and self.sums_in(row, fewest_terms=fewest_terms) == numbers
+
     def _is_sum(self, cell: str, column: int) -> bool:
         return any(
             amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=_ROUNDING)
@@ -81,20 +88,29 @@ class _Columns:
         return any(times == self.rows and not row.cell(column) for column, times in self.filled.items())
 
 
+def _texts(row: Row) -> list[str]:
+    """A total has its label at most, where data has names, titles and dates."""
+    return [cell for column, cell in enumerate(row.cells) if cell and not amounts(cell) and not row.fault(column)]
+
+
 def _is_labelled_sum(row: Row, others: _Columns) -> bool:
-    if not may_be_total(row) or not others.sums_in(row, fewest_terms=2):
+    if not may_be_total(row):
         return False
-    label, *figures = row.filled
-    return bool(_LABEL.fullmatch(label)) or all(map(amounts, figures))
+    label = row.filled[0]
+    if _LABEL.fullmatch(label):
+        return others.sums_in(row, fewest_terms=2) > 0
+    fewest_terms = 2 if _GROUP_LABEL.fullmatch(label) else _TERMS_BEYOND_CHANCE
+    return _texts(row) == [label] and others.sums_in(row, fewest_terms=fewest_terms) > 0
 
 
 def _sign_at_the_end(row: Row, above: _Columns, *, is_set_apart: bool) -> str | None:
     """The last row is where totals usually stand, so there weaker signs count too."""
     label, *figures = row.filled
+    texts = _texts(row)
     if _LABEL.fullmatch(label):
         label_column = row.cells.index(label)
         is_sum_or_count = above.sums_in(row, fewest_terms=1) or str(above.rows) in figures
-        if is_set_apart:
+        if is_set_apart and (texts == [label] or above.miss_a_cell_in(row)):
             return "an empty row sets it apart"
         if label.endswith((":", "：")):
             return "its label ends with a colon"
@@ -102,11 +118,12 @@ def _sign_at_the_end(row: Row, above: _Columns, *, is_set_apart: bool) -> str | 
             return "its label stands in a column of numbers"
         if is_sum_or_count and above.miss_a_cell_in(row):
             return "it adds up or counts the rows above it"
+    if len(texts) > 1 or amounts(row.cell(0)):
+        return None
     lacks_first_cell = not row.cell(0) and above.filled[0] == above.rows
-    if (is_set_apart or lacks_first_cell) and not amounts(row.cell(0)):
-        numbers = sum(bool(amounts(cell)) for cell in row.cells)
-        if numbers and above.sums_in(row, fewest_terms=2) == numbers:
-            return "it adds up the rows above it"
+    fewest_terms = _TERMS_BEYOND_CHANCE if texts else 2
+    if (is_set_apart or lacks_first_cell) and above.add_up_to(row, fewest_terms=fewest_terms):
+        return "it adds up the rows above it"
     return None
 
 

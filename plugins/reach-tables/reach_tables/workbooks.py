@@ -9,9 +9,9 @@ from zipfile import BadZipFile
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from reach_tables.bodies import scan_from
-from reach_tables.formulas import Formulas
+from reach_tables.formulas import Formulas, evident_text
 from reach_tables.headers import find_header, refuse_second_header
-from reach_tables.rows import IsHeader, Row, Scan
+from reach_tables.rows import IsHeader, IsNote, Row, Scan
 
 
 class _Uncalculated(NamedTuple):
@@ -21,7 +21,7 @@ class _Uncalculated(NamedTuple):
 _UNUSUAL = frozenset({bool, CellError, _Uncalculated})
 
 
-def read_workbook(file: BinaryIO, is_header: IsHeader) -> Iterator[Scan]:
+def read_workbook(file: BinaryIO, is_header: IsHeader, is_note: IsNote | None) -> Iterator[Scan]:
     """A table for each visible sheet that has a header."""
     try:
         with CalamineWorkbook.from_filelike(file) as workbook:
@@ -33,7 +33,7 @@ def read_workbook(file: BinaryIO, is_header: IsHeader) -> Iterator[Scan]:
                 rows = [_row(f"{sheet.name} row {number}", cells) for number, cells in enumerate(grid, 1)]
                 if (start := find_header(rows, is_header)) is not None:
                     refuse_second_header(rows[start:], is_header)
-                    yield scan_from(partial(islice, rows, start, None), f"sheet {sheet.name}")
+                    yield scan_from(partial(islice, rows, start, None), f"sheet {sheet.name}", is_note)
     except (CalamineError, BadZipFile) as error:
         raise ValueError(f"the file cannot be read as a workbook: {error}") from None
 
@@ -46,7 +46,8 @@ def _grid(workbook: CalamineWorkbook, name: str, formulas: Formulas) -> list[lis
         _extend(grid, height=1 + max(row for row, _ in found), width=1 + max(column for _, column in found))
     for (row, column), formula in found.items():
         if not formulas.is_result(grid[row][column]):
-            grid[row][column] = _Uncalculated(formula)
+            text = evident_text(formula)
+            grid[row][column] = _Uncalculated(formula) if text is None else text
     return grid
 
 
@@ -92,4 +93,7 @@ def _shown(value: str | float) -> str:
 def _fault(cell: CellError | _Uncalculated) -> str:
     if isinstance(cell, CellError):
         return f"a cell holds the error {cell.value}; mend its formula, or clear it"
-    return "a formula was saved without its result; open the workbook in a spreadsheet program, recalculate and save it"
+    return (
+        "a formula was saved without its result; open the workbook in a spreadsheet program, recalculate and save it,"
+        " or if it is text that starts with =, store it as text"
+    )

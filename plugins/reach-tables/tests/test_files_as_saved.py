@@ -39,9 +39,10 @@ def read(path):
         layout = layout_for(TypeAdapter(kind).json_schema(), None, None)
         [table] = read_tables(path, layout.is_header)
         layout.use_header(table.header)
-        for row in table.rows:
+        rows = [row for row in table.rows if not layout.skips(row)]
+        for row in rows:
             layout.study(row)
-        return [layout.payload(row) for row in table.rows]
+        return [layout.payload(row) for row in rows]
 
     return read
 
@@ -110,8 +111,12 @@ def test_what_is_no_time_is_refused(read, cell):
         (["Bob", "#N/A"], 'column "amount": a cell holds the error #N/A'),
         (["#REF!", 2], 'column "customer": a cell holds the error #REF!'),
         (["Bob", "=1+1"], 'column "amount": a formula was saved without its result'),
-        (["=A2", "=B2"], "row 3: a formula was saved without its result"),
-        ([None, None, "#N/A"], "row 3: a cell holds the error #N/A"),
+        (["=A2", "=B2"], 'column "customer": a formula was saved without its result'),
+        ([None, "#N/A"], 'column "amount": a cell holds the error #N/A'),
+        (['=HYPERLINK("https://example.com",B2)', 2], "without its result"),
+        (['=HYPERLINK(C2,"a")&IF(B2,"b")', 2], "without its result"),
+        (['="a"&"b"', 2], "without its result"),
+        (["=-B2", 2], "without its result"),
     ],
 )
 def test_a_workbooks_errors_and_formulas_without_a_result_are_refused(read, row, cause):
@@ -121,6 +126,32 @@ def test_a_workbooks_errors_and_formulas_without_a_result_are_refused(read, row,
 
 def test_errors_and_formulas_do_no_harm_in_other_columns(read):
     assert read([["customer", "a", "b"], ["Ann", "#N/A", "=1+1"]]) == [{"customer": "Ann"}]
+
+
+@pytest.mark.parametrize("helper", ["#N/A", "=A2"])
+def test_a_formula_that_is_filled_down_in_another_column_makes_no_rows(read, helper):
+    rows = [["customer", "amount", "helper"], ["Ann", 1, helper], ["Bob", 2, helper]]
+    filled_down = [[], [None, None, helper], [None, None, helper]]
+    assert read(rows + filled_down) == read(rows)
+    with pytest.raises(ValueError, match="row 4 looks like a total"):
+        read([*rows, [None, 3, helper], *filled_down])
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ("=== Steps ===\nOpen <it>", "=== Steps ===\nOpen <it>"),
+        ("=> see above", "=> see above"),
+        ("= Steps =", "= Steps ="),
+        ('=HYPERLINK("https://example.com/?a=1,2","KEY-1")', "KEY-1"),
+        ('=hyperlink("https://example.com/" & B2; "27"" screen")', '27" screen'),
+        ('=HYPERLINK("https://example.com/7", 7)', "7"),
+        ('=HYPERLINK("https://example.com")', "https://example.com"),
+        ('="007"', "007"),
+    ],
+)
+def test_a_formula_without_a_result_is_read_if_its_text_is_plain_to_see(read, cell, text):
+    assert read([["customer"], [cell]]) == [{"customer": text}]
 
 
 def write_formula(path, *result):
@@ -165,7 +196,9 @@ def test_results_as_excel_saves_them_need_no_second_reading(read, path, monkeypa
         ("Customer,All\ncustomer,amount\nAnn,1\n", Order, "line 2 names more of the fields"),
         ("Exported:,today\nRows:,1\nname,amount\nAnn,10\n", dict, "line 1 and line 3 .* caption"),
         ("Exported,2027-01-05\nname,amount\nAnn,10\n", dict, "holds a date or a number"),
-        ("Report,Sales\n\nname,city\nAnn,Paris\n", dict, "an empty row is above the second"),
+        ("Report,2026\nname,amount\nAnn,10\n", dict, "holds a date or a number"),
+        ("Report,Sales\n\nname,amount\nAnn,10\n", dict, "an empty row is above the second"),
+        ("Text,Export\n\ntext,language\nHello,en\n", str, "an empty row is above the second"),
         ("Report,Sales\nBy,Ann\n\nname,amount\nAnn,10\n", dict, "line 1 and line 4"),
         ("Orders, January\nname;amount\nAnn;10,5\n", dict, "line 1 is separated by ',' and the table .* by ';'"),
     ],
@@ -176,6 +209,7 @@ def test_a_title_as_wide_as_the_table_is_not_its_header(read, content, kind, cau
 
 
 ORDERS = "customer,amount,due\nAnn,10,2027-01-31\nBob,20.5,2027-01-31\n"
+MORE_ORDERS = ORDERS + "Cy,1,2027-01-31\n" * 3
 
 
 @pytest.mark.parametrize(
@@ -185,7 +219,11 @@ ORDERS = "customer,amount,due\nAnn,10,2027-01-31\nBob,20.5,2027-01-31\n"
         (ORDERS + "合计,30.50,\n", "line 4 looks like a total"),
         (ORDERS + "North Total,30.5,\nCy,1,2027-01-31\n", "line 4 looks like a total"),
         (ORDERS + ",30.5,\n", "line 4 looks like a total"),
-        (ORDERS + ",,\nAll of them,30.5,\n", "line 5 looks like a total"),
+        (ORDERS + "Grand total,30.5,\n", "line 4 looks like a total"),
+        (ORDERS + "Total 2027,30.5,\n", "line 4 looks like a total"),
+        (ORDERS + "Total,30.5,EUR\n", "line 4 looks like a total"),
+        (MORE_ORDERS + "Total sales,33.5,\n", "line 7 looks like a total"),
+        (MORE_ORDERS + ",,\nAll of them,33.5,\n", "line 8 looks like a total"),
         (ORDERS + ",,\nTotal,99,\n", "an empty row sets it apart"),
         (ORDERS + "Total,2,\n", "counts the rows"),
         ("customer,amount\nTotal,3\nAnn,1\nBob,2\n", "line 2 .* the rows below it"),
@@ -196,6 +234,8 @@ ORDERS = "customer,amount,due\nAnn,10,2027-01-31\nBob,20.5,2027-01-31\n"
         (ORDERS + "\nExported today\n", "line 5: .* delete it if it is a title or a footer"),
         (ORDERS + ",,\nExported today,,\nBy Ann,,\n", "line 5 looks like a footer"),
         ('id\tcustomer\n1\t"Broken\n2\tfine\n3\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ('id\tcustomer\nOPS-9\t"Broken\nOPS-4\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ('id\tcustomer\n9\t"Broken\n8\tmine is 27"\n', "line 2: a quotation mark joins lines"),
         ('id,customer\n1,"Broken\n2,fine\n3,mine is 27"\n', "line 2: a quotation mark joins lines"),
     ],
 )
@@ -222,6 +262,25 @@ def test_rows_that_are_no_data_are_refused_with_the_cause(read, content, cause):
         ("country,2020\nChile,1\nPeru,n/a\nFiji,2\n", 3),
         ('id,text\n1,"Hello\nBob, bye"\n', 1),
         ('id\ttext\n1\t"Error\n\tat main"\n', 1),
+        ('id\ttext\n1\t"Codes\n404\tnot found"\n', 1),
+        ('title\tbody\nCrash\t"It fails on\nOS:\tLinux"\n', 1),
+        ('title\tbody\nCrash\t"Steps\n1\tOpen\n2\tSave"\n', 1),
+        ("sku,name,count\nA,Bolt,1\nB,Nut,2\n,Washer,3\n", 3),
+        ("team,title,body,points\n" + "A,t,b,1\n" * 5 + ",Crash,On start,5\n", 6),
+        ("name,count\nBolt,1\nNut,2\n\nWasher,3\n", 3),
+        ("name,city,count\nAnn,Paris,1\nBob,Rome,2\n\nTotal,Oslo,7\n", 3),
+        (MORE_ORDERS + "\nDee,33.5,2027-01-31\n", 6),
+        ("title,body,points\na,b,1\nc,d,2\nTotal is wrong,,3\n", 3),
+        ("title,points\nFix sum,3\na,1\nb,2\n", 3),
+        ("title,points\na,1\nb,2\nWrong total,3\nc,1\n", 4),
+        ("id,points\n" + "".join(f"TOTAL-{n},1\n" for n in range(5)) + "TOTAL-5,5\n", 6),
+        (ORDERS + "Total Energies,30.5,\n", 3),
+        ("name,city\n\nAnn,Paris\nBob,Rome\n", 2),
+        ("name,age,city\n\nAnn,,Paris\nBob,30,Rome\n", 2),
+        ("name,amount\n\nAnn,n/a\nBob,2\n", 2),
+        ("country,2026\nChile,high\nPeru,low\n", 2),
+        ("country,2026\nChile,n/a\nPeru,2\n", 2),
+        ("name,2027-01-05\nAnn,present\nBob,absent\n", 2),
     ],
 )
 def test_ordinary_rows_are_not_mistaken_for_those(read, content, rows):
