@@ -94,8 +94,8 @@ class _Reader:
 
     def _expected(self, row: Row) -> Any:
         given = self._as_given(row)
-        is_json = row.is_json or isinstance(given, dict | list)
-        return self._results.read(given) if is_json else self._results.check(given)
+        is_read = self._cells and not self._cells.keeps_text and not isinstance(given, dict | list)
+        return self._results.check(given) if is_read else self._results.read(given)
 
     def _value(self, row: Row, name: str) -> Any:
         return row.value(self._columns[name]) if name in self._columns else None

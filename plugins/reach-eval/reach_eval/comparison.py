@@ -25,8 +25,9 @@ def compare(case: Case, after: Outcome, target: Agent[Any, Any], result_type: Re
     if before.failure is not None or after.failure is not None:
         return Comparison(before, after, [])
     changed = changed_fields(before.output, after.output)
-    if changed and not case.is_expected and are_equal_as_typed(target, before.output, after.output):
-        changed = []
+    if changed and not case.is_expected:
+        old, new = result_type.with_tagged_bytes(before.output), result_type.with_tagged_bytes(after.output)
+        changed = [] if are_equal_as_typed(target, old, new) else changed_fields(old, new)
     return Comparison(before, after, changed)
 
 

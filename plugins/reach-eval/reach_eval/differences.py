@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import json
 
 from reach_core import Agent, InvalidPayload
+from reach_eval.stored_bytes import is_tag
 
 WHOLE = "(the output)"
 _ABSENT = object()
@@ -37,7 +38,7 @@ def is_same(before: Any, after: Any) -> bool:
 
 
 def _paths(before: Any, after: Any) -> Iterator[tuple[str, ...]]:
-    if isinstance(before, dict) and isinstance(after, dict):
+    if isinstance(before, dict) and isinstance(after, dict) and not (is_tag(before) or is_tag(after)):
         for name in before | after:
             for path in _paths(before.get(name, _ABSENT), after.get(name, _ABSENT)):
                 yield name, *path

@@ -4,20 +4,24 @@ It differs from the output only where the output is wrong. A field that it leave
 that means the same as the output's, as the decimals 12.5 and 12.50 do, takes the output's spelling.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 from uuid import UUID
 
+from msgspec import json
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from reach_eval.differences import is_same
 from reach_eval.pairing import pair_up
 from reach_eval.single_values import parsed
+from reach_eval.stored_bytes import spellings_of
 
 _WITH_SEVERAL_SPELLINGS = (Decimal, date, time, timedelta, UUID)
 
@@ -32,6 +36,8 @@ def in_full(expected: Any, output: Any, typed: Any) -> Any:
         return in_full(expected, output, typed.root)
     if is_same(expected, output):
         return output
+    if isinstance(typed, bytes | bytearray):
+        return output if expected in spellings_of(typed) else expected
     if isinstance(expected, dict) and isinstance(output, dict):
         return _record_in_full(expected, output, typed)
     if isinstance(expected, list) and isinstance(output, list):
@@ -76,8 +82,10 @@ def _list_in_full(expected: list[Any], output: list[Any], typed: Any) -> list[An
 
 
 def _set_in_full(expected: list[Any], output: list[Any], typed: set[Any] | frozenset[Any]) -> list[Any]:
+    if Counter(map(json.encode, expected)) == Counter(map(json.encode, output)):
+        return output
     members = list(typed)
-    plain = to_jsonable_python(members, by_alias=False, round_trip=True, bytes_mode="base64")
+    plain = [_as_plain_json(member) for member in members]
 
     def matches(item: int, member: int) -> bool:
         return is_same(in_full(expected[item], plain[member], members[member]), plain[member])
@@ -94,7 +102,19 @@ def _set_in_full(expected: list[Any], output: list[Any], typed: set[Any] | froze
     return result
 
 
+def _as_plain_json(member: Any) -> Any:
+    """A model would write its own bytes as UTF-8, which not all bytes are."""
+    if isinstance(member, BaseModel):
+        with suppress(ValueError):
+            return member.model_dump(mode="json", by_alias=False, round_trip=True)
+        member = member.model_dump(by_alias=False, round_trip=True)
+    return to_jsonable_python(member, by_alias=False, round_trip=True, bytes_mode="base64")
+
+
 def _means(expected: Any, typed: Any) -> bool:
+    plain = typed.value if isinstance(typed, Enum) else typed
+    if plain is not None and is_same(expected, plain):  # a serialiser has spelt the output in another way
+        return True
     if not (isinstance(typed, _WITH_SEVERAL_SPELLINGS) and isinstance(expected, str | int | float)):
         return False
     value = parsed(expected, type(typed))

@@ -7,8 +7,9 @@ from msgspec import DecodeError, json
 from reach_tables import Row, Table, layout_for
 
 from reach_eval.result_types import ResultType
-from reach_eval.schemas import choices_of, options_of, takes_any_text, takes_anything
+from reach_eval.schemas import choices_of, has_serialiser, options_of, takes_any_text, takes_anything, takes_bytes
 from reach_eval.single_values import schema_for_cells
+from reach_eval.stored_bytes import is_tag
 
 _NULL = "null"
 
@@ -24,7 +25,9 @@ class ExpectedCells:
         is_untyped = self._may_be_anything or any(map(takes_anything, choices))
         takes_text = any(map(takes_any_text, choices))
         self.takes_none = is_untyped or not_null != choices or any(None in options_of(choice) for choice in choices)
-        self.leaves_type_open = is_untyped or (takes_text and len(not_null) > 1)
+        self.keeps_text = any(has_serialiser(choice) or takes_bytes(choice) for choice in choices)
+        """Whether the result may be written in a form that its schema does not show, so that cells are left unread."""
+        self.leaves_type_open = is_untyped or self.keeps_text or (takes_text and len(not_null) > 1)
         """Whether the cell `3` could be text or a number, so that only an output can tell."""
         self._takes_text = takes_text
         self._layout = layout_for(schema_for_cells(choices), None, table.header[column])
@@ -39,6 +42,8 @@ class ExpectedCells:
             return None
         if self.takes_none and self._takes_text and text == "None":
             raise ValueError("the expected `None` could be text or no value: write `null`, or use JSON lines for text")
+        if self.keeps_text:
+            return _record_list_or_text(text)
         try:
             return self._layout.payload(row)
         except ValueError:
@@ -47,9 +52,16 @@ class ExpectedCells:
             raise
 
 
+def _record_list_or_text(cell: str) -> Any:
+    with suppress(DecodeError):
+        if isinstance(value := json.decode(cell), dict | list):
+            return value
+    return cell
+
+
 def in_the_type_of(output: Any, cell: Any) -> Any:
     """A cell whose type was left open is text if the output is text, and otherwise JSON."""
-    if isinstance(cell, str) and not isinstance(output, str):
+    if isinstance(cell, str) and not (isinstance(output, str) or is_tag(output)):
         with suppress(DecodeError):
             return json.decode(cell.lower() if isinstance(output, bool) else cell)
     if isinstance(cell, int | float) and isinstance(output, str):  # a workbook has made a number of it

@@ -12,8 +12,9 @@ from msgspec import json
 
 from reach_core.extend import suggest
 from reach_eval.result_types import ResultType
-from reach_eval.schemas import ALIAS, Schema, choices_of, takes_anything
+from reach_eval.schemas import ALIAS, Schema, choices_of, has_serialiser, takes_anything, takes_bytes
 from reach_eval.single_values import Spellings, checked, misfit
+from reach_eval.stored_bytes import is_tag
 
 _WHOLE = "expected"
 
@@ -41,13 +42,19 @@ class ExpectedResults:
         return self._read(value, checked)
 
     def _read(self, given: Any, read_single: _ReadSingle) -> Any:
+        """What a serialiser writes is tried first, since a cell's rules might take it for another value."""
+        with suppress(ValueError):
+            return self._follow(_KeepingSerialised(self._type.schema, read_single), given)
         try:
-            value = _Walk(self._type.schema, read_single).read_whole(given)
-            self._type.check_rules(value, _WHOLE)
+            return self._follow(_Walk(self._type.schema, read_single), given)
         except ValueError:
             if self._type.may_be_anything or self._type.would_store(given):
                 return given
             raise
+
+    def _follow(self, walk: "_Walk", given: Any) -> Any:
+        value = walk.read_whole(given)
+        self._type.check_rules(value, _WHOLE)
         return value
 
 
@@ -63,12 +70,11 @@ class _Walk:
 
     def _read(self, value: Any, schema: Schema | bool, path: str) -> Any:
         choices = choices_of(schema, self._root)
-        if any(map(takes_anything, choices)):
+        if any(map(takes_anything, choices)) or (is_tag(value) and any(map(takes_bytes, choices))):
             return value
         if not isinstance(value, dict | list):
             return self._read_single(value, choices, path)
-        json_type = "object" if isinstance(value, dict) else "array"
-        if not (members := [choice for choice in choices if choice.get("type") == json_type]):
+        if not (members := _of_the_same_shape(value, choices)):
             raise misfit(value, choices, path)
         return self._read_as_any_of(value, members, path)
 
@@ -125,6 +131,27 @@ class _Walk:
         if schema.get("uniqueItems") and _has_repeats(result):
             raise ValueError(f"{path} is a set, and holds a value twice: delete one")
         return result
+
+
+class _KeepingSerialised(_Walk):
+    """Leaves as it is each value that a user's serialiser writes, since the schema does not say how that is spelt."""
+
+    def _read(self, value: Any, schema: Schema | bool, path: str) -> Any:
+        choices = choices_of(schema, self._root)
+        if not any(map(has_serialiser, choices)):
+            return super()._read(value, schema, path)
+        if isinstance(value, dict | list) and _of_the_same_shape(value, choices):  # its fields can still be checked
+            return _Walk(self._root, _as_it_is)._read(value, schema, path)
+        return value
+
+
+def _as_it_is(value: Any, choices: list[Schema], path: str) -> Any:
+    return value
+
+
+def _of_the_same_shape(value: dict[str, Any] | list[Any], choices: list[Schema]) -> list[Schema]:
+    json_type = "object" if isinstance(value, dict) else "array"
+    return [choice for choice in choices if choice.get("type") == json_type]
 
 
 def _always_has_fields(schema: Schema) -> bool:

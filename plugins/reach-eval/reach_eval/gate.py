@@ -5,6 +5,7 @@ or stops its case.
 """
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from msgspec import json
@@ -15,6 +16,7 @@ from reach_eval.context import RecordedContext
 from reach_eval.recording import MODEL_EFFECTS, Outcome, RecordedCall
 from reach_eval.rules import Absent, Rules
 from reach_eval.runs import CallRun, CaseRun, Counterpart, Stop
+from reach_eval.stored_bytes import with_tags
 
 _SLEEP, _TIME = ("sleep", "sleep"), ("time", "the time")
 _HARMLESS = frozenset({("deadline", "gather"), ("step", "step that refuses a tool call")})
@@ -71,8 +73,19 @@ class Gate(Interceptor):
         for place, recorded in enumerate(chain):
             if recorded.call.agent == call.agent:
                 payload = (await self._reach.call(call.message_id)).request.payload
-                return Counterpart(chain[place:], json.decode(payload) == json.decode(recorded.input))
+                return Counterpart(chain[place:], self._is_same_input(call, bytes(payload), recorded.input.encode()))
         return Counterpart([])
+
+    def _is_same_input(self, call: Call, new: bytes, old: bytes) -> bool:
+        return new == old or bool(self._with_tagged_bytes(call, new) == self._with_tagged_bytes(call, old))
+
+    def _with_tagged_bytes(self, call: Call, payload: bytes) -> Any:
+        """A call's input as plain JSON, with its bytes in one form, whichever they were stored in."""
+        value, codec = json.decode(payload), self._rules.agents[call.agent].input
+        with suppress(Exception):  # a validator may raise anything
+            stored_anew = codec.encode(codec.decode(payload, "it"), "it", self._reach.config.limits)
+            return with_tags(value, json.decode(stored_anew))
+        return value
 
     def _objection(
         self, call: Call, agent: Agent[Any, Any], recorded: RecordedCall | None, is_due: bool

@@ -2,14 +2,26 @@
 
 import csv
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, RootModel, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    RootModel,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 from reach_eval import case_files
+from reach_eval.cases import Case
 from reach_eval.comparison import compare
 from reach_eval.expectations import CannotCompare
 from reach_eval.recording import Outcome
@@ -52,6 +64,66 @@ Words = Annotated[
     BeforeValidator(lambda given: given.split() if isinstance(given, str) else given),
     PlainSerializer(" ".join),
 ]
+
+Euros = Annotated[
+    Decimal,
+    PlainSerializer(lambda amount: f"{amount} EUR"),
+    BeforeValidator(lambda given: given.removesuffix(" EUR") if isinstance(given, str) else given),
+]
+YesOrNo = Annotated[bool, PlainSerializer(lambda flag: "yes" if flag else "no")]
+
+
+class Invoice(BaseModel):
+    number: int
+    due: date = date(2027, 1, 5)
+    total: Euros | None = Decimal("12.50")
+    parts: list[Euros] = []
+    paid: YesOrNo = True
+    urgent: bool = False
+
+    @field_serializer("due")
+    def write_due(self, due):
+        return due.strftime("%d.%m.%Y")
+
+    @field_validator("due", mode="before")
+    @classmethod
+    def read_due(cls, given):
+        return datetime.strptime(given, "%d.%m.%Y").date() if isinstance(given, str) else given
+
+
+class Span(BaseModel):
+    start: int = 10
+    end: int = Field(ge=0)
+    unit: str = "day"
+
+    @field_validator("end")
+    @classmethod
+    def follows_start(cls, end, info):
+        if end <= info.data["start"]:
+            raise ValueError("must be after the start")
+        return end
+
+    @field_validator("unit")
+    @classmethod
+    def is_known(cls, unit):
+        if unit not in ("day", "week"):
+            raise ValueError("is no unit")
+        return unit
+
+
+class SpanWithoutDefault(Span):
+    start: int
+
+
+class File(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str = "a"
+    data: bytes
+
+
+INVOICE = Invoice(number=1, parts=[Decimal(2)])
+TAGGED_HI, TAGGED_FF = {"~reach:base64": "aGk="}, {"~reach:base64": "/w=="}
 
 
 class Trial:
@@ -104,6 +176,24 @@ class Trial:
         (tuple[bool, time], ["Yes", "09:30"], (True, time(9, 30)), (False, time(9, 30))),
         (list[Any], [True], [True], [1]),
         (dict[str, int], {}, {}, {"a": 1}),
+        (Span, {"end": 5}, Span(start=1, end=5), Span(start=1, end=6)),
+        (list[Span], [{"end": 5}], [Span(start=1, end=5)], [Span(start=1, end=6)]),
+        (SpanWithoutDefault, {"end": 5}, SpanWithoutDefault(start=1, end=5), SpanWithoutDefault(start=1, end=6)),
+        (Invoice, {"due": "05.01.2027"}, INVOICE, Invoice(number=1, due=date(2027, 5, 1))),
+        (Invoice, {"total": "12.50 EUR", "urgent": "No"}, INVOICE, Invoice(number=1, total=1)),
+        (Invoice, {"total": 12.5}, INVOICE, Invoice(number=1, total=None)),
+        (Invoice, {"total": "12,5"}, INVOICE, Invoice(number=1, total=1)),
+        (Invoice, {"parts": ["2 EUR"]}, INVOICE, Invoice(number=1, parts=[3])),
+        (Invoice, {"paid": "yes"}, INVOICE, Invoice(number=1, paid=False)),
+        (Invoice, {"paid": True}, INVOICE, Invoice(number=1, paid=False)),
+        (set[Euros], ["2 EUR", "1 EUR"], {Decimal(1), Decimal(2)}, {Decimal(1), Decimal(3)}),
+        (Sequence[bool], ["Yes"], [True], [False]),
+        (bytes, TAGGED_FF, b"\xff", b"hi"),
+        (list[bytes], ["_w==", TAGGED_HI], [b"\xff", b"hi"], [b"hi", b"\xff"]),
+        (set[bytes], ["_w==", TAGGED_HI], {b"\xff", b"hi"}, {b"ho", b"\xff"}),
+        (File, {"data": " hi"}, File(data=b" hi"), File(data=b"hi")),
+        (File, {"data": TAGGED_FF}, File(data=b"\xff"), File(data=b"hi")),
+        (set[File], [{"data": TAGGED_FF}], {File(data=b"\xff")}, {File(data=b"\xfe")}),
     ],
 )
 @pytest.mark.parametrize("form", ["lines", "cells"])
@@ -124,6 +214,10 @@ def test_a_right_output_passes_and_a_wrong_one_does_not(tmp_path, form, output, 
         (Any, "TRUE", True, 1),
         (int | str, "3", 3, 4),
         (Literal["bug"], "Bug", "bug", None),
+        (Euros, "12.50 EUR", Decimal("12.50"), "1 EUR"),
+        (Annotated[float, PlainSerializer(lambda number: round(number, 1))], "1.5", 1.5, 2.5),
+        (bytes, "_w==", b"\xff", TAGGED_HI),
+        (bytes, "1234", b"1234", TAGGED_HI),
     ],
 )
 def test_a_cell_means_the_same_once_it_is_saved(tmp_path, output, cell, right, wrong):
@@ -164,6 +258,11 @@ def test_text_in_json_is_not_a_number(tmp_path):
         (list[str], "7", "a list"),
         (tuple[int, int], "[1]", "too short"),
         (set[int], "[1, 1]", "twice"),
+        (Span, '{"end": -1}', "greater than or equal to 0"),
+        (SpanWithoutDefault, '{"end": 5, "unit": "mile"}', "is no unit"),
+        (Invoice, '{"total": "cheap"}', "number"),
+        (Invoice, '{"due": "soon"}', "date"),
+        (Euros, "cheap", "number"),
     ],
 )
 def test_a_value_that_the_result_cannot_have_is_a_bad_row(tmp_path, output, cell, cause):
@@ -204,3 +303,25 @@ def test_a_time_without_a_zone_is_not_held_against_one_with_a_zone(tmp_path):
     trial = Trial(tmp_path, datetime)
     with pytest.raises(CannotCompare, match="has no zone"):
         trial.is_right(*trial.cells("2027-01-31 12:00"), datetime(2027, 1, 31, 12, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("output", "recorded", "result", "changed"),
+    [
+        (bytes, "_w==", b"\xff", []),
+        (bytes, TAGGED_FF, b"\xff", []),
+        (bytes, "aGk=", b"aGk=", ["(the output)"]),
+        (list[bytes], ["aGk=", "_w=="], [b"hi", b"\xff"], []),
+        (list[bytes], ["aGk=", "_w=="], [b"\xff", b"hi"], ["(the output)"]),
+        (set[bytes], ["aGk=", "_w==", "YQ=="], {b"a", b"\xff", b"hi"}, []),
+        (File, {"name": "a", "data": "hi"}, File(data=b"hi"), []),
+        (File, {"name": "b", "data": "hi"}, File(data=b"hi"), ["name"]),
+        (File, {"name": "a", "data": TAGGED_FF}, File(data=b"hi"), ["data"]),
+        (list[File], [{"name": "a", "data": "hi"}], [File(data=b"hi")], []),
+        (list[File], [{"name": "a", "data": "hi", "size": 2}], [File(data=b"hi")], ["(the output)"]),
+    ],
+)
+def test_recorded_bytes_are_compared_whichever_form_they_were_stored_in(tmp_path, output, recorded, result, changed):
+    trial = Trial(tmp_path, output)
+    case = Case("recorded", '"a"', Outcome(output=recorded))
+    assert compare(case, Outcome(output=trial.stored(result)), trial.agent, trial.type).changed == changed

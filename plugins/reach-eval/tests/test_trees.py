@@ -127,3 +127,22 @@ def test_the_report_names_a_child_whose_model_was_not_asked_again(lab, echo):
     lab.edit("Be good.", "Loud. Shout.")
     assert lab.evaluate("top")["not_asked_again"] == ["steady"]
     assert "`reach eval steady`" in lab.project.run("eval", "top").stdout
+
+
+def test_a_successor_has_the_same_input_though_its_bytes_were_recorded_as_text(lab):
+    lab.project.app("""
+        from reach_core import Context, Handoff, agent
+
+        @agent
+        def twice(data: bytes) -> bytes:
+            return data * 2
+
+        @agent
+        async def hands(ctx: Context, text: str) -> Handoff[bytes]:
+            return ctx.handoff(twice, text.encode())
+    """)
+    lab.record("hands", ["hi"])
+    lab.evaluate("hands", "--save", "cases.jsonl")
+    lab.edit(r"{\"~reach:base64\":\"aGk=\"}", r"\"aGk=\"", file="cases.jsonl")
+    [case] = lab.evaluate("hands", "--cases", "cases.jsonl")["cases"]
+    assert (case["stopped"], case["changed"]) == (None, [])

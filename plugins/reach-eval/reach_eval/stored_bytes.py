@@ -1,0 +1,45 @@
+"""Bytes in stored JSON, which are either tagged or plain text."""
+
+from base64 import b64encode, urlsafe_b64encode
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import json
+
+_TAG = "~reach:base64"
+
+
+def is_tag(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {_TAG} and isinstance(value[_TAG], str)
+
+
+def spellings_of(data: bytes | bytearray) -> list[Any]:
+    """The JSON that may stand for these bytes."""
+    as_text = data.decode(errors="surrogateescape")  # no valid text equals this if the bytes are not UTF-8
+    return [{_TAG: b64encode(data).decode()}, urlsafe_b64encode(data).decode(), as_text]
+
+
+def with_tags(value: Any, stored_anew: Any) -> Any:
+    """The value, with tags in the place of the text that stands for bytes.
+
+    `stored_anew` is the value after its type has read and stored it, which shows what text that is. Nothing else is
+    taken from there, since today's type may have dropped a field or changed a value.
+    """
+    if isinstance(value, dict) and isinstance(stored_anew, dict):
+        return {name: with_tags(part, stored_anew.get(name)) for name, part in value.items()}
+    old, new = Counter(_single_values(value)), Counter(_single_values(stored_anew))
+    lost, gained = old - new, new - old
+    has_gained_only_tags = bool(gained) and all(is_tag(json.decode(each)) for each in gained)
+    return stored_anew if has_gained_only_tags and lost.total() == gained.total() else value
+
+
+def _single_values(value: Any) -> Iterator[bytes]:
+    """The JSON of each key, and of each value that is neither a record nor a list."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _single_values(item)
+    elif isinstance(value, dict) and not is_tag(value):
+        yield from _single_values([*value.keys(), *value.values()])
+    else:
+        yield json.encode(value)
