@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def read(path: Path, intake: Intake, result_type: ResultType) -> list[Case]:
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     cases = []
-    for row in tables[0].rows:
+    for row in filterfalse(reader.skips, tables[0].rows):
         try:
             cases.append(reader.case(row))
         except (ValueError, UsageError, ValidationError) as error:
@@ -70,6 +71,10 @@ class _Reader:
         for row in filter(self._has_expected, table.rows):
             with suppress(ValueError):  # `case` raises it again, for the first bad row
                 self._results.study(self._as_given(row))
+
+    def skips(self, row: Row) -> bool:
+        """Whether the row holds only a workbook's formula that was filled down in a column that is not read."""
+        return bool(self._inputs and self._inputs.skips(row) and not row.fault(self._columns[_EXPECTED]))
 
     def case(self, row: Row) -> Case:
         data = json.encode(self._inputs.payload(row) if self._inputs else self._value(row, _INPUT))

@@ -1,8 +1,10 @@
 """From a table's cells to cases."""
 
 from datetime import date
+from pathlib import Path
 from typing import Literal
 
+import openpyxl
 import pytest
 from pydantic import BaseModel, field_validator
 from reach_eval import case_files
@@ -25,9 +27,11 @@ class Place(BaseModel):
 def read(tmp_path):
     def read(content, output, takes=Place):
         target = agent(lambda place: None, name="target", input=takes, output=output)
-        (tmp_path / "cases.csv").write_text(content)
+        path = content if isinstance(content, Path) else tmp_path / "cases.csv"
+        if path is not content:
+            path.write_text(content)
         intake = Intake(target.name, target, target.input.schema(), Config.load().limits)
-        return case_files.read(tmp_path / "cases.csv", intake, ResultType(target, Config.load()))
+        return case_files.read(path, intake, ResultType(target, Config.load()))
 
     return read
 
@@ -59,3 +63,11 @@ def test_a_row_that_could_never_pass_is_named(read, row, cause):
 def test_an_agent_that_takes_a_dict_gets_every_column_but_the_expected_one(read):
     [case] = read("city,Expected,country\nOslo,yes,NO\n", bool, takes=dict)
     assert (case.input, case.before.output) == ('{"city":"Oslo","country":"NO"}', True)
+
+
+def test_a_formula_that_is_filled_down_in_another_column_makes_no_cases(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["country", "expected", "helper"], ["NO", "yes", 1], [None, None, "#N/A"]):
+        book.active.append(row)
+    book.save(tmp_path / "cases.xlsx")
+    assert [case.before.output for case in read(tmp_path / "cases.xlsx", bool)] == [True]
