@@ -92,7 +92,8 @@ class ExplicitForm:
                 return node | AS_LIST | _TAGGING
             case "function-before" | "function-wrap":
                 self._has_validator_of_raw_input = True
-                return _untagged_first(node)
+                if isinstance(node["function"], dict):  # a "wrap" serialiser has this type too, and a bare function
+                    return _untagged_first(node)
             case "model" | "dataclass":
                 self.classes.add(node["cls"])
                 if node.get("custom_init"):

@@ -21,6 +21,7 @@ from pydantic import (
     RootModel,
     SecretStr,
     SerializeAsAny,
+    model_serializer,
     model_validator,
 )
 from typing_extensions import TypedDict
@@ -122,6 +123,15 @@ class MeasuredByInit(BaseModel):
         super().__init__(**fields | {"size": len(fields["data"])})
 
 
+class Terse(BaseModel):
+    data: bytes
+    note: str | None = None
+
+    @model_serializer(mode="wrap")
+    def without_none(self, write):
+        return {name: value for name, value in write(self).items() if value is not None}
+
+
 class SwappedRow(TypedDict):
     a: Annotated[int, Field(alias="b")]
     b: Annotated[int, Field(alias="a")]
@@ -154,6 +164,10 @@ class Row(TypedDict):
         (list[Mixed], [Mixed(encoded=b"aGk=", raw=set())]),
         (SwappedRow, {"a": 1, "b": 2}),
         (Row, {"data": BINARY}),
+        (Terse, Terse(data=BINARY)),
+        (tuple[Terse, bytes], (Terse(data=b"text"), b"a")),
+        (Sequence[Upload], [Upload(data=BINARY)]),
+        (Sequence[dict[str, Any]], [{"data": b"text"}]),
         (Measured, Measured(data=BINARY)),
         (tuple[bytes, Measured], (b"a", Measured(data=b"text"))),
         (MeasuredByInit | Issue, MeasuredByInit(data=BINARY)),
