@@ -1,7 +1,6 @@
 """CSV and its relatives."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 
@@ -14,7 +13,7 @@ SEPARATORS = "\t;|,"
 """If two fit equally well, the earlier is taken: commas are the likeliest to be part of the text."""
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
-_ID = re.compile(r"(?P<project>\w+-)?(?P<number>\d{1,20})")
+_LONGEST_ID = 20
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
@@ -77,14 +76,20 @@ def _holds_rows(row: Row, width: int) -> bool:
     lines = [line.split(row.separator) for line in row.separator.join(row.cells).split("\n") if line]
     if len(lines) < 2 or any(len(cells) != width for cells in lines):
         return False
-    # Any line of prose may have a comma or a tab, so the lines must also start with ids that belong together.
-    ids = [found for cells in lines if (found := _ID.fullmatch(cells[0]))]
-    if len(ids) < len(lines) or len({found["project"] for found in ids}) > 1:
+    first_cells = [cells[0] for cells in lines]
+    if row.separator == "\t":
+        return _may_be_one_column(first_cells)
+    # Any line of prose may have a comma, so here the lines must also be numbered in turn.
+    if not all(cell.isdecimal() and len(cell) <= _LONGEST_ID for cell in first_cells):
         return False
-    if ids[0]["project"]:
-        return row.separator == "\t"
-    steps = {int(below["number"]) - int(above["number"]) for above, below in pairwise(ids)}
-    return steps in ({1}, {-1})
+    return {int(below) - int(above) for above, below in pairwise(first_cells)} in ({1}, {-1})
+
+
+def _may_be_one_column(cells: list[str]) -> bool:
+    """In a text, a tab is an indent, or follows a label such as `OS:` or the number of a step."""
+    if any(not cell or cell.endswith(":") for cell in cells):
+        return False
+    return len({cell.isdecimal() for cell in cells}) == 1
 
 
 def _split(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[Row]:

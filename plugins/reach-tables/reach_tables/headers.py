@@ -75,7 +75,9 @@ def _heads_values(above: list[Row], row: Row, below: list[Row]) -> bool:
 
 
 def _has_only_values(rows: list[Row], column: int) -> bool:
-    return all(_is_value(row.cell(column)) for row in rows if row.filled)
+    """Apart from gaps, such as `n/a`."""
+    cells = [cell for row in rows if (cell := row.cell(column)) and cell.casefold() not in _NO_VALUE]
+    return bool(cells) and all(map(_is_value, cells))
 
 
 def _width(row: Row) -> int:

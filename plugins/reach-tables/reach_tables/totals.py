@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from reach_tables.dates import looks_like_date
 from reach_tables.numerals import amounts
 from reach_tables.rows import Row
 
@@ -18,8 +19,9 @@ _WORDS = (
 )
 _LABEL = re.compile(rf"(?:{_WORDS}) ?[:：]?", re.IGNORECASE)
 _GROUP_LABEL = re.compile(r".+ Total|Total \d{4}")  # as in "North Total", which a spreadsheet's subtotals have
-_IN_LABEL = re.compile(rf"(?<![\w-])(?:{_WORDS})(?![\w-])", re.IGNORECASE)  # "Total sales", but also "Fix sum"
+_IN_LABEL = re.compile(rf"(?<!\w)(?:{_WORDS})(?![\w-])", re.IGNORECASE)  # "Total sales", but also "Fix sum"
 _TERMS_BEYOND_CHANCE = 5
+_DIGITS_BEYOND_CHANCE = 3
 _LONGEST_LABEL = 40
 _ROUNDING = 0.011  # a sum of rounded amounts may be a cent off
 
@@ -72,6 +74,15 @@ class _Columns:
         columns = [column for column in range(len(row.cells)) if self.numbers[column] >= fewest_terms]
         return sum(self._is_sum(row.cell(column), column) for column in columns)
 
+    def has_long_sum(self, row: Row) -> bool:
+        """Whether a cell is the sum of its column to more digits than chance would match."""
+        return any(
+            self.numbers[column] > 1
+            and _significant_digits(cell) >= _DIGITS_BEYOND_CHANCE
+            and self._is_sum(cell, column)
+            for column, cell in enumerate(row.cells)
+        )
+
     def add_up_to(self, row: Row, *, fewest_terms: int) -> bool:
         """Whether the row has numbers, and each is the sum of its column."""
         numbers = sum(bool(amounts(cell)) for cell in row.cells)
@@ -88,6 +99,10 @@ class _Columns:
         return any(times == self.rows and not row.cell(column) for column, times in self.filled.items())
 
 
+def _significant_digits(cell: str) -> int:
+    return len(re.sub(r"\D", "", cell).strip("0"))
+
+
 def _texts(row: Row) -> list[str]:
     """A total has its label at most, where data has names, titles and dates."""
     return [cell for column, cell in enumerate(row.cells) if cell and not amounts(cell) and not row.fault(column)]
@@ -99,6 +114,8 @@ def _is_labelled_sum(row: Row, others: _Columns) -> bool:
     label = row.filled[0]
     if _LABEL.fullmatch(label):
         return others.sums_in(row, fewest_terms=2) > 0
+    if others.has_long_sum(row) and not any(map(looks_like_date, row.cells)):
+        return True
     fewest_terms = 2 if _GROUP_LABEL.fullmatch(label) else _TERMS_BEYOND_CHANCE
     return _texts(row) == [label] and others.sums_in(row, fewest_terms=fewest_terms) > 0
 
@@ -121,7 +138,7 @@ def _sign_at_the_end(row: Row, above: _Columns, *, is_set_apart: bool) -> str | 
     if len(texts) > 1 or amounts(row.cell(0)):
         return None
     lacks_first_cell = not row.cell(0) and above.filled[0] == above.rows
-    fewest_terms = _TERMS_BEYOND_CHANCE if texts else 2
+    fewest_terms = _TERMS_BEYOND_CHANCE if texts and not above.has_long_sum(row) else 2
     if (is_set_apart or lacks_first_cell) and above.add_up_to(row, fewest_terms=fewest_terms):
         return "it adds up the rows above it"
     return None

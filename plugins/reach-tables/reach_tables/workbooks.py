@@ -44,11 +44,28 @@ def _grid(workbook: CalamineWorkbook, name: str, formulas: Formulas) -> list[lis
     grid: list[list[object]] = [list(cells) for cells in values]
     if found := formulas.in_sheet(name):
         _extend(grid, height=1 + max(row for row, _ in found), width=1 + max(column for _, column in found))
-    for (row, column), formula in found.items():
-        if not formulas.is_result(grid[row][column]):
-            text = evident_text(formula)
-            grid[row][column] = _Uncalculated(formula) if text is None else text
+    unsaved = {at: formula for at, formula in found.items() if not formulas.is_result(grid[at[0]][at[1]])}
+    for (row, column), formula in unsaved.items():
+        grid[row][column] = _Uncalculated(formula)
+    _fill_in_evident_text(grid, unsaved)
     return grid
+
+
+def _fill_in_evident_text(grid: list[list[object]], formulas: dict[tuple[int, int], str]) -> None:
+    """A link that repeats its label in a row without values was filled down too far, and so stays a formula."""
+    without_values = {row for row, _ in formulas if all(map(_is_no_value, grid[row]))}
+    labels: set[tuple[int, str]] = set()
+    for (row, column), formula in sorted(formulas.items()):
+        text = evident_text(formula)
+        if text is None or (row in without_values and (column, text) in labels):
+            continue
+        grid[row][column] = text
+        if formula.upper().startswith("=HYPERLINK"):
+            labels.add((column, text))
+
+
+def _is_no_value(cell: object) -> bool:
+    return cell in (None, "") or isinstance(cell, CellError | _Uncalculated)
 
 
 def _extend(grid: list[list[object]], *, height: int, width: int) -> None:

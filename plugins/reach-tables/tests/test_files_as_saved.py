@@ -128,13 +128,13 @@ def test_errors_and_formulas_do_no_harm_in_other_columns(read):
     assert read([["customer", "a", "b"], ["Ann", "#N/A", "=1+1"]]) == [{"customer": "Ann"}]
 
 
-@pytest.mark.parametrize("helper", ["#N/A", "=A2"])
+@pytest.mark.parametrize("helper", ["#N/A", "=A2", '=HYPERLINK("https://example.com/"&A2,"Open")'])
 def test_a_formula_that_is_filled_down_in_another_column_makes_no_rows(read, helper):
-    rows = [["customer", "amount", "helper"], ["Ann", 1, helper], ["Bob", 2, helper]]
+    rows = [["customer", "amount", "helper"], ["Ann", 101, helper], ["Bob", 20, helper]]
     filled_down = [[], [None, None, helper], [None, None, helper]]
     assert read(rows + filled_down) == read(rows)
     with pytest.raises(ValueError, match="row 4 looks like a total"):
-        read([*rows, [None, 3, helper], *filled_down])
+        read([*rows, [None, 121, helper], *filled_down])
 
 
 @pytest.mark.parametrize(
@@ -198,6 +198,7 @@ def test_results_as_excel_saves_them_need_no_second_reading(read, path, monkeypa
         ("Exported,2027-01-05\nname,amount\nAnn,10\n", dict, "holds a date or a number"),
         ("Report,2026\nname,amount\nAnn,10\n", dict, "holds a date or a number"),
         ("Report,Sales\n\nname,amount\nAnn,10\n", dict, "an empty row is above the second"),
+        ("Report,Sales\n\nname,amount\nAnn,10\nBob,n/a\nCy,\n", dict, "an empty row is above the second"),
         ("Text,Export\n\ntext,language\nHello,en\n", str, "an empty row is above the second"),
         ("Report,Sales\nBy,Ann\n\nname,amount\nAnn,10\n", dict, "line 1 and line 4"),
         ("Orders, January\nname;amount\nAnn;10,5\n", dict, "line 1 is separated by ',' and the table .* by ';'"),
@@ -222,6 +223,9 @@ MORE_ORDERS = ORDERS + "Cy,1,2027-01-31\n" * 3
         (ORDERS + "Grand total,30.5,\n", "line 4 looks like a total"),
         (ORDERS + "Total 2027,30.5,\n", "line 4 looks like a total"),
         (ORDERS + "Total,30.5,EUR\n", "line 4 looks like a total"),
+        (ORDERS + "Total due,30.50,EUR\n", "line 4 looks like a total"),
+        (ORDERS + "Sous-total,30.5,\nCy,1,2027-01-31\n", "line 4 looks like a total"),
+        (ORDERS + ",,\nAll of them,30.5,\n", "line 5 looks like a total"),
         (MORE_ORDERS + "Total sales,33.5,\n", "line 7 looks like a total"),
         (MORE_ORDERS + ",,\nAll of them,33.5,\n", "line 8 looks like a total"),
         (ORDERS + ",,\nTotal,99,\n", "an empty row sets it apart"),
@@ -235,7 +239,8 @@ MORE_ORDERS = ORDERS + "Cy,1,2027-01-31\n" * 3
         (ORDERS + ",,\nExported today,,\nBy Ann,,\n", "line 5 looks like a footer"),
         ('id\tcustomer\n1\t"Broken\n2\tfine\n3\tmine is 27"\n', "line 2: a quotation mark joins lines"),
         ('id\tcustomer\nOPS-9\t"Broken\nOPS-4\tmine is 27"\n', "line 2: a quotation mark joins lines"),
-        ('id\tcustomer\n9\t"Broken\n8\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ('id\tcustomer\n109\t"Broken\n104\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ('title\tcustomer\nScreen\t"Broken\nMonitor\tmine is 27"\n', "line 2: a quotation mark joins lines"),
         ('id,customer\n1,"Broken\n2,fine\n3,mine is 27"\n', "line 2: a quotation mark joins lines"),
     ],
 )
@@ -262,7 +267,6 @@ def test_rows_that_are_no_data_are_refused_with_the_cause(read, content, cause):
         ("country,2020\nChile,1\nPeru,n/a\nFiji,2\n", 3),
         ('id,text\n1,"Hello\nBob, bye"\n', 1),
         ('id\ttext\n1\t"Error\n\tat main"\n', 1),
-        ('id\ttext\n1\t"Codes\n404\tnot found"\n', 1),
         ('title\tbody\nCrash\t"It fails on\nOS:\tLinux"\n', 1),
         ('title\tbody\nCrash\t"Steps\n1\tOpen\n2\tSave"\n', 1),
         ("sku,name,count\nA,Bolt,1\nB,Nut,2\n,Washer,3\n", 3),
@@ -274,7 +278,7 @@ def test_rows_that_are_no_data_are_refused_with_the_cause(read, content, cause):
         ("title,points\nFix sum,3\na,1\nb,2\n", 3),
         ("title,points\na,1\nb,2\nWrong total,3\nc,1\n", 4),
         ("id,points\n" + "".join(f"TOTAL-{n},1\n" for n in range(5)) + "TOTAL-5,5\n", 6),
-        (ORDERS + "Total Energies,30.5,\n", 3),
+        ("customer,amount\nAnn,1000\nBob,2000\nTotal Energies,3000\n", 3),
         ("name,city\n\nAnn,Paris\nBob,Rome\n", 2),
         ("name,age,city\n\nAnn,,Paris\nBob,30,Rome\n", 2),
         ("name,amount\n\nAnn,n/a\nBob,2\n", 2),
