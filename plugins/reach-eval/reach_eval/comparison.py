@@ -32,7 +32,8 @@ def compare(case: Case, after: Outcome, target: Agent[Any, Any], result_type: Re
 
 
 def _expected_in_full(case: Case, after: Outcome, result_type: ResultType) -> Any:
-    expected = in_the_type_of(after.output, case.before.output) if case.is_untyped_cell else case.before.output
-    if after.failure is not None:
-        return expected
-    return in_full(expected, after.output, result_type.as_typed(after.output))
+    expected = case.before.output
+    typed = result_type.as_typed(after.output) if after.failure is None else None
+    if case.is_untyped_cell:
+        expected = in_the_type_of(after.output, typed, expected)
+    return expected if after.failure is not None else in_full(expected, after.output, typed)

@@ -30,6 +30,7 @@ class ExpectedCells:
         self.leaves_type_open = is_untyped or self.keeps_text or (takes_text and len(not_null) > 1)
         """Whether the cell `3` could be text or a number, so that only an output can tell."""
         self._takes_text = takes_text
+        self._takes_only_text = all(takes_any_text(choice) or takes_bytes(choice) for choice in not_null)
         self._layout = layout_for(schema_for_cells(choices), None, table.header[column])
         self._layout.use_header(table.header)
         for row in table.rows:
@@ -43,7 +44,8 @@ class ExpectedCells:
         if self.takes_none and self._takes_text and text == "None":
             raise ValueError("the expected `None` could be text or no value: write `null`, or use JSON lines for text")
         if self.keeps_text:
-            return _record_list_or_text(text)
+            value = _record_list_or_text(text)
+            return text if self._takes_only_text and not is_tag(value) else value
         try:
             return self._layout.payload(row)
         except ValueError:
@@ -59,11 +61,11 @@ def _record_list_or_text(cell: str) -> Any:
     return cell
 
 
-def in_the_type_of(output: Any, cell: Any) -> Any:
+def in_the_type_of(output: Any, typed: Any, cell: Any) -> Any:
     """A cell whose type was left open is text if the output is text, and otherwise JSON."""
     if isinstance(cell, str) and not (isinstance(output, str) or is_tag(output)):
         with suppress(DecodeError):
             return json.decode(cell.lower() if isinstance(output, bool) else cell)
-    if isinstance(cell, int | float) and isinstance(output, str):  # a workbook has made a number of it
+    if isinstance(cell, int | float) and isinstance(typed, str | bytes):  # a workbook has made a number of it
         return json.encode(cell).decode()
     return cell

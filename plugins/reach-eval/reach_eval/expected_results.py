@@ -141,12 +141,17 @@ class _KeepingSerialised(_Walk):
         if not any(map(has_serialiser, choices)):
             return super()._read(value, schema, path)
         if isinstance(value, dict | list) and _of_the_same_shape(value, choices):  # its fields can still be checked
-            return _Walk(self._root, _as_it_is)._read(value, schema, path)
+            return _Walk(self._root, self._read_if_plain)._read(value, schema, path)
+        return self._read_if_plain(value, choices, path)
+
+    def _read_if_plain(self, value: Any, choices: list[Schema], path: str) -> Any:
+        """`Yes` for a boolean, or `3` for a number, means the same however a serialiser spells it."""
+        if isinstance(value, str):
+            with suppress(ValueError):
+                read = self._read_single(value, choices, path)
+                if isinstance(read, bool) or (isinstance(read, int | float) and str(read) == value):
+                    return read
         return value
-
-
-def _as_it_is(value: Any, choices: list[Schema], path: str) -> Any:
-    return value
 
 
 def _of_the_same_shape(value: dict[str, Any] | list[Any], choices: list[Schema]) -> list[Schema]:

@@ -18,6 +18,7 @@ from pydantic import (
     RootModel,
     field_serializer,
     field_validator,
+    model_serializer,
     model_validator,
 )
 from reach_eval import case_files
@@ -89,6 +90,15 @@ class Invoice(BaseModel):
     @classmethod
     def read_due(cls, given):
         return datetime.strptime(given, "%d.%m.%Y").date() if isinstance(given, str) else given
+
+
+class Verdict(BaseModel):
+    urgent: bool
+    count: int
+
+    @model_serializer(mode="wrap")
+    def without_none(self, write):
+        return {name: value for name, value in write(self).items() if value is not None}
 
 
 class Span(BaseModel):
@@ -186,6 +196,8 @@ class Trial:
         (Invoice, {"parts": ["2 EUR"]}, INVOICE, Invoice(number=1, parts=[3])),
         (Invoice, {"paid": "yes"}, INVOICE, Invoice(number=1, paid=False)),
         (Invoice, {"paid": True}, INVOICE, Invoice(number=1, paid=False)),
+        (Invoice, {"paid": "Yes"}, INVOICE, Invoice(number=1, paid=False)),
+        (Verdict, {"urgent": "yes", "count": "3"}, Verdict(urgent=True, count=3), Verdict(urgent=True, count=4)),
         (set[Euros], ["2 EUR", "1 EUR"], {Decimal(1), Decimal(2)}, {Decimal(1), Decimal(3)}),
         (Sequence[bool], ["Yes"], [True], [False]),
         (bytes, TAGGED_FF, b"\xff", b"hi"),
@@ -208,6 +220,8 @@ def test_a_right_output_passes_and_a_wrong_one_does_not(tmp_path, form, output, 
     ("output", "cell", "right", "wrong"),
     [
         (int | None, "null", None, 0),
+        (YesOrNo, "TRUE", True, False),
+        (bytes, '{"a":1}', b'{"a":1}', b"{}"),
         (str | None, "NULL", None, "NULL"),
         (Ticket | None, "null", None, BUG),
         (str, "null", "null", ""),
