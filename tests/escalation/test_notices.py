@@ -136,7 +136,8 @@ async def test_a_failed_task_is_told_once_naming_the_call_to_retry(serve, inboxe
 async def test_after_a_discard_the_notice_names_a_call_that_can_be_retried(serve, inboxes):
     async with serve(parent, fragile) as reach:
         task = await reach.submit(parent, "fragile")
-        await reach.review.discard((await until_state(task, "manual_review", "fragile")).message_id)
+        [in_review] = await until(lambda: inboxes["main"].accepted)
+        await reach.review.discard(in_review.message_id)
         [notice] = await until(lambda: inboxes["main"].accepted[1:])
         assert notice.kind == "failed"
         await reach.review.retry(notice.message_id)
