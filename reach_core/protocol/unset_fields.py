@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import CoreConfig, CoreSchema, SchemaSerializer, core_schema
 
-from reach_core.protocol.usual_form import Node, map_nodes
+from reach_core.protocol.usual_form import Node, map_children, map_nodes
 
 
 def serializer_without_unset(schema: CoreSchema, config: CoreConfig) -> SchemaSerializer:
@@ -19,8 +19,7 @@ def serializer_without_unset(schema: CoreSchema, config: CoreConfig) -> SchemaSe
 
 
 def _rewritten(node: Node) -> Node:
-    untouched = ("default", "metadata")
-    node = {key: value if key in untouched else map_nodes(_rewritten, value) for key, value in node.items()}
+    node = map_children(_rewritten, node)
     if node["type"] != "model" or node.get("root_model") or "serialization" in node:
         return node
     if optional := {name for name, field in node["cls"].model_fields.items() if field.default is None}:

@@ -36,7 +36,11 @@ def map_nodes(change: Callable[[Node], object], part: Any) -> Any:
     return change(part)
 
 
+def map_children(change: Callable[[Node], object], node: Node) -> Node:
+    """A copy of a node, with the nodes right below it changed. Its default and metadata are no schema, and stay."""
+    return {key: value if key in ("default", "metadata") else map_nodes(change, value) for key, value in node.items()}
+
+
 def _with_lists(node: Node) -> Node:
-    untouched = ("default", "metadata")
-    node = {key: value if key in untouched else map_nodes(_with_lists, value) for key, value in node.items()}
+    node = map_children(_with_lists, node)
     return node | AS_LIST if node["type"] == "generator" else node
