@@ -30,8 +30,8 @@ class ExpectedResults:
         self._spellings = Spellings()
 
     def study(self, value: Any) -> None:
-        with suppress(ValueError):  # reading it will say the same
-            _Walk(self._type.schema, self._spellings.study).read_whole(value)
+        """May raise `ValueError` for a bad value, as reading it will."""
+        _Walk(self._type.schema, self._spellings.study).read_whole(value)
 
     def read(self, value: Any) -> Any:
         """The value as plain JSON, with each field under its name. A `ValueError` says what is wrong with it."""

@@ -38,9 +38,11 @@ def refuse_totals(rows: Iterable[tuple[Row, bool]]) -> None:
     first, is_set_apart = next(rest)
     last = first
     above, below_first = _Columns(), _Columns()
+    first_may_be_total = may_be_total(first)
     for row, is_row_set_apart in rest:
         above.add(last)
-        below_first.add(row)
+        if first_may_be_total:
+            below_first.add(row)
         if _is_labelled_sum(row, above):
             raise _refusal(row, "it adds up the rows above it")
         last, is_set_apart = row, is_row_set_apart
