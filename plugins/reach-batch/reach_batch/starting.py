@@ -81,13 +81,15 @@ async def _resume(batch: Batch, order: Order) -> None:
 
 async def _refuse_another(batch: Batch, wanted: Plan, source: Source) -> None:
     stored = batch.plan
-    for differs, what in (
-        (stored.agent != wanted.agent, f"for the agent {stored.agent}"),
-        (stored.column != wanted.column, f"with --column {stored.column}" if stored.column else "without --column"),
-        (not await has_same_rows(batch, source), "with other rows than this file has"),
-    ):
-        if differs:
-            raise UsageError(
-                f"batch {stored.name} was started {what}: give another --name, "
-                f"or go on with it as it is with `reach batch resume {stored.name}`"
-            )
+    if stored.agent != wanted.agent:
+        difference = f"for the agent {stored.agent}"
+    elif stored.column != wanted.column:
+        difference = f"with --column {stored.column}" if stored.column else "without --column"
+    elif not await has_same_rows(batch, source):
+        difference = "with other rows than this file has"
+    else:
+        return
+    raise UsageError(
+        f"batch {stored.name} was started {difference}: give another --name, "
+        f"or go on with it as it is with `reach batch resume {stored.name}`"
+    )

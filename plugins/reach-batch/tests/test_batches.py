@@ -17,6 +17,7 @@ from reach_batch import feeding
 from reach_batch.actions import cancel_rows, retry_rows
 from reach_batch.agent import run_batch
 from reach_batch.export import export
+from reach_batch.rows import read_tasks
 
 from reach_core import CallFailed, Context, Failure, InvalidPayload, UsageError, agent, hookimpl, pipeline
 from reach_core.extend import Host, keys
@@ -248,6 +249,29 @@ async def test_the_agent_leaves_a_pipelines_rows_to_another_worker(project, open
     job = {"agent": "tidy_and_measure", "file": "in.csv", "name": "n"}
     async with opened.worker(), project.open(run_batch, plugins=[Plugin()]) as reach:
         assert "2 completed" in await reach.run("run_batch", job, timeout=30)
+
+
+async def test_a_batch_outlasts_a_cancel_of_the_agent_and_the_agent_ends_with_the_batch(project):
+    @agent
+    async def wait(ctx: Context, text: str) -> None:
+        await ctx.receive("go")
+
+    async def submitted(name):
+        batches = await storing.named_batches(Host(reach))
+        return next((batch for batch in batches if batch.plan.name.startswith(name) and batch.submitted), None)
+
+    (project.folder / "in.csv").write_text(numbers(1))
+    async with project.open(run_batch, wait, plugins=[Plugin()]) as reach:
+        first = await reach.submit(run_batch, {"agent": "wait", "file": "in.csv", "name": "first"})
+        batch = await until(lambda: submitted("first"))
+        await first.cancel()
+        [row] = await read_tasks(batch, range(1))
+        await reach.task(row.task_id).send("go")
+        assert await reach.task(row.task_id).result() is None
+
+        second = await reach.submit(run_batch, {"agent": "wait", "file": "in.csv", "name": "second"})
+        await cancel_rows(reach, await until(lambda: submitted("second")))
+        assert "is cancelled" in await second.result(timeout=30)
 
 
 class Entry(BaseModel):
