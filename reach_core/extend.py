@@ -25,7 +25,8 @@ from reach_core.models import exchanges
 from reach_core.models.completer import Completer, ModelCall
 from reach_core.plugins import PluginStatus
 from reach_core.protocol import keys
-from reach_core.protocol.codec import UNTYPED, codec_for, digest
+from reach_core.protocol.codec import UNTYPED, Codec, codec_for, digest
+from reach_core.protocol.explicit_form import BYTES_TAG
 from reach_core.protocol.ids import first_id_at, time_of
 from reach_core.protocol.inputs import digests
 from reach_core.protocol.journal import Entry
@@ -39,7 +40,9 @@ from reach_core.thread_context import follow_threads
 from reach_core.worker.jobs import every
 
 __all__ = [
+    "BYTES_TAG",
     "Account",
+    "Codec",
     "Completer",
     "Effect",
     "EffectKind",

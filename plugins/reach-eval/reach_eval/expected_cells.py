@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import DecodeError, json
-from reach_tables import Row, Table, layout_for
+from reach_tables import Row, Table, choices_of, layout_for
 
 from reach_eval.result_types import ResultType
-from reach_eval.schemas import choices_of, has_serialiser, options_of, takes_any_text, takes_anything, takes_bytes
+from reach_eval.schemas import has_serialiser, options_of, takes_any_text, takes_anything, takes_bytes
 from reach_eval.single_values import schema_for_cells
 from reach_eval.stored_bytes import is_tag
 

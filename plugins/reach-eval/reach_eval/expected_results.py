@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import json
+from reach_tables import choices_of
 
 from reach_core.extend import suggest
 from reach_eval.result_types import ResultType
-from reach_eval.schemas import ALIAS, Schema, choices_of, has_serialiser, takes_anything, takes_bytes
+from reach_eval.schemas import ALIAS, Schema, has_serialiser, takes_anything, takes_bytes
 from reach_eval.single_values import Spellings, checked, misfit
 from reach_eval.stored_bytes import is_tag
 

@@ -5,10 +5,7 @@ or stops its case.
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Any
-
-from msgspec import json
 
 from reach_core import Agent, Call, Code, Context, InvalidPayload, Reach, State
 from reach_core.extend import Effect, Entry, Interceptor, NoResult, Result
@@ -16,7 +13,7 @@ from reach_eval.context import RecordedContext
 from reach_eval.recording import MODEL_EFFECTS, Outcome, RecordedCall
 from reach_eval.rules import Absent, Rules
 from reach_eval.runs import CallRun, CaseRun, Counterpart, Stop
-from reach_eval.stored_bytes import with_tags
+from reach_eval.stored_bytes import with_tagged_bytes
 
 _SLEEP, _TIME = ("sleep", "sleep"), ("time", "the time")
 _HARMLESS = frozenset({("deadline", "gather"), ("step", "step that refuses a tool call")})
@@ -77,15 +74,8 @@ class Gate(Interceptor):
         return Counterpart([])
 
     def _is_same_input(self, call: Call, new: bytes, old: bytes) -> bool:
-        return new == old or bool(self._with_tagged_bytes(call, new) == self._with_tagged_bytes(call, old))
-
-    def _with_tagged_bytes(self, call: Call, payload: bytes) -> Any:
-        """A call's input as plain JSON, with its bytes in one form, whichever they were stored in."""
-        value, codec = json.decode(payload), self._rules.agents[call.agent].input
-        with suppress(Exception):  # a validator may raise anything
-            stored_anew = codec.encode(codec.decode(payload, "it"), "it", self._reach.config.limits)
-            return with_tags(value, json.decode(stored_anew))
-        return value
+        codecs, config = [self._rules.agents[call.agent].input], self._reach.config
+        return new == old or bool(with_tagged_bytes(new, codecs, config) == with_tagged_bytes(old, codecs, config))
 
     def _objection(
         self, call: Call, agent: Agent[Any, Any], recorded: RecordedCall | None, is_due: bool

@@ -2,7 +2,6 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Union
 
@@ -12,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from reach_core import Agent, Config, InvalidPayload
 from reach_eval.field_rules import FieldRules
 from reach_eval.schemas import Schema, WithNotes
-from reach_eval.stored_bytes import with_tags
+from reach_eval.stored_bytes import as_stored_anew, with_tagged_bytes, with_tags
 
 _NO_TYPE = (Any, inspect.Parameter.empty)
 _A_SUCCESSOR = ""
@@ -28,7 +27,7 @@ class ResultType:
             last = last.stages[-1]
         own, handed = last.result_from(last.name), last.result_from(_A_SUCCESSOR)
         self._codecs = [codec for codec in (own, handed) if codec.annotation not in _NO_TYPE]
-        self._limits = config.limits
+        self._config = config
         self._rules: FieldRules | None = None
         self.schema: Schema = own.schema()
         """Each field is under its name, as in a stored result."""
@@ -53,23 +52,16 @@ class ResultType:
         """Whether a result is stored as just this JSON, in some order. A type's own serialiser may leave its schema."""
         return any(
             Counter(json.encode(stored)) == Counter(json.encode(with_tags(value, stored)))
-            for stored in self._stored_anew(value)
+            for stored in as_stored_anew(json.encode(value), self._codecs, self._config)
         )
 
     def with_tagged_bytes(self, output: Any) -> Any:
-        """The output with its bytes in one form, whichever they were stored in."""
-        return with_tags(output, next(self._stored_anew(output), output))
+        return with_tagged_bytes(json.encode(output), self._codecs, self._config)
 
     def check_rules(self, value: Any, name: str) -> None:
         """Raises `ValueError` if a limit or a validator of the type refuses a part of the value."""
         if self._rules:
             self._rules.check(value, name)
-
-    def _stored_anew(self, value: Any) -> Iterator[Any]:
-        """What each declared type that can read this JSON would store for it."""
-        for codec in self._codecs:
-            with suppress(Exception):  # a validator may raise anything
-                yield json.decode(codec.encode(codec.decode(json.encode(value), "it"), "it", self._limits))
 
 
 def _hands_off(agent: Agent[Any, Any]) -> bool:

@@ -45,22 +45,6 @@ def _with_alias(schema: Schema, field: dict[str, Any]) -> Schema:
     return schema | {ALIAS: alias} if isinstance(alias, str) else schema
 
 
-def choices_of(schema: Schema | bool, root: Schema) -> list[Schema]:
-    """The members of a union, with their references followed. Any other schema is its only choice."""
-    if isinstance(schema, bool):
-        return [{}] if schema else []
-    if SERIALISER in schema:
-        rest = {key: value for key, value in schema.items() if key != SERIALISER}
-        return [choice | {SERIALISER: True} for choice in choices_of(rest, root)]
-    if "$ref" in schema:
-        return choices_of(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}), root)
-    if members := schema.get("anyOf") or schema.get("oneOf"):
-        return [choice for member in members for choice in choices_of(member, root)]
-    if isinstance(schema.get("type"), list):
-        return [schema | {"type": name} for name in schema["type"]]
-    return [schema]
-
-
 def options_of(choice: Schema) -> list[Any]:
     """The values of a `Literal` or an enum. Any other type has none."""
     return [choice["const"]] if "const" in choice else choice.get("enum", [])

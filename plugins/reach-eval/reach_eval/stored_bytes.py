@@ -2,22 +2,37 @@
 
 from base64 import b64encode, urlsafe_b64encode
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import json
 
-_TAG = "~reach:base64"
+from reach_core import Config
+from reach_core.extend import BYTES_TAG, Codec
 
 
 def is_tag(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() == {_TAG} and isinstance(value[_TAG], str)
+    return isinstance(value, dict) and value.keys() == {BYTES_TAG} and isinstance(value[BYTES_TAG], str)
 
 
 def spellings_of(data: bytes | bytearray) -> list[Any]:
     """The JSON that may stand for these bytes."""
     as_text = data.decode(errors="surrogateescape")  # no valid text equals this if the bytes are not UTF-8
-    return [{_TAG: b64encode(data).decode()}, urlsafe_b64encode(data).decode(), as_text]
+    return [{BYTES_TAG: b64encode(data).decode()}, urlsafe_b64encode(data).decode(), as_text]
+
+
+def as_stored_anew(data: bytes, codecs: Iterable[Codec], config: Config) -> Iterator[Any]:
+    """What each of these types that can read the JSON would store for it."""
+    for codec in codecs:
+        with suppress(Exception):  # a validator may raise anything
+            yield json.decode(codec.encode(codec.decode(data, "it"), "it", config.limits))
+
+
+def with_tagged_bytes(data: bytes, codecs: Iterable[Codec], config: Config) -> Any:
+    """The JSON's value with its bytes in one form, whichever they were stored in."""
+    value = json.decode(data)
+    return with_tags(value, next(as_stored_anew(data, codecs, config), value))
 
 
 def with_tags(value: Any, stored_anew: Any) -> Any:

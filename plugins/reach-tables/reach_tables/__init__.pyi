@@ -10,6 +10,7 @@ from .rows import Scan as Scan
 from .rows import Table as Table
 from .rows import plain_name as plain_name
 from .sameness import is_same_cell as is_same_cell
+from .schemas import choices_of as choices_of
 from .text import UnreadableText as UnreadableText
 from .writing import ENDINGS as ENDINGS
 from .writing import Cell as Cell

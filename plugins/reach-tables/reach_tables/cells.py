@@ -6,23 +6,11 @@ from typing import Any
 
 from reach_tables.decimal_marks import DecimalMarks
 from reach_tables.rows import Row
+from reach_tables.schemas import Schema, choices_of
 from reach_tables.spellings import Dates, Numbers
 from reach_tables.times import iso_time
 
-Schema = dict[str, Any]
-
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-def choices_of(schema: Schema, root: Schema) -> list[Schema]:
-    """The members of a union, with their references followed."""
-    if "$ref" in schema:
-        return choices_of(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}), root)
-    if members := schema.get("anyOf") or schema.get("oneOf"):
-        return [choice for member in members for choice in choices_of(member, root)]
-    if isinstance(schema.get("type"), list):
-        return [schema | {"type": name} for name in schema["type"]]
-    return [schema]
 
 
 class CellReader:

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
-from reach_tables.cells import CellReader, Schema, choices_of
+from reach_tables.cells import CellReader
 from reach_tables.decimal_marks import DecimalMarks
 from reach_tables.headers import HEADER_WITHIN
 from reach_tables.rows import Row, plain_name
+from reach_tables.schemas import Schema, choices_of
 
 _USUAL_NAMES = ("input", "text")
 
