@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import Context
@@ -23,7 +22,6 @@ from reach_core.protocol.codec import ANY, Codec
 AgentRef = Agent[Any, Any] | str
 _PUBLISHED_FOR = 5
 """How long a published profile is trusted before it is read again."""
-_BYTES_IN_SCHEMA = re.compile(rb'"format":"(binary|base64url)"')
 
 
 class Profile(Struct, kw_only=True):
@@ -54,13 +52,6 @@ class Destination(Struct, gc=False):
     route: tuple[str, ...]
     priority: Lane | None
     input: Codec
-    is_known: bool = True
-    """It is not for a stage that has neither code here nor a published profile."""
-
-    def may_take_bytes(self) -> bool:
-        if self.input is not ANY:
-            return self.input.has_bytes
-        return not self.is_known or bool(_BYTES_IN_SCHEMA.search(json.encode(self.first.input_schema)))
 
 
 def name_of(agent: AgentRef) -> str:
@@ -221,7 +212,7 @@ class Directory:
             return await self.resolve(name)
         except UnknownAgent:
             profile = self.profile(Agent(None, name=name))
-            return Destination(profile, profile, (), profile.priority, ANY, is_known=False)
+            return Destination(profile, profile, (), profile.priority, ANY)
 
     async def find(self, wanted: AgentRef) -> tuple[Profile, Agent[Any, Any] | None]:
         """Return an agent's profile, and the agent itself if its code is at hand."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from reach_core.agents.directory import AgentRef, Destination, name_of
+from reach_core.agents.directory import AgentRef, name_of
 from reach_core.calls.cancel import cancel, cancel_unless_ended, sweep_tree
 from reach_core.calls.commit import Commit
 from reach_core.calls.reopen import reopen_callers, run_again
@@ -153,14 +153,13 @@ class Review:
 
         async def build(commit: Commit, stored: Stored, action: Action) -> None:
             _require(stored.call, "complete", State.MANUAL_REVIEW, State.FAILED)
-            route = stored.call.route
-            next_stage = await self._runtime.directory.next_on_route(route[0]) if route else None
-            data = await self._encode(stored.call, result, "result", next_stage)
+            data = await self._encode(stored.call, result, "result")
             action.after["result"] = ANY.decode(data, "the result")
             await reopen_callers(self._connection, commit, stored, action.action, action.by)
             call = commit.take(stored)
-            if next_stage:
-                commit.hand_off(call, data, next_stage, route[1:], None, action.by)
+            if call.route:
+                destination = await self._runtime.directory.next_on_route(call.route[0])
+                commit.hand_off(call, data, destination, call.route[1:], None, action.by)
             else:
                 commit.complete(call, data, action.by)
             if call.attempts:
@@ -276,7 +275,7 @@ class Review:
 
         await _each(children, cancel_child)
 
-    async def _encode(self, call: Call, value: Any, part: str, next_stage: Destination | None = None) -> bytes:
+    async def _encode(self, call: Call, value: Any, part: str) -> bytes:
         """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
         from reach_core.client.edits import check_fits_one, check_kept  # jsonschema is slow to import
 
@@ -285,8 +284,7 @@ class Review:
         data = ANY.encode(value, what, limits)
         if agent := directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]:
             codec = agent.input if part == "payload" else agent.output
-            tag_bytes = bool(next_stage and codec.has_bytes and next_stage.may_take_bytes())
-            stored = codec.encode(codec.decode(data, what), what, limits, tag_bytes=tag_bytes)
+            stored = codec.encode(codec.decode(data, what), what, limits)
             check_kept(ANY.decode(data, what), codec, stored, what)
             return stored
         if call.agent != PERSON:

@@ -101,10 +101,6 @@ class Codec:
         """Whether a dict that an agent returns as `User | dict` can be made a `User`, less its other keys."""
         return self._role != "input" and _UNION in self._hazards and self._explicit.has_any
 
-    @property
-    def has_bytes(self) -> bool:
-        return self._explicit.has_bytes
-
     @cached_property
     def _reads_tags(self) -> bool:
         return self._explicit.has_bytes or self._explicit.has_any
@@ -139,8 +135,7 @@ class Codec:
                 return value
             raise self._explain(error, what) from None
 
-    def encode(self, value: object, what: str, limits: Limits, *, tag_bytes: bool = False) -> bytes:
-        """`tag_bytes` is for a reader of another type, which need not spell bytes as a model in this one does."""
+    def encode(self, value: object, what: str, limits: Limits) -> bytes:
         kinds = survey(value, what, limits)
         if self.annotation is UNTYPED:
             if kinds:  # else it is plain JSON
@@ -152,7 +147,7 @@ class Codec:
             elif self._may_mistake_dict:
                 with suppress(ValidationError):  # take the member that leaves no key over, and see if that comes back
                     value = self._python_validator.validate_python(given, by_name=True, by_alias=True, extra="forbid")
-        data, is_explicit = self._write(value, kinds, what, limits, tag_bytes=tag_bytes)
+        data, is_explicit = self._write(value, kinds, what, limits)
         is_read_by_type = self._role != "result"  # a reader without the type expects every field
         if is_read_by_type and Iterable not in kinds and b"null" in data:  # an iterator can be written only once
             return self._without_unset(value, data, is_explicit=is_explicit)
@@ -175,12 +170,10 @@ class Codec:
         except ValueError:  # bytes that are not UTF-8
             return self._explicit.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
 
-    def _write(
-        self, value: object, kinds: frozenset[type], what: str, limits: Limits, *, tag_bytes: bool
-    ) -> tuple[bytes, bool]:
+    def _write(self, value: object, kinds: frozenset[type], what: str, limits: Limits) -> tuple[bytes, bool]:
         """The first form that the value comes back from, and whether that is the explicit one."""
         at_risk, problem = kinds and self._at_risk(kinds), None
-        for is_explicit in (True, False) if tag_bytes or self._explicit.has_bytes_to_tag else (False, True):
+        for is_explicit in (True, False) if self._explicit.has_bytes_to_tag else (False, True):
             try:
                 data = self._dump(value, is_explicit=is_explicit)
             except ValueError as error:

@@ -1,6 +1,7 @@
 """CSV and its relatives."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 
@@ -14,6 +15,7 @@ SEPARATORS = "\t;|,"
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
 _LONGEST_ID = 20
+_LIST_MARKER = re.compile(r"\W|\(?(?:[\d.]+|[a-zA-Z]|[ivxIVX]+)[.)]")  # as in "•", "1." and "(a)"
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
@@ -86,8 +88,8 @@ def _holds_rows(row: Row, width: int) -> bool:
 
 
 def _may_be_one_column(cells: list[str]) -> bool:
-    """In a text, a tab is an indent, or follows a label such as `OS:` or the number of a step."""
-    if any(not cell or cell.endswith(":") for cell in cells):
+    """In a text, a tab is an indent, or follows a label such as `OS:`, a list's marker or the number of a step."""
+    if any(not cell or cell.endswith(":") or _LIST_MARKER.fullmatch(cell) for cell in cells):
         return False
     return len({cell.isdecimal() for cell in cells}) == 1
 

@@ -23,7 +23,7 @@ _IN_LABEL = re.compile(rf"(?<!\w)(?:{_WORDS})(?![\w-])", re.IGNORECASE)  # "Tota
 _TERMS_BEYOND_CHANCE = 5
 _DIGITS_BEYOND_CHANCE = 3
 _LONGEST_LABEL = 40
-_ROUNDING = 0.011  # a sum of rounded amounts may be a cent off
+_ROUNDING = 0.011  # a sum of rounded amounts may be a cent off, unless a cent is much of it
 
 
 def may_be_total(row: Row) -> bool:
@@ -92,7 +92,7 @@ class _Columns:
 
     def _is_sum(self, cell: str, column: int) -> bool:
         return any(
-            amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=_ROUNDING)
+            amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=min(_ROUNDING, abs(amount) / 100))
             for mark, amount in amounts(cell).items()
         )
 

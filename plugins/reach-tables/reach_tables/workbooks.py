@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -52,16 +53,26 @@ def _grid(workbook: CalamineWorkbook, name: str, formulas: Formulas) -> list[lis
 
 
 def _fill_in_evident_text(grid: list[list[object]], formulas: dict[tuple[int, int], str]) -> None:
-    """A link that repeats its label in a row without values was filled down too far, and so stays a formula."""
-    without_values = {row for row, _ in formulas if all(map(_is_no_value, grid[row]))}
-    labels: set[tuple[int, str]] = set()
+    """A copied link in a row without values was filled down too far, and so stays a formula."""
+    links: set[tuple[int, str]] = set()
+    copied_links: list[tuple[int, int, str]] = []
     for (row, column), formula in sorted(formulas.items()):
-        text = evident_text(formula)
-        if text is None or (row in without_values and (column, text) in labels):
+        if (text := evident_text(formula)) is None:
+            continue
+        if (link := (column, _without_row_numbers(formula))) in links:
+            copied_links.append((row, column, text))
             continue
         grid[row][column] = text
         if formula.upper().startswith("=HYPERLINK"):
-            labels.add((column, text))
+            links.add(link)
+    for row, column, text in copied_links:
+        if not all(map(_is_no_value, grid[row])):
+            grid[row][column] = text
+
+
+def _without_row_numbers(formula: str) -> str:
+    """Filling down changes nothing else. Digits in quoted text stay."""
+    return re.sub(r'("[^"]*")|\d+', r"\1", formula)
 
 
 def _is_no_value(cell: object) -> bool:

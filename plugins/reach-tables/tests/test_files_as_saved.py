@@ -128,6 +128,18 @@ def test_errors_and_formulas_do_no_harm_in_other_columns(read):
     assert read([["customer", "a", "b"], ["Ann", "#N/A", "=1+1"]]) == [{"customer": "Ann"}]
 
 
+@pytest.mark.parametrize(
+    ("customer", "link"),
+    [
+        ('=HYPERLINK("https://example.com/{n}","Ann")', '=HYPERLINK("https://example.com/{n}/edit","Open")'),
+        ('="Ann"', '=HYPERLINK("https://example.com/"&A{n},"Open")'),
+    ],
+)
+def test_a_row_of_links_and_evident_text_is_data(read, customer, link):
+    rows = [[customer.format(n=n), link.format(n=n)] for n in (2, 3)]
+    assert read([["customer", "link"], *rows]) == [{"customer": "Ann"}] * 2
+
+
 @pytest.mark.parametrize("helper", ["#N/A", "=A2", '=HYPERLINK("https://example.com/"&A2,"Open")'])
 def test_a_formula_that_is_filled_down_in_another_column_makes_no_rows(read, helper):
     rows = [["customer", "amount", "helper"], ["Ann", 101, helper], ["Bob", 20, helper]]
@@ -269,6 +281,9 @@ def test_rows_that_are_no_data_are_refused_with_the_cause(read, content, cause):
         ('id\ttext\n1\t"Error\n\tat main"\n', 1),
         ('title\tbody\nCrash\t"It fails on\nOS:\tLinux"\n', 1),
         ('title\tbody\nCrash\t"Steps\n1\tOpen\n2\tSave"\n', 1),
+        ('title\tbody\nCrash\t"Steps\n1.\tOpen\n2.\tSave"\n', 1),
+        ('title\tbody\nShop\t"To buy\n•\tmilk\n•\teggs"\n', 1),
+        ("metric,value\nprecision,0.00123\nrecall,0.00241\nsum of squares,0.00912\nbias,0.5\n", 4),
         ("sku,name,count\nA,Bolt,1\nB,Nut,2\n,Washer,3\n", 3),
         ("team,title,body,points\n" + "A,t,b,1\n" * 5 + ",Crash,On start,5\n", 6),
         ("name,count\nBolt,1\nNut,2\n\nWasher,3\n", 3),
