@@ -13,11 +13,12 @@ from msgspec import Struct, json
 from reach_core.agents.agent import Agent
 from reach_core.agents.loading import installed_agents
 from reach_core.agents.tables import check_pipeline_tables, misspellings
-from reach_core.config import LANES, Config, Lane, suggest
+from reach_core.config import LANES, Config, Lane, Limits, suggest
 from reach_core.errors import ConfigError, UnknownAgent, UsageError
 from reach_core.plugins import Plugins
 from reach_core.protocol import keys
 from reach_core.protocol.codec import ANY, Codec
+from reach_core.protocol.next_stage import for_next_stage
 
 AgentRef = Agent[Any, Any] | str
 _PUBLISHED_FOR = 5
@@ -52,6 +53,16 @@ class Destination(Struct, gc=False):
     route: tuple[str, ...]
     priority: Lane | None
     input: Codec
+
+    def input_from(self, result: bytes, writer: Codec, limits: Limits) -> bytes:
+        """What it gets as the next stage after an agent whose type has written this result."""
+        if not writer.has_bytes:
+            return result
+        if self.input is ANY:
+            schemas = [self.first.input_schema, self.first.schemas_by_name.get("payload")]
+        else:
+            schemas = [json.decode(self.input.schema_as_json), self.input.schema_by_name()]
+        return for_next_stage(result, writer, list(filter(None, schemas)), limits)
 
 
 def name_of(agent: AgentRef) -> str:

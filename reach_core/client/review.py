@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from reach_core.agents.agent import Agent
 from reach_core.agents.directory import AgentRef, name_of
 from reach_core.calls.cancel import cancel, cancel_unless_ended, sweep_tree
 from reach_core.calls.commit import Commit
@@ -159,6 +160,8 @@ class Review:
             call = commit.take(stored)
             if call.route:
                 destination = await self._runtime.directory.next_on_route(call.route[0])
+                if agent := self._code_of(call):
+                    data = destination.input_from(data, agent.output, self._runtime.config.limits)
                 commit.hand_off(call, data, destination, call.route[1:], None, action.by)
             else:
                 commit.complete(call, data, action.by)
@@ -275,6 +278,10 @@ class Review:
 
         await _each(children, cancel_child)
 
+    def _code_of(self, call: Call) -> Agent[Any, Any] | None:
+        directory = self._runtime.directory
+        return directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]
+
     async def _encode(self, call: Call, value: Any, part: str) -> bytes:
         """Check an edit against the agent's own type if its code is at hand, else against its published schema."""
         from reach_core.client.edits import check_fits_one, check_kept  # jsonschema is slow to import
@@ -282,7 +289,7 @@ class Review:
         directory, limits = self._runtime.directory, self._runtime.config.limits
         what, schemas = f"the {part} for {call.agent}", [call.answer_schema or {}]
         data = ANY.encode(value, what, limits)
-        if agent := directory.local.get(call.agent) or directory.installed.get(call.agent, ("", None))[1]:
+        if agent := self._code_of(call):
             codec = agent.input if part == "payload" else agent.output
             stored = codec.encode(codec.decode(data, what), what, limits)
             check_kept(ANY.decode(data, what), codec, stored, what)

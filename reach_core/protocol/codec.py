@@ -101,6 +101,10 @@ class Codec:
         """Whether a dict that an agent returns as `User | dict` can be made a `User`, less its other keys."""
         return self._role != "input" and _UNION in self._hazards and self._explicit.has_any
 
+    @property
+    def has_bytes(self) -> bool:
+        return self._explicit.has_bytes
+
     @cached_property
     def _reads_tags(self) -> bool:
         return self._explicit.has_bytes or self._explicit.has_any
@@ -169,6 +173,10 @@ class Codec:
             return self._usual.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
         except ValueError:  # bytes that are not UTF-8
             return self._explicit.serializer.to_python(value, mode="json", by_alias=True, warnings=False)
+
+    def with_tags(self, value: object) -> Any:
+        """Plain JSON, with each field under its name and a tag in the place of all bytes."""
+        return self._explicit.serializer.to_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
 
     def _write(self, value: object, kinds: frozenset[type], what: str, limits: Limits) -> tuple[bytes, bool]:
         """The first form that the value comes back from, and whether that is the explicit one."""

@@ -26,10 +26,11 @@ async def pass_on(run: Run, value: Any) -> Callable[[Commit], None]:
         destination, route, lane = await run.find_agent(value.agent), call.route, value.priority
         payload = destination.input.encode(value.payload, f"the input of {destination.named.name}", limits)
     else:
-        payload = run.agent.output.encode(value, f"the result of {call.agent}", limits)
+        result = run.agent.output.encode(value, f"the result of {call.agent}", limits)
         directory, name, route, lane = run.runtime.directory, call.route[0], call.route[1:], None
         patiently = run.runtime.connection.patiently
         destination = directory.cached(name) or await patiently(lambda: directory.next_on_route(name))
+        payload = destination.input_from(result, run.agent.output, limits)
     if call.successor and (
         earlier := await run.runtime.connection.patiently(lambda: _earlier(run, destination, payload))
     ):

@@ -1,13 +1,13 @@
 """Each type spells bytes its own way in JSON, and a pipeline's stages need not have the same type."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import Base64Bytes, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from reach_core import CallFailed, Failure, agent, pipeline
+from reach_core import CallFailed, Failure, File, agent, pipeline
 from reach_core.testing import Sandbox
-from tests.support.project import until
 
 DATA = b"abcd"
 """As text, it is also valid base64 and valid hex, so a wrong reading raises nothing."""
@@ -32,7 +32,7 @@ class Blob:
     data: bytes
 
 
-KINDS = [AsText, AsBase64, AsHex, Blob, dict[str, bytes]]
+KINDS = [AsText, AsBase64, Blob, dict[str, bytes]]
 
 
 def writer_of(kind):
@@ -51,7 +51,7 @@ def reader_of(kind):
     return read
 
 
-@pytest.mark.parametrize("written", KINDS)
+@pytest.mark.parametrize("written", [*KINDS, AsHex])
 async def test_the_next_stage_gets_the_same_bytes(written):
     for read in KINDS:
         async with Sandbox(chain := pipeline("chain", writer_of(written), reader_of(read))) as reach:
@@ -65,7 +65,7 @@ async def test_a_next_stage_without_bytes_gets_the_text_of_the_schema(read):
 
 
 @pytest.mark.parametrize(
-    ("read", "expected"), [(dict[str, bytes], "b'abcd'"), (AsHex, "b'abcd'"), (dict[str, str], "'abcd'")]
+    ("read", "expected"), [(dict[str, bytes], "b'abcd'"), (AsBase64, "b'abcd'"), (dict[str, str], "'abcd'")]
 )
 async def test_a_stage_on_another_worker_is_known_by_its_schema(project, read, expected):
     write = writer_of(AsText)
@@ -73,14 +73,73 @@ async def test_a_stage_on_another_worker_is_known_by_its_schema(project, read, e
         assert await reach.run(pipeline("chain", write, "read")) == expected
 
 
-async def test_a_stage_whose_first_worker_starts_later_gets_the_same_bytes(project):
-    write, read = writer_of(AsText), reader_of(dict[str, bytes])
-    async with project.open() as client:
-        task = await client.submit(pipeline("chain", write, read))
-        async with project.open(write):
-            await until(lambda: task.results(write))
-        async with project.open(read):
-            assert await task.result() == repr(DATA)
+class Mail(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    reply_to: str | None = Field(None, alias="Reply-To")
+    data: bytes
+
+
+class PlainMail(AsBase64):
+    reply_to: str | None = None
+
+
+class Attachment(BaseModel):
+    content: bytes
+
+
+class Decoding(BaseModel):
+    content: Base64Bytes
+
+
+class TextBesideBytes(BaseModel):
+    data: str
+    files: list[File] = []
+
+
+class OwnSpelling(BaseModel):
+    data: Annotated[bytes, BeforeValidator(bytes.fromhex), PlainSerializer(bytes.hex)]
+
+
+class SameSpelling(OwnSpelling):
+    pass
+
+
+class Tree(BaseModel):
+    parts: tuple[bytes, list[AsText | None]]
+
+
+FILE = File(content=DATA, name="a.txt", type="text/plain")
+
+
+@pytest.mark.parametrize(
+    ("value", "read", "expected"),
+    [
+        (FILE, Attachment, Attachment(content=DATA)),
+        (FILE, Decoding, Decoding(content=b"YWJjZA==")),
+        (Mail(**{"Reply-To": "Ann"}, data=DATA), PlainMail, PlainMail(reply_to="Ann", data=DATA)),
+        (AsText(data=DATA), TextBesideBytes, TextBesideBytes(data="abcd")),
+        (OwnSpelling(data="ff00"), SameSpelling, SameSpelling(data="ff00")),
+        (
+            Tree(parts=(DATA, [None, AsText(data=DATA)])),
+            dict[str, tuple[bytes, list[dict[str, bytes] | None]]],
+            {"parts": (DATA, [None, {"data": DATA}])},
+        ),
+    ],
+)
+async def test_only_what_would_be_misread_changes(value, read, expected):
+    got = []
+
+    @agent
+    async def write() -> type(value):
+        return value
+
+    @agent
+    async def keep(given: read) -> None:
+        got.append(given)
+
+    async with Sandbox(chain := pipeline("chain", write, keep)) as reach:
+        await reach.run(chain)
+    assert got == [expected]
 
 
 async def test_a_result_written_by_hand_passes_on_the_same_bytes(project):

@@ -36,17 +36,21 @@ def with_tagged_bytes(data: bytes, codecs: Iterable[Codec], config: Config) -> A
 
 
 def with_tags(value: Any, stored_anew: Any) -> Any:
-    """The value, with tags in the place of the text that stands for bytes.
+    """The value, with its bytes spelt as its type spells them today: as tags, or as text.
 
-    `stored_anew` is the value after its type has read and stored it, which shows what text that is. Nothing else is
+    `stored_anew` is the value after its type has read and stored it, which shows where the bytes are. Nothing else is
     taken from there, since today's type may have dropped a field or changed a value.
     """
     if isinstance(value, dict) and isinstance(stored_anew, dict):
         return {name: with_tags(part, stored_anew.get(name)) for name, part in value.items()}
     old, new = Counter(_single_values(value)), Counter(_single_values(stored_anew))
     lost, gained = old - new, new - old
-    has_gained_only_tags = bool(gained) and all(is_tag(json.decode(each)) for each in gained)
-    return stored_anew if has_gained_only_tags and lost.total() == gained.total() else value
+    is_respelt = lost.total() == gained.total() and (_are_tags(gained) or _are_tags(lost))
+    return stored_anew if is_respelt else value
+
+
+def _are_tags(values: Counter[bytes]) -> bool:
+    return bool(values) and all(is_tag(json.decode(each)) for each in values)
 
 
 def _single_values(value: Any) -> Iterator[bytes]:

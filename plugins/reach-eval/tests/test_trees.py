@@ -146,3 +146,26 @@ def test_a_successor_has_the_same_input_though_its_bytes_were_recorded_as_text(l
     lab.edit(r"{\"~reach:base64\":\"aGk=\"}", r"\"aGk=\"", file="cases.jsonl")
     [case] = lab.evaluate("hands", "--cases", "cases.jsonl")["cases"]
     assert (case["stopped"], case["changed"]) == (None, [])
+
+
+def test_bytes_that_were_tagged_for_the_next_stage_are_no_change(lab):
+    lab.project.app("""
+        from pydantic import BaseModel
+        from reach_core import agent, pipeline
+
+        class Page(BaseModel):
+            body: bytes
+
+        @agent
+        def fetch(text: str) -> Page:
+            return Page(body=text.encode())
+
+        @agent
+        def size(page: dict[str, bytes]) -> int:
+            return len(page["body"])
+
+        both = pipeline("both", fetch, size)
+    """)
+    lab.record("both", ["abcd"])
+    [case] = lab.evaluate("fetch")["cases"]
+    assert (case["stopped"], case["changed"]) == (None, [])
