@@ -146,11 +146,12 @@ class _KeepingSerialised(_Walk):
         return self._read_if_plain(value, choices, path)
 
     def _read_if_plain(self, value: Any, choices: list[Schema], path: str) -> Any:
-        """`Yes` for a boolean, or `3` for a number, means the same however a serialiser spells it."""
+        """`Yes` for a boolean means the same however it is spelt. A number's own serialiser may scale it."""
         if isinstance(value, str):
             with suppress(ValueError):
                 read = self._read_single(value, choices, path)
-                if isinstance(read, bool) or (isinstance(read, int | float) and str(read) == value):
+                is_plain_number = isinstance(read, int | float) and str(read) == value
+                if isinstance(read, bool) or (is_plain_number and not any(map(has_serialiser, choices))):
                     return read
         return value
 

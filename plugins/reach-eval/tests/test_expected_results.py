@@ -92,6 +92,15 @@ class Invoice(BaseModel):
         return datetime.strptime(given, "%d.%m.%Y").date() if isinstance(given, str) else given
 
 
+class Price(BaseModel):
+    cents: Annotated[int, PlainSerializer(lambda cents: f"{cents / 100:g}")]
+
+    @field_validator("cents", mode="before")
+    @classmethod
+    def from_euros(cls, given):
+        return round(float(given) * 100) if isinstance(given, str) else given
+
+
 class Verdict(BaseModel):
     urgent: bool
     count: int
@@ -198,6 +207,7 @@ class Trial:
         (Invoice, {"paid": True}, INVOICE, Invoice(number=1, paid=False)),
         (Invoice, {"paid": "Yes"}, INVOICE, Invoice(number=1, paid=False)),
         (Verdict, {"urgent": "yes", "count": "3"}, Verdict(urgent=True, count=3), Verdict(urgent=True, count=4)),
+        (Price, {"cents": "12"}, Price(cents=1200), Price(cents=12)),
         (set[Euros], ["2 EUR", "1 EUR"], {Decimal(1), Decimal(2)}, {Decimal(1), Decimal(3)}),
         (Sequence[bool], ["Yes"], [True], [False]),
         (bytes, TAGGED_FF, b"\xff", b"hi"),
