@@ -15,7 +15,7 @@ SEPARATORS = "\t;|,"
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
 _LONGEST_ID = 20
-_LIST_MARKER = re.compile(r"\W|\(?(?:[\d.]+|[a-zA-Z]|[ivxIVX]+)[.)]")  # as in "•", "1." and "(a)"
+_LIST_MARKER = re.compile(r"[^\w-]|\(?(?:[\d.]+|[a-zA-Z]|[ivxIVX]+)[.)]")  # as in "•", "1." and "(a)"; "-" may be a cell
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
@@ -89,7 +89,9 @@ def _holds_rows(row: Row, width: int) -> bool:
 
 def _may_be_one_column(cells: list[str]) -> bool:
     """In a text, a tab is an indent, or follows a label such as `OS:`, a list's marker or the number of a step."""
-    if any(not cell or cell.endswith(":") or _LIST_MARKER.fullmatch(cell) for cell in cells):
+    if any(not cell or cell.endswith(":") for cell in cells):
+        return False
+    if not _LIST_MARKER.fullmatch(cells[0]) and any(map(_LIST_MARKER.fullmatch, cells[1:])):
         return False
     return len({cell.isdecimal() for cell in cells}) == 1
 

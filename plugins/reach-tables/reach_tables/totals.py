@@ -92,7 +92,7 @@ class _Columns:
 
     def _is_sum(self, cell: str, column: int) -> bool:
         return any(
-            amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=min(_ROUNDING, abs(amount) / 100))
+            amount != 0 and math.isclose(amount, self._sums[column, mark], abs_tol=min(_ROUNDING, abs(amount) / 5))
             for mark, amount in amounts(cell).items()
         )
 

@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -53,26 +52,21 @@ def _grid(workbook: CalamineWorkbook, name: str, formulas: Formulas) -> list[lis
 
 
 def _fill_in_evident_text(grid: list[list[object]], formulas: dict[tuple[int, int], str]) -> None:
-    """A copied link in a row without values was filled down too far, and so stays a formula."""
-    links: set[tuple[int, str]] = set()
+    """A link that repeats its label in a row without values was filled down too far, and so stays a formula."""
+    labels: set[tuple[int, str]] = set()
     copied_links: list[tuple[int, int, str]] = []
     for (row, column), formula in sorted(formulas.items()):
         if (text := evident_text(formula)) is None:
             continue
-        if (link := (column, _without_row_numbers(formula))) in links:
+        if (column, text) in labels:
             copied_links.append((row, column, text))
             continue
         grid[row][column] = text
         if formula.upper().startswith("=HYPERLINK"):
-            links.add(link)
+            labels.add((column, text))
     for row, column, text in copied_links:
         if not all(map(_is_no_value, grid[row])):
             grid[row][column] = text
-
-
-def _without_row_numbers(formula: str) -> str:
-    """Filling down changes nothing else. Digits in quoted text stay."""
-    return re.sub(r'("[^"]*")|\d+', r"\1", formula)
 
 
 def _is_no_value(cell: object) -> bool:

@@ -131,13 +131,13 @@ def test_errors_and_formulas_do_no_harm_in_other_columns(read):
 @pytest.mark.parametrize(
     ("customer", "link"),
     [
-        ('=HYPERLINK("https://example.com/{n}","Ann")', '=HYPERLINK("https://example.com/{n}/edit","Open")'),
-        ('="Ann"', '=HYPERLINK("https://example.com/"&A{n},"Open")'),
+        ('=HYPERLINK("https://example.com/{n}","Ann {n}")', '=HYPERLINK("https://example.com/{n}/edit","Open")'),
+        ('="Ann {n}"', '=HYPERLINK("https://example.com/"&A{n},"Open")'),
     ],
 )
 def test_a_row_of_links_and_evident_text_is_data(read, customer, link):
     rows = [[customer.format(n=n), link.format(n=n)] for n in (2, 3)]
-    assert read([["customer", "link"], *rows]) == [{"customer": "Ann"}] * 2
+    assert read([["customer", "link"], *rows]) == [{"customer": "Ann 2"}, {"customer": "Ann 3"}]
 
 
 @pytest.mark.parametrize("helper", ["#N/A", "=A2", '=HYPERLINK("https://example.com/"&A2,"Open")'])
@@ -253,6 +253,8 @@ MORE_ORDERS = ORDERS + "Cy,1,2027-01-31\n" * 3
         ('id\tcustomer\nOPS-9\t"Broken\nOPS-4\tmine is 27"\n', "line 2: a quotation mark joins lines"),
         ('id\tcustomer\n109\t"Broken\n104\tmine is 27"\n', "line 2: a quotation mark joins lines"),
         ('title\tcustomer\nScreen\t"Broken\nMonitor\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ('no\tcustomer\n1.\t"Broken\n2.\tmine is 27"\n', "line 2: a quotation mark joins lines"),
+        ("customer,share\nAnn,0.33\nBob,0.33\nCy,0.33\nTotal,1.00\n", "line 5 looks like a total"),
         ('id,customer\n1,"Broken\n2,fine\n3,mine is 27"\n', "line 2: a quotation mark joins lines"),
     ],
 )
