@@ -27,10 +27,15 @@ def for_next_stage(result: bytes, writer: Codec, reader_schemas: list[Schema], l
     places = [place for schema in reader_schemas for place in _Place(schema, schema).choices()]
     try:
         written, value = json.decode(result), writer.decode(result, "the result")
-        corrected = _with_needed_tags(written, writer.with_tags(value), places)
-        if corrected == written or writer.decode(data := json.encode(corrected), "the result") != value:
+        tagged = writer.with_tags(value)
+        corrected = _with_needed_tags(written, tagged, places)
+        if corrected == written:
             return result
-    except Exception:  # the result is also read by its own type, whose validators may take only the text
+        # It stays this stage's result, so its own type must read it as before. A validator may want only the text.
+        read_again = writer.decode(data := json.encode(corrected), "the result")
+        if read_again != value and writer.with_tags(read_again) != tagged:
+            return result
+    except Exception:  # a validator may raise anything
         return result
     check_limits(data, "the result", limits)
     return data
@@ -52,6 +57,13 @@ class _Place(NamedTuple):
         else:
             yield self
 
+    def may_hold(self, record: dict[str, Any]) -> bool:
+        """Whether it has the required fields, and the `Literal` values that tell a union's members apart."""
+        fields = self.schema.get("properties", {}).items()
+        literals = {name: field["const"] for name, field in fields if isinstance(field, dict) and "const" in field}
+        has_required = record.keys() >= set(self.schema.get("required", ()))
+        return has_required and all(record.get(name, literal) == literal for name, literal in literals.items())
+
     def below(self, key: str | int) -> Iterator["_Place"]:
         """What a field, or the item at a position, may be."""
         if isinstance(key, str):
@@ -69,11 +81,14 @@ def _with_needed_tags(written: Any, tagged: Any, places: list[_Place]) -> Any:
     def corrected(key: str | int, part: Any, tagged_part: Any) -> Any:
         if not isinstance(tagged_part, dict | list):
             return part
-        return _with_needed_tags(part, tagged_part, [below for place in places for below in place.below(key)])
+        # Each is kept once: the members of a recursive union all lead to the same ones again.
+        below = {id(each.schema): each for place in places for each in place.below(key)}
+        return _with_needed_tags(part, tagged_part, list(below.values()))
 
     if isinstance(written, str) and isinstance(tagged, dict) and BYTES_TAG in tagged:
         return tagged if _is_misread(written, with_bytes(tagged), places) else written
     if isinstance(written, dict) and isinstance(tagged, dict):
+        places = [place for place in places if place.may_hold(written)]
         return {key: corrected(key, part, tagged.get(key)) for key, part in written.items()}
     if isinstance(written, list) and isinstance(tagged, list) and len(written) == len(tagged):
         return [corrected(position, part, tagged[position]) for position, part in enumerate(written)]

@@ -1,10 +1,10 @@
 """Each type spells bytes its own way in JSON, and a pipeline's stages need not have the same type."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import Base64Bytes, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import Base64Bytes, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PrivateAttr
 
 from reach_core import CallFailed, Failure, File, agent, pipeline
 from reach_core.testing import Sandbox
@@ -108,6 +108,20 @@ class Tree(BaseModel):
     parts: tuple[bytes, list[AsText | None]]
 
 
+class Note(BaseModel):
+    content: str
+    author: str
+
+
+class Letter(BaseModel):
+    type: Literal["letter"]
+    content: str
+
+
+class Stamped(AsBase64):
+    _stamp: object = PrivateAttr(default_factory=object)
+
+
 FILE = File(content=DATA, name="a.txt", type="text/plain")
 
 
@@ -115,6 +129,8 @@ FILE = File(content=DATA, name="a.txt", type="text/plain")
     ("value", "read", "expected"),
     [
         (FILE, Attachment, Attachment(content=DATA)),
+        (FILE, Attachment | Note | Letter, Attachment(content=DATA)),
+        (Stamped(data=DATA), AsText, AsText(data=DATA)),
         (FILE, Decoding, Decoding(content=b"YWJjZA==")),
         (Mail(**{"Reply-To": "Ann"}, data=DATA), PlainMail, PlainMail(reply_to="Ann", data=DATA)),
         (AsText(data=DATA), TextBesideBytes, TextBesideBytes(data="abcd")),
