@@ -15,7 +15,8 @@ SEPARATORS = "\t;|,"
 
 _LONGEST_CELL = 2**31 - 1  # the most that `csv` takes on every platform
 _LONGEST_ID = 20
-_LIST_MARKER = re.compile(r"[^\w-]|\(?(?:[\d.]+|[a-zA-Z]|[ivxIVX]+)[.)]")  # as in "•", "1." and "(a)"; "-" may be a cell
+_LIST_MARKER = re.compile(r"[^\w-]|\(?(?:[\d.]+|[a-zA-Z]|[ivxIVX]+)[.)]")
+"""As in "•", "1." and "(a)". A lone "-" is as likely to be a cell without a value."""
 _TOP_LINES = 10_000  # split at a wrong separator, one quotation mark can make a cell of all the rest
 
 
