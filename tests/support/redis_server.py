@@ -26,14 +26,15 @@ def free_port():
     raise RuntimeError("no free port is left")
 
 
-def from_conda_forge(package):
+def from_conda_forge(package, *libraries):
     """Return the server of a package such as `redis-server=6.2` or `valkey-server`, installed once under `.tools/`."""
     link = TOOLS / package.replace("=", "-")
     if not link.exists():
         TOOLS.mkdir(exist_ok=True)
         # The link appears only when the install is whole, so test processes that race here do each other no harm.
         prefix = Path(tempfile.mkdtemp(dir=TOOLS)) / "env"
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package], check=True)
+        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
+        subprocess.run([*create, package, *libraries], check=True)
         (staged := prefix.with_name("link")).symlink_to(prefix.relative_to(TOOLS))
         staged.replace(link)
     return str(link / "bin" / package.partition("=")[0])

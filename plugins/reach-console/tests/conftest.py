@@ -199,9 +199,11 @@ def chromium():
 def launch(request):
     """Starts Chromium, unless `$FIREFOX` names a Firefox: a binary, or `conda-forge:PACKAGE`."""
     if firefox := os.environ.get("FIREFOX"):
-        if firefox.startswith("conda-forge:"):
-            firefox = from_conda_forge(firefox.removeprefix("conda-forge:"))
-        options = {"executable_path": firefox, "firefox_user_prefs": {"network.dns.disabled": True}}
+        env = dict(os.environ)
+        if firefox.startswith("conda-forge:"):  # that package needs these libraries, and does not declare them
+            firefox = from_conda_forge(firefox.removeprefix("conda-forge:"), "gtk3", "alsa-lib")
+            env["LD_LIBRARY_PATH"] = str(Path(firefox).parents[1] / "lib")
+        options = {"executable_path": firefox, "env": env, "firefox_user_prefs": {"network.dns.disabled": True}}
         return lambda playwright: playwright.firefox.launch(channel="moz-firefox", **options)
     chromium = request.getfixturevalue("chromium")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
