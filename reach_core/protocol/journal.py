@@ -97,6 +97,8 @@ class OrderRecord(Struct, omit_defaults=True):
     """What was left of an earlier order when a replay left it, after an operator's action."""
     retrying: list[str] = []
     """The branches whose failed effect is tried again in the middle of the events."""
+    failed_after: dict[str, str] = {}
+    """For each of those branches, the last entry that had started when it got its exception."""
 
 
 read_entry = json.Decoder(Entry).decode

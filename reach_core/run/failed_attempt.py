@@ -96,8 +96,11 @@ class RetryCandidates:
                 ticket.entry.redo = "now"
                 marked.append(ticket.entry)
 
+        done_again = {each.entry.id for each in (*failures, *later)}
+        last_starts = order.last_starts(ignored=done_again)
+        order.record.failed_after |= {each.branch.path: last_starts.get(each.entry.id, "") for each in blamed}
         order.remove({each.entry.id for each in doubted if each.is_abandoned}, ["cancel"])
-        order.remove({each.entry.id for each in (*failures, *later)})
+        order.remove(done_again)
         order.record.retrying = sorted({each.branch.path for each in blamed} | set(order.record.retrying))
         order.changed()
         return marked, self._was_cleaned_up_after(causes, blamed)

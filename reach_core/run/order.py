@@ -99,6 +99,16 @@ class Order:
         first = min(ranks.values())
         return [ready[id] for id, rank in ranks.items() if rank == first]
 
+    def last_starts(self, ignored: Collection[str]) -> dict[str, str]:
+        """For each entry that has been delivered or cancelled, the last one that had started by then."""
+        last_starts, last = {}, ""
+        for event in self.past:
+            if event.what != "start":
+                last_starts |= dict.fromkeys(event.entries, last)
+            elif event.entries[0] not in ignored:
+                last = event.entries[0]
+        return last_starts
+
     def changed(self) -> None:
         """Something in `record` has been changed."""
         self._must_rewrite = True
@@ -112,7 +122,7 @@ class Order:
             if self.record.edition < self._edition:
                 self.record.edition, self._must_rewrite = self._edition, True
             if self.record.retrying and not is_last:
-                self.record.retrying, self._must_rewrite = [], True
+                self.record.retrying, self.record.failed_after, self._must_rewrite = [], {}, True
         if self._must_rewrite:
             self.record.events, self.record.last_part = [*self.past, *self.ahead], self._last_part
             commit.put(key, ORDER, encode(self.record))

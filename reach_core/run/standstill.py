@@ -26,6 +26,8 @@ class Standstill:
         self._unmatched = replay.journal.unmatched
         self._entries = self._unmatched.entries if self._unmatched else {}
         self.is_lenient = self._order.record.edition < replay.call.edition
+        self._is_out_of_turn = False
+        """Whether the recorded order has proved impossible to repeat, now that a failed effect succeeds."""
         replay.on_standstill, replay.on_divergence = self.try_to_resume, self.diverged
         replay.tree.on_branch_end = self._look_again
 
@@ -36,6 +38,8 @@ class Standstill:
         if not self._order.ahead:
             return self._release()
         if self._move_retrying_branch() or self._raise_caught_error() or self._drop_what_can_be_redone():
+            return True
+        if self._is_out_of_turn and not self._is_under_way() and self._deliver_out_of_turn():
             return True
         if self.is_lenient and (self._asked or self._awaits_new_result() or not has_timer(self._replay.tree)):
             self._order.leave()
@@ -52,9 +56,16 @@ class Standstill:
             return
         still_for = monotonic() - replay.still_since
         if still_for > timeout:
-            self.diverged(f"the replay stood still for timeout = {timeout:g}")
+            problem = f"the replay stood still for timeout = {timeout:g}"
         elif tree.all_blocked or (still_for > _PATIENCE_WITH_PARENTS and self._seems_stuck()):
-            self.diverged("the agent did not ask for what it had recorded")
+            problem = "the agent did not ask for what it had recorded"
+        else:
+            return
+        if self._deliver_out_of_turn():
+            self._is_out_of_turn, replay.still_since = True, None
+            replay.schedule()
+        else:
+            self.diverged(problem)
 
     def diverged(self, problem: str) -> None:
         if self.is_lenient:
@@ -137,16 +148,30 @@ class Standstill:
         replay, retrying = self._replay, self._retrying_branches()
         if not retrying:
             return False
-
-        def is_retrying(ticket: Ticket) -> bool:
-            return any(branch.path in retrying for branch in ticket.branch.lineage())
-
-        for ticket in filter(is_retrying, replay.deferred):
-            replay.start(ticket)
-            return True
-        for ticket in filter(is_retrying, replay.ready.values()):
-            if not ticket.is_replayed:
+        for ticket in replay.deferred:
+            if _is_within(ticket, retrying):
+                replay.start(ticket)
+                return True
+        for ticket in replay.ready.values():
+            if not ticket.is_replayed and _is_within(ticket, retrying):
                 replay.deliver([ticket])
+                return True
+        return False
+
+    def _deliver_out_of_turn(self) -> bool:
+        """Give the tasks around a failed effect their next recorded results, ahead of other branches' events.
+
+        An exception can free a semaphore while the tasks beside it run on, as under `asyncio.gather`. Once the effect
+        succeeds, the branch that took the semaphore must wait for those tasks, though the record has it before them.
+        """
+        if self._asked:  # the program may have changed
+            return False
+        ready, around_failures = self._replay.ready, self._around_failures()
+        for event in self._order.ahead:
+            tickets = [ready[id] for id in event.entries if event.what == "deliver" and id in ready]
+            if group := [ticket for ticket in tickets if _is_within(ticket, around_failures)]:
+                self._order.remove({ticket.entry.id for ticket in group}, ["deliver"])
+                self._replay.deliver(group)
                 return True
         return False
 
@@ -165,14 +190,23 @@ class Standstill:
         return False
 
     def _retrying_branches(self) -> set[str]:
-        """The branches whose exception ended the last attempt, and their ancestors, that have nothing more recorded.
+        """Those of the branches around a failure that have nothing more recorded.
 
         Whatever these ask for is new because of the retry, and is no sign that the program has changed.
         """
         if not self._order.record.retrying:
             return set()
         with_more = {path for id in self._order.to_start for path in _with_ancestors(self._entries[id].branch)}
-        return {path for each in self._order.record.retrying for path in _with_ancestors(each)} - with_more - {""}
+        return self._around_failures() - with_more
+
+    def _around_failures(self) -> set[str]:
+        """The branches whose exception ended the last attempt, and their ancestors.
+
+        A failure that the replay has yet to reach is left out, as it cannot have led to what was recorded before it.
+        """
+        record = self._order.record
+        reached = [path for path in record.retrying if record.failed_after.get(path) not in self._order.to_start]
+        return {path for each in reached for path in _with_ancestors(each)} - {""}
 
     def _drop_what_can_be_redone(self) -> bool:
         owed = self._owed()
@@ -197,6 +231,10 @@ class Standstill:
 
     def _awaits_new_result(self) -> bool:
         return self._order.ahead[0].what == "deliver"
+
+
+def _is_within(ticket: Ticket, paths: set[str]) -> bool:
+    return any(branch.path in paths for branch in ticket.branch.lineage())
 
 
 def _with_ancestors(path: str) -> list[str]:

@@ -97,6 +97,62 @@ async def test_branches_behind_a_semaphore_are_all_tried_again_at_the_first_retr
     assert list(flaky.tries.values()) == [1, 2] * 3
 
 
+async def test_a_retry_goes_on_where_only_the_failure_had_freed_a_semaphore(project, flaky, done):
+    @agent(retries=1, timeout=4)
+    async def crawl(ctx: Context) -> None:
+        turn, has_passed, has_ended = asyncio.Semaphore(1), asyncio.Event(), asyncio.Event()
+
+        async def outlast_the_failure():
+            await ctx.step(has_passed.wait, key="wait")
+            has_ended.set()
+
+        async def first():
+            async with turn:
+                await asyncio.gather(ctx.step(flaky, "page"), outlast_the_failure())
+
+        async def second():
+            async with turn:
+                await ctx.step(done.append, "second")
+                has_passed.set()
+                await has_ended.wait()
+
+        await ctx.gather(first(), second())
+
+    async with project.open(crawl) as reach:
+        await reach.run(crawl)
+    assert done == ["second"] and list(flaky.tries.values()) == [2]
+
+
+async def test_a_failed_worker_of_a_pool_takes_no_item_that_another_has_recorded(project, flaky, done):
+    @agent(retries=1)
+    async def crawl(ctx: Context) -> None:
+        turn, has_passed, is_taken = asyncio.Semaphore(1), asyncio.Event(), asyncio.Event()
+        items = ["item"]
+
+        async def fail_last():
+            if ctx.attempt == 1:
+                await is_taken.wait()
+            return flaky("late")
+
+        async def worker(name, first_job):
+            await ctx.step(first_job, key=name)
+            while items:
+                await ctx.step(done.append, f"{items.pop()} by {name}")
+                is_taken.set()
+
+        async def visit(page, failures):
+            async with turn:
+                await ctx.step(flaky, page, failures)
+                if not failures:
+                    has_passed.set()
+
+        await ctx.gather(worker("Ann", fail_last), worker("Bob", has_passed.wait), visit("a", 1), visit("b", 0))
+
+    async with project.open(crawl) as reach:
+        await reach.run(crawl)
+    assert done == ["item by Bob"]
+
+
 async def test_an_exception_that_a_sibling_has_acted_on_stays(project, flaky, done):
     @agent
     async def watch(ctx: Context) -> None:

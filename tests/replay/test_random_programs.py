@@ -256,7 +256,7 @@ def seeds(short, full):
 async def test_a_program_that_is_cut_off_ends_as_an_uninterrupted_run_could():
     endings, problems = await play_in_rounds(seeds(150, 10_000))
     print(dict(endings))
-    assert problems == []
+    assert not problems, "\n".join(problems)
     assert endings["cuts"] > endings["completed"] > 5 * (endings[Code.UNDONE] + endings[Code.REPLAY])
 
 
