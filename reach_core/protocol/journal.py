@@ -98,7 +98,7 @@ class OrderRecord(Struct, omit_defaults=True):
     retrying: list[str] = []
     """The branches whose failed effect is tried again in the middle of the events."""
     failed_after: dict[str, str] = {}
-    """For each of those branches, the last entry that had started when it got its exception."""
+    """For each branch with a failure to try again, the last entry that had started when it got the exception."""
 
 
 read_entry = json.Decoder(Entry).decode

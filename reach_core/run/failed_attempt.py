@@ -77,6 +77,7 @@ class RetryCandidates:
         doubted = [each for each in tickets if each in blamed or not _gone_on_from(each)]
         failures = [each for each in doubted if _is_tried_again(each, each in blamed)]
         later = _following([*doubted, *unfinished], failures)
+        after_blame = _following([*later], [each for each in failures if each in blamed or each.is_abandoned])
 
         marked = []
         for ticket in doubted:
@@ -93,12 +94,13 @@ class RetryCandidates:
                 marked.append(ticket.entry)
         for ticket in later:
             if ticket.kind in (SLEEP, TIME, DEADLINE):
-                ticket.entry.redo = "now"
+                ticket.entry.redo = "now" if ticket in after_blame else "if_possible"
                 marked.append(ticket.entry)
 
         done_again = {each.entry.id for each in (*failures, *later)}
         last_starts = order.last_starts(ignored=done_again)
-        order.record.failed_after |= {each.branch.path: last_starts.get(each.entry.id, "") for each in blamed}
+        for ticket in reversed(failures):  # so that a branch's first failure counts
+            order.record.failed_after[ticket.branch.path] = last_starts.get(ticket.entry.id, "")
         order.remove({each.entry.id for each in doubted if each.is_abandoned}, ["cancel"])
         order.remove(done_again)
         order.record.retrying = sorted({each.branch.path for each in blamed} | set(order.record.retrying))

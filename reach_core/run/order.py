@@ -121,7 +121,7 @@ class Order:
         if not self.ahead:  # the replay is over, so an earlier action or failure no longer excuses a difference
             if self.record.edition < self._edition:
                 self.record.edition, self._must_rewrite = self._edition, True
-            if self.record.retrying and not is_last:
+            if (self.record.retrying or self.record.failed_after) and not is_last:
                 self.record.retrying, self.record.failed_after, self._must_rewrite = [], {}, True
         if self._must_rewrite:
             self.record.events, self.record.last_part = [*self.past, *self.ahead], self._last_part

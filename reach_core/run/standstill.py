@@ -37,7 +37,7 @@ class Standstill:
             return True
         if not self._order.ahead:
             return self._release()
-        if self._move_retrying_branch() or self._raise_caught_error() or self._drop_what_can_be_redone():
+        if self._raise_caught_error() or self._move_retrying_branch() or self._drop_what_can_be_redone():
             return True
         if self._is_out_of_turn and not self._is_under_way() and self._deliver_out_of_turn():
             return True
@@ -179,7 +179,7 @@ class Standstill:
         """Give the agent a recorded exception that was to be tried again, since it went on from that after all."""
         replay = self._replay
         for ticket in replay.deferred:
-            if ticket.entry.redo == "if_possible":
+            if ticket.entry.redo == "if_possible" and self._has_reached_failure(ticket.branch.path):
                 ticket.entry.redo, ticket.is_stored, ticket.keeps_error = "", False, True
                 replay.start(ticket)
                 return True
@@ -200,13 +200,13 @@ class Standstill:
         return self._around_failures() - with_more
 
     def _around_failures(self) -> set[str]:
-        """The branches whose exception ended the last attempt, and their ancestors.
-
-        A failure that the replay has yet to reach is left out, as it cannot have led to what was recorded before it.
-        """
-        record = self._order.record
-        reached = [path for path in record.retrying if record.failed_after.get(path) not in self._order.to_start]
+        """The branches whose exception ended the last attempt, and their ancestors, as far as the replay has come."""
+        reached = filter(self._has_reached_failure, self._order.record.retrying)
         return {path for each in reached for path in _with_ancestors(each)} - {""}
+
+    def _has_reached_failure(self, path: str) -> bool:
+        """A branch's failure cannot have led to what was recorded before it, so it is left alone until then."""
+        return self._order.record.failed_after.get(path) not in self._order.to_start
 
     def _drop_what_can_be_redone(self) -> bool:
         owed = self._owed()

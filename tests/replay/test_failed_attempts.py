@@ -153,6 +153,30 @@ async def test_a_failed_worker_of_a_pool_takes_no_item_that_another_has_recorded
     assert done == ["item by Bob"]
 
 
+async def test_the_time_after_a_caught_exception_stays_if_a_sibling_has_acted_on_it(project, flaky, done):
+    @agent(retries=1)
+    async def watch(ctx: Context) -> None:
+        news = asyncio.Queue()
+
+        async def probe():
+            try:
+                await ctx.step(flaky, "up")
+            except ConnectionError:
+                await ctx.sleep(0.01)
+                news.put_nowait(f"down at {await ctx.now()}")
+
+        async def report():
+            await ctx.step(done.append, await news.get())
+
+        await ctx.gather(probe(), report())
+        if ctx.attempt == 1:
+            raise OSError
+
+    async with project.open(watch) as reach:
+        await reach.run(watch, timeout=20)
+    assert len(done) == 1
+
+
 async def test_an_exception_that_a_sibling_has_acted_on_stays(project, flaky, done):
     @agent
     async def watch(ctx: Context) -> None:
