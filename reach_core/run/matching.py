@@ -6,7 +6,7 @@ once it has come to a standstill, since the other branch may still ask.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from reach_core.protocol import format_1
@@ -49,10 +49,10 @@ class Unmatched:
     def could_borrow(self, ticket: Ticket) -> bool:
         return any(identity in self._lines for identity in self._identities_for(ticket))
 
-    def borrow(self, ticket: Ticket, but_not_from: set[str]) -> Entry | None:
+    def borrow(self, ticket: Ticket, may_lend: Callable[[str], bool] | None) -> Entry | None:
         for identity in self._identities_for(ticket):
             for branch in self._lines.get(identity, ()):
-                if branch not in but_not_from:
+                if not may_lend or may_lend(branch):
                     return self._pop(identity, branch)
         return None
 

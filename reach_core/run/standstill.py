@@ -114,10 +114,15 @@ class Standstill:
         replay, unmatched, moved = self._replay, self._unmatched, False
         if not unmatched:
             return False
-        # A sleep has no input to tell it from any other, so it stays with a branch that may yet ask for it.
         running = {branch.path for branch in replay.tree.branches if not branch.blocked}
+        yet_to_fork = {branch.path for branch in replay.tree.branches if not (branch.blocked or branch.live_children)}
+
+        def will_not_ask(path: str) -> bool:
+            return path not in running and yet_to_fork.isdisjoint(_with_ancestors(path))
+
         for ticket in self._asked:
-            if entry := unmatched.borrow(ticket, set() if ticket.asked.inputs or ticket.asked.key else running):
+            # A sleep has no input to tell it from any other, so it stays with a branch that may yet ask for it.
+            if entry := unmatched.borrow(ticket, None if ticket.asked.inputs or ticket.asked.key else will_not_ask):
                 replay.match(ticket, entry)
                 moved = True
                 if replay.may_start(ticket):

@@ -177,6 +177,26 @@ async def test_the_time_after_a_caught_exception_stays_if_a_sibling_has_acted_on
     assert len(done) == 1
 
 
+async def test_a_retried_branch_takes_no_time_from_tasks_that_are_yet_to_be_made(project, flaky, done):
+    @agent(retries=1)
+    async def crawl(ctx: Context) -> None:
+        turn = asyncio.Semaphore(1)
+
+        async def stamp(page):
+            await ctx.step(done.append, f"{page} at {await ctx.now()}")
+
+        async def visit(page, failures):
+            async with turn:
+                await ctx.step(flaky, page, failures)
+                await asyncio.gather(stamp(page))
+
+        await ctx.gather(visit("a", 1), visit("b", 0))
+
+    async with project.open(crawl) as reach:
+        await reach.run(crawl, timeout=20)
+    assert [line[0] for line in done] == ["b", "a"]
+
+
 async def test_an_exception_that_a_sibling_has_acted_on_stays(project, flaky, done):
     @agent
     async def watch(ctx: Context) -> None:
