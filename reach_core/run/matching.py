@@ -49,10 +49,10 @@ class Unmatched:
     def could_borrow(self, ticket: Ticket) -> bool:
         return any(identity in self._lines for identity in self._identities_for(ticket))
 
-    def borrow(self, ticket: Ticket, may_lend: Callable[[str], bool] | None) -> Entry | None:
+    def borrow(self, ticket: Ticket, may_lend: Callable[[str], bool]) -> Entry | None:
         for identity in self._identities_for(ticket):
             for branch in self._lines.get(identity, ()):
-                if not may_lend or may_lend(branch):
+                if may_lend(branch):
                     return self._pop(identity, branch)
         return None
 

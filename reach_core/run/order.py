@@ -101,7 +101,8 @@ class Order:
 
     def last_starts(self, ignored: Collection[str]) -> dict[str, str]:
         """For each entry that has been delivered or cancelled, the last one that had started by then."""
-        last_starts, last = {}, ""
+        last_starts: dict[str, str] = {}
+        last = ""
         for event in self.past:
             if event.what != "start":
                 last_starts |= dict.fromkeys(event.entries, last)

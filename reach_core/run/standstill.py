@@ -6,7 +6,8 @@ Once an operator has acted, the replay is *lenient*: entries still match, but no
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from time import monotonic
 
 from reach_core.protocol.journal import Entry
@@ -37,7 +38,7 @@ class Standstill:
             return True
         if not self._order.ahead:
             return self._release()
-        if self._raise_caught_error() or self._move_retrying_branch() or self._drop_what_can_be_redone():
+        if self._move_retrying_branch() or self._raise_caught_error() or self._drop_what_can_be_redone():
             return True
         if self._is_out_of_turn and not self._is_under_way() and self._deliver_out_of_turn():
             return True
@@ -116,13 +117,18 @@ class Standstill:
             return False
         running = {branch.path for branch in replay.tree.branches if not branch.blocked}
         yet_to_fork = {branch.path for branch in replay.tree.branches if not (branch.blocked or branch.live_children)}
+        tried_again = _with_all_ancestors(self._order.record.failed_after)
 
-        def will_not_ask(path: str) -> bool:
-            return path not in running and yet_to_fork.isdisjoint(_with_ancestors(path))
+        def may_lend(ticket: Ticket, lender: str) -> bool:
+            """A sleep has no input to tell it from any other, so it stays with a branch that may yet ask for it."""
+            if ticket.asked.inputs or ticket.asked.key:
+                return True
+            if _is_within(ticket, tried_again) and not yet_to_fork.isdisjoint(_with_ancestors(lender)):
+                return False  # the retry is doing new work, while the lender's maker waits for its turn
+            return lender not in running
 
         for ticket in self._asked:
-            # A sleep has no input to tell it from any other, so it stays with a branch that may yet ask for it.
-            if entry := unmatched.borrow(ticket, None if ticket.asked.inputs or ticket.asked.key else will_not_ask):
+            if entry := unmatched.borrow(ticket, partial(may_lend, ticket)):
                 replay.match(ticket, entry)
                 moved = True
                 if replay.may_start(ticket):
@@ -201,13 +207,12 @@ class Standstill:
         """
         if not self._order.record.retrying:
             return set()
-        with_more = {path for id in self._order.to_start for path in _with_ancestors(self._entries[id].branch)}
+        with_more = _with_all_ancestors(self._entries[id].branch for id in self._order.to_start)
         return self._around_failures() - with_more
 
     def _around_failures(self) -> set[str]:
         """The branches whose exception ended the last attempt, and their ancestors, as far as the replay has come."""
-        reached = filter(self._has_reached_failure, self._order.record.retrying)
-        return {path for each in reached for path in _with_ancestors(each)} - {""}
+        return _with_all_ancestors(filter(self._has_reached_failure, self._order.record.retrying))
 
     def _has_reached_failure(self, path: str) -> bool:
         """A branch's failure cannot have led to what was recorded before it, so it is left alone until then."""
@@ -240,6 +245,11 @@ class Standstill:
 
 def _is_within(ticket: Ticket, paths: set[str]) -> bool:
     return any(branch.path in paths for branch in ticket.branch.lineage())
+
+
+def _with_all_ancestors(paths: Iterable[str]) -> set[str]:
+    """But for the main branch, which every other is within."""
+    return {ancestor for path in paths for ancestor in _with_ancestors(path)} - {""}
 
 
 def _with_ancestors(path: str) -> list[str]:

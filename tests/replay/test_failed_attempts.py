@@ -197,6 +197,24 @@ async def test_a_retried_branch_takes_no_time_from_tasks_that_are_yet_to_be_made
     assert [line[0] for line in done] == ["b", "a"]
 
 
+async def test_a_retry_behind_a_semaphore_tries_the_first_choice_again(project, flaky):
+    @agent(retries=1)
+    async def crawl(ctx: Context) -> list[str]:
+        turn = asyncio.Semaphore(1)
+
+        async def visit(page, failures):
+            async with turn:
+                try:
+                    return await ctx.step(flaky, page, failures)
+                except ConnectionError:
+                    return await ctx.step(flaky, "mirror", 100)
+
+        return await ctx.gather(visit("a", 1), visit("b", 0))
+
+    async with project.open(crawl) as reach:
+        assert await reach.run(crawl) == ["a", "b"]
+
+
 async def test_an_exception_that_a_sibling_has_acted_on_stays(project, flaky, done):
     @agent
     async def watch(ctx: Context) -> None:
